@@ -1,0 +1,35 @@
+"""Encodes the constants of Ethos-U command streams once, and proves the result equal."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from npu_encode.errors import CheckError, InputError, NpuEncodeError
+
+if TYPE_CHECKING:
+    from npu_encode import passes
+    from npu_encode.pipeline.compiling import compile  # noqa: A004
+    from npu_encode.pipeline.inspecting import inspect
+    from npu_encode.report.results import Compilation, Inspection
+
+__version__ = "0.1.0"
+__all__ = ["CheckError", "Compilation", "InputError", "Inspection", "NpuEncodeError", "compile", "inspect", "passes"]
+
+# Loaded on first use, so that importing the package costs neither TVM's seconds nor NumPy's.
+_HOMES = {
+    "compile": "pipeline.compiling",
+    "inspect": "pipeline.inspecting",
+    "Compilation": "report.results",
+    "Inspection": "report.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

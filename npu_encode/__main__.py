@@ -1,0 +1,5 @@
+"""`python -m npu_encode`."""
+
+from npu_encode.cli.main import run
+
+run()

@@ -1,0 +1,36 @@
+"""`npu-encode inspect`."""
+
+import argparse
+
+from npu_encode.cli.console import DONE, print_json, print_lines
+from npu_encode.report.text import inspection_text
+
+HELP = "show what a compiled model holds and reads"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a compiled model")
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--commands", action="store_true", help="disassemble the command streams")
+    view.add_argument("--tir", action="store_true", help="print the command streams as TIR")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from npu_encode.pipeline.inspecting import commands_text, inspect, tir_text
+
+    model = arguments.model
+    if arguments.json:
+        result = inspect(model).to_dict()
+        if arguments.commands:
+            result["commands"] = list(commands_text(model))
+        if arguments.tir:
+            result["tir"] = tir_text(model)
+        print_json(result)
+    elif arguments.commands:
+        print_lines(commands_text(model))
+    elif arguments.tir:
+        print(tir_text(model))
+    else:
+        print_lines(inspection_text(inspect(model), model))
+    return DONE

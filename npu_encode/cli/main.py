@@ -1,0 +1,34 @@
+"""The `npu-encode` command. Subcommands import their work only when they run, so that `--help` is quick."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from npu_encode import __version__
+from npu_encode.cli import compile as compile_command
+from npu_encode.cli import inspect as inspect_command
+from npu_encode.cli.console import Parser, guarded, run_process
+
+PROGRAM = "npu-encode"
+_COMMANDS = {"compile": compile_command, "inspect": inspect_command}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(
+        prog=PROGRAM,
+        description="Makes models for Arm Ethos-U55 and Ethos-U65 smaller, and proves the result equal.",
+        epilog="Exit codes: 0 done, 1 a check or a budget failed, 2 bad input or usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP.capitalize() + "."))
+
+    def dispatch() -> int:
+        arguments = parser.parse_args(argv)
+        return int(_COMMANDS[arguments.command].run(arguments))
+
+    return guarded(PROGRAM, dispatch)
+
+
+def run() -> NoReturn:
+    run_process(main)

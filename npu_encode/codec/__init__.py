@@ -1,0 +1,1 @@
+"""Weight order, weight streams and scale records."""

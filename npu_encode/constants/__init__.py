@@ -1,0 +1,1 @@
+"""Finding, encoding, merging and packing constants: plain functions over `Program`."""

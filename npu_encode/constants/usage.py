@@ -1,0 +1,69 @@
+"""Counts who reads each constant, and how many bytes that takes from flash."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from npu_encode.constants.pack import constant_extents
+from npu_encode.constants.trace import trace_constants
+from npu_encode.npu.memory import Span
+from npu_encode.npu.operations import Copy, Kernel, Operation, WeightedKernel
+from npu_encode.npu.program import Program, input_maps
+
+
+@dataclass
+class Use:
+    kind: str  # weights, scales, table or feature map
+    span: Span
+    readers: list[int] = field(default_factory=list)  # indices of operations
+    flash_read_bytes: int = 0
+
+
+def stream_passes(kernel: Kernel) -> int:
+    """Weights and scales stream in anew for each block of the output plane."""
+    if not isinstance(kernel, WeightedKernel) or kernel.block is None:
+        return 1
+    return -(-kernel.ofm.height // kernel.block.height) * -(-kernel.ofm.width // kernel.block.width)
+
+
+def flash_read_bytes(operation: Operation) -> int:
+    return sum(_direct_reads(operation).values())
+
+
+def _direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
+    """The bytes that each operand takes straight from the constants."""
+    reads = {}
+    for operand, span in constant_extents(operation).items():
+        if isinstance(operation, Copy):
+            reads[operand, span] = span.length
+        elif fm := input_maps(operation).get(operand):
+            reads[operand, span] = fm.height * fm.width * fm.depth * fm.element_bytes
+        else:
+            reads[operand, span] = span.length * stream_passes(operation)
+    return reads
+
+
+def constant_uses(program: Program) -> list[Use]:
+    trace = trace_constants(program)
+    uses: dict[tuple[str, Span], Use] = {}
+
+    def note(kind: str, span: Span, reader: int, fetched: int) -> None:
+        use = uses.setdefault((kind, span), Use(kind, span))
+        use.readers.append(reader)
+        use.flash_read_bytes += fetched
+
+    delivered: dict[int, set[Span]] = defaultdict(set)
+    for read in trace.streams + trace.tables:
+        kernel = program.operations[read.kernel]
+        assert isinstance(kernel, Kernel)
+        if read.copies:
+            fetches = int(read.origin not in delivered[read.copies[0]])
+            for copy in read.copies:
+                delivered[copy].add(read.origin)
+        else:
+            fetches = stream_passes(kernel)
+        note(read.operand.rstrip("1"), read.origin, read.kernel, fetches * read.origin.length)
+    for index, operation in enumerate(program.operations):
+        for (operand, span), fetched in _direct_reads(operation).items():
+            if operand.startswith("ifm") or (operand == "source" and index in trace.fixed and index not in delivered):
+                note("feature map", span, index, fetched)
+    return sorted(uses.values(), key=lambda use: use.span[1:])

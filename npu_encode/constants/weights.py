@@ -1,0 +1,77 @@
+"""Compresses each distinct sequence of weights once."""
+
+import hashlib
+
+import numpy as np
+
+from npu_encode.codec.decoder import decode_weights
+from npu_encode.codec.order import WeightOrder, to_stream_order
+from npu_encode.errors import InputError
+from npu_encode.npu.memory import Span
+from npu_encode.progress import track
+from npu_encode.vela import compressor
+
+
+class WeightStream:
+    """A sequence of weights in stream order, and the shortest encoding of it that is known."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self.content = b""
+
+    def offer(self, encoding: bytes) -> None:
+        """Ties go to the earlier offer, so that encoding twice changes nothing."""
+        if not self.content or len(encoding) < len(self.content):
+            self.content = encoding
+
+
+class WeightStreams:
+    """Identity is the sequence itself: it holds the content and all that decides the order, and no buffer."""
+
+    def __init__(self) -> None:
+        self._by_digest: dict[bytes, WeightStream] = {}
+        self._by_source: dict[tuple[object, ...], WeightStream] = {}
+
+    def of_encoded(self, origin: Span, order: WeightOrder) -> WeightStream:
+        key = (origin, order.stream_length)
+        if key not in self._by_source:
+            content = origin.content
+            self._by_source[key] = self._of_values(decode_weights(content, order.stream_length))
+            self._by_source[key].offer(content)
+        return self._by_source[key]
+
+    def of_raw(self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder]) -> list[WeightStream]:
+        """A stream for each core."""
+        keys = [(origin, zero_point, core, len(orders), order) for core, order in enumerate(orders)]
+        if any(key not in self._by_source for key in keys):
+            weights = _raw_weights(origin, shape, zero_point)
+            for core, (key, order) in enumerate(zip(keys, orders, strict=True)):
+                self._by_source[key] = self._of_values(to_stream_order(weights[core :: len(orders)], order))
+        return [self._by_source[key] for key in keys]
+
+    def compress(self) -> None:
+        for stream in track(self._by_digest.values(), "encoding weights"):
+            stream.offer(compressor.compress(stream.values))
+
+    def _of_values(self, values: np.ndarray) -> WeightStream:
+        return self._by_digest.setdefault(hashlib.sha256(values.data).digest(), WeightStream(values))
+
+
+def _raw_weights(origin: Span, shape: tuple[int, ...], zero_point: int) -> np.ndarray:
+    constant = origin.buffer.values
+    assert constant is not None
+    if constant.dtype.kind not in "iu":
+        raise InputError(f"they are {constant.dtype}; quantise them to integers")
+    per_channel = int(np.prod(shape[1:]))
+    if constant.ndim == 4 and constant.shape[1:] != shape[1:]:
+        raise InputError(f"the constant has shape {constant.shape}, but the call needs OHWI weights of shape {shape}")
+    if constant.ndim == 4 and origin.offset % (per_channel * constant.itemsize):
+        raise InputError(f"they start inside an output channel, at byte {origin.offset} of the constant")
+    if origin.length != shape[0] * per_channel * constant.itemsize or origin.offset % constant.itemsize:
+        given = origin.length // constant.itemsize
+        raise InputError(f"the length is {given}, but OHWI weights of shape {shape} have {shape[0] * per_channel} elements")
+    values = np.frombuffer(origin.content, constant.dtype)
+    low, high = int(values.min()) - zero_point, int(values.max()) - zero_point
+    if max(-low, high) > compressor.MAX_WEIGHT:
+        raise InputError(f"less their zero point they span {low}..{high}, but the NPU takes -255..255")
+    return (values.astype(np.int16) - zero_point).reshape(shape)

@@ -1,0 +1,13 @@
+"""The exceptions that the package raises on purpose. Each message is one line: cause, then remedy."""
+
+
+class NpuEncodeError(Exception):
+    """The base of every error that is not a bug."""
+
+
+class InputError(NpuEncodeError):
+    """A model, a module or an option cannot be used."""
+
+
+class CheckError(NpuEncodeError):
+    """The input was understood, but a proof or a budget failed."""

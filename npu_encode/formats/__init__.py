@@ -1,0 +1,1 @@
+"""Files: the containers of compiled models, a module each."""

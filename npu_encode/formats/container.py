@@ -1,0 +1,92 @@
+"""What every kind of model file offers to the compiler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from npu_encode.errors import InputError
+from npu_encode.formats.payload import Payload
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
+from npu_encode.npu.stream import Stream, read_stream
+
+
+def caller_region(region: int, size: int, live_out: Sequence[tuple[int, int]] | None) -> Buffer:
+    spans = None if live_out is None else tuple(sorted(set(live_out)))
+    return Buffer(REGION_NAMES[region], Space.CALLER, (size,), region=region, live_out=spans)
+
+
+@dataclass(frozen=True, eq=False)
+class NpuCall:
+    """One run of the NPU: a command stream and the memory that it is given."""
+
+    name: str
+    payload: Payload
+    regions: Mapping[int, Buffer]
+
+    @property
+    def constants(self) -> Buffer:
+        """Calls that share a pool share this object."""
+        return self.regions[CONSTANT_REGION]
+
+    @cached_property
+    def stream(self) -> Stream:
+        try:
+            return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}; the file is damaged, or not from Vela 3 to 5") from None
+
+
+class CpuOperator(NamedTuple):
+    kind: str
+    outputs: tuple[str, ...]  # tensor names
+
+
+class Container(ABC):
+    format: str
+    data: bytes
+    calls: list[NpuCall]
+
+    @property
+    def cpu_operators(self) -> list[CpuOperator]:
+        return []
+
+    @abstractmethod
+    def rewritten(self, payloads: Mapping[NpuCall, bytes], pools: Mapping[Buffer, bytes]) -> bytes:
+        """The file with these payloads and pools of constants, and all else as it was."""
+
+    @abstractmethod
+    def surroundings(self) -> object:
+        """All that `rewritten` must leave alone, in a form that can be compared."""
+
+    @property
+    def accelerator(self) -> Accelerator:
+        accelerators = {call.payload.accelerator for call in self.calls}
+        if len(accelerators) != 1:
+            raise InputError("the model's NPU operators are for different accelerators; compile it again from its source")
+        return accelerators.pop()
+
+    @property
+    def pools(self) -> dict[Buffer, list[NpuCall]]:
+        found: dict[Buffer, list[NpuCall]] = {}
+        for call in self.calls:
+            found.setdefault(call.constants, []).append(call)
+        return found
+
+    def region_bytes(self, region: int) -> int:
+        return max((call.regions[region].size_bytes for call in self.calls if region in call.regions), default=0)
+
+    @property
+    def has_dedicated_sram(self) -> bool:
+        """Whether the fast memory is a region apart from the arena. Vela's old core lists one size twice if not."""
+        if not any(FAST_REGION in call.regions for call in self.calls):
+            return False
+        if self.region_bytes(FAST_REGION) != self.region_bytes(ARENA_REGION):
+            return True
+        return any(FAST_REGION in call.stream.regions_used for call in self.calls)
+
+    @property
+    def sram_bytes(self) -> int:
+        return self.region_bytes(FAST_REGION if self.has_dedicated_sram else ARENA_REGION)

@@ -1,0 +1,108 @@
+"""Replaces byte vectors inside a flatbuffer, and moves nothing else but by whole multiples of the alignment.
+
+Packing the file anew would lose its alignment and any field that the packer's schema lacks.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from npu_encode.errors import InputError
+
+
+class TableType(NamedTuple):
+    """Only the fields that point elsewhere: slot -> (name, type).
+
+    A type is a table type, a list of one for a vector of tables, or the element size of a plain vector.
+    """
+
+    slots: int | None  # how many the schema has; None for a table whose fields are not followed
+    pointers: Mapping[int, tuple[str, Any]] = {}
+
+
+OPAQUE = TableType(None)
+
+
+class Vector(NamedTuple):
+    start: int  # of the elements; the length stands just before
+    length: int
+
+
+@dataclass
+class Table:
+    positions: dict[int, int] = field(default_factory=dict)  # of each field that is present, by slot
+    children: dict[str, Any] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.children.get(name)
+
+
+class Flatbuffer:
+    """Construction checks that everything the schema points at lies inside the data."""
+
+    def __init__(self, data: bytes, root: TableType) -> None:
+        self.data = data
+        self._pointers: dict[int, int] = {}  # position -> target
+        self._vtables: dict[int, int] = {}  # table -> its vtable
+        # Tables may be shared, so a small file could otherwise describe a huge tree.
+        self._budget_bytes = 4 * len(data) + 1024
+        self.root: Table = self._follow(0, root)
+
+    def _number(self, code: str, position: int) -> int:
+        self._check(position, struct.calcsize(code))
+        return int(struct.unpack_from("<" + code, self.data, position)[0])
+
+    def _check(self, start: int, size: int) -> None:
+        if start < 0 or start + size > len(self.data):
+            raise InputError(f"it is cut short or damaged: it has {len(self.data):,} bytes, but refers to byte {start + size:,}")
+
+    def _follow(self, position: int, kind: Any) -> Any:
+        target = self._pointers[position] = position + self._number("I", position)
+        self._budget_bytes -= 8
+        if self._budget_bytes < 0:
+            raise InputError("it is damaged: its tables refer to each other far more often than its size allows")
+        if isinstance(kind, TableType):
+            return self._table(target, kind)
+        length = self._number("I", target)
+        self._check(target + 4, length * (kind if isinstance(kind, int) else 4))
+        if isinstance(kind, int):
+            return Vector(target + 4, length)
+        return [self._follow(target + 4 + 4 * index, kind[0]) for index in range(length)]
+
+    def _table(self, position: int, kind: TableType) -> Table:
+        vtable = self._vtables[position] = position - self._number("i", position)
+        table = Table()
+        for slot in range(min(self._number("H", vtable) // 2 - 2, 64)):
+            if offset := self._number("H", vtable + 4 + 2 * slot):
+                if kind.slots is not None and slot >= kind.slots:
+                    raise InputError("it is damaged, or has a field from a schema newer than this release knows")
+                self._check(position + offset, 1)
+                table.positions[slot] = position + offset
+                if slot in kind.pointers:
+                    name, child = kind.pointers[slot]
+                    table.children[name] = self._follow(position + offset, child)
+        return table
+
+    def edited(self, vectors: Mapping[Vector, bytes], patches: Mapping[int, bytes], alignment: int) -> bytes:
+        """`vectors` get new contents of any length. `patches` overwrite bytes at their old positions."""
+        data = bytearray(self.data)
+        edits = sorted(vectors.items())
+        fillers = [(old.length - len(new)) % alignment for old, new in edits]
+        ends = [old.start + old.length for old, _ in edits]
+        shifts = [0, *accumulate(len(new) + filler - old.length for (old, new), filler in zip(edits, fillers, strict=True))]
+
+        def distance(start: int, end: int) -> int:
+            return end - start + shifts[bisect_right(ends, end)] - shifts[bisect_right(ends, start)]
+
+        for position, target in self._pointers.items():
+            struct.pack_into("<I", data, position, distance(position, target) % 2**32)
+        for table, vtable in self._vtables.items():
+            struct.pack_into("<i", data, table, distance(vtable, table))
+        for position, patch in patches.items():
+            data[position : position + len(patch)] = patch
+        for (old, new), filler in zip(reversed(edits), reversed(fillers), strict=True):
+            data[old.start - 4 : old.start + old.length] = struct.pack("<I", len(new)) + new + bytes(filler)
+        return bytes(data)

@@ -1,0 +1,182 @@
+"""`.tflite` files, from source models to those whose `ethos-u` operators Vela made."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npu_encode.errors import InputError
+from npu_encode.formats.container import Container, CpuOperator, NpuCall, caller_region
+from npu_encode.formats.flatbuffer import Flatbuffer
+from npu_encode.formats.payload import read_payload
+from npu_encode.formats.tflite_schema import MODEL, NPU_OPERATOR, indices, operator_kind, schema, tensor_bytes, text
+from npu_encode.npu import memory
+from npu_encode.npu.memory import Buffer
+
+_PLAN = b"OfflineMemoryAllocation"
+_PLAN_HEADER_WORDS = 3
+OWN_INPUTS = 4  # an NPU operator's commands, constants, arena and fast scratch come before its real inputs
+
+
+class Site(NamedTuple):
+    """Where an NPU operator stands in the model."""
+
+    subgraph: int
+    operator: int
+
+
+class TfliteModel(Container):
+    format = "tflite"
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._flatbuffer = Flatbuffer(data, MODEL)
+        try:
+            self.model = schema.ModelT.InitFromPackedBuf(data, 0)
+        except (struct.error, ValueError, TypeError, IndexError, OverflowError) as error:
+            raise InputError(f"it is cut short or damaged ({error})") from None
+        self._check_references()
+        self._pools: dict[int, Buffer] = {}
+        found = [Site(g, o) for g, o, operator in self.operators() if operator_kind(self.model, operator) == NPU_OPERATOR]
+        self.sites = {self._call(site, f"npu_{n}" if len(found) > 1 else "main"): site for n, site in enumerate(found)}
+        self.calls = list(self.sites)
+
+    def operators(self) -> Iterator[tuple[int, int, Any]]:
+        for number, subgraph in enumerate(self.model.subgraphs):
+            for position, operator in enumerate(subgraph.operators or ()):
+                yield number, position, operator
+
+    @property
+    def cpu_operators(self) -> list[CpuOperator]:
+        return [
+            CpuOperator(kind, tuple(text(self.model.subgraphs[g].tensors[t].name) for t in indices(operator.outputs)))
+            for g, _, operator in self.operators()
+            if (kind := operator_kind(self.model, operator)) != NPU_OPERATOR
+        ]
+
+    def buffer_content(self, index: int) -> bytes:
+        buffer = self.model.buffers[index]
+        if getattr(buffer, "offset", 0) > 1:
+            return self.data[buffer.offset : buffer.offset + buffer.size]
+        return b"" if buffer.data is None else bytes(buffer.data)
+
+    def _check_references(self) -> None:
+        model = self.model
+        if not model.subgraphs or not model.buffers:
+            raise InputError("it is damaged: it has no subgraph or no buffers")
+        for subgraph in model.subgraphs:
+            tensors, operators = subgraph.tensors or [], subgraph.operators or []
+            used = indices(subgraph.inputs) + indices(subgraph.outputs) + [t for op in operators for t in indices(op.outputs)]
+            used += [tensor for operator in operators for tensor in indices(operator.inputs) if tensor != -1]
+            if (
+                any(not 0 <= tensor < len(tensors) for tensor in used)
+                or any(tensor.buffer >= len(model.buffers) or min(indices(tensor.shape), default=0) < 0 for tensor in tensors)
+                or any(operator.opcodeIndex >= len(model.operatorCodes or ()) for operator in operators)
+                or any(entry.buffer >= len(model.buffers) for entry in model.metadata or ())
+            ):
+                raise InputError("it is damaged: it refers to a tensor, buffer or operator that it does not have")
+
+    @cached_property
+    def arena_plan(self) -> list[list[int]]:
+        """For each subgraph, each tensor's offset in the arena, or -1."""
+        counts = [len(subgraph.tensors or ()) for subgraph in self.model.subgraphs]
+        plans = [self.buffer_content(entry.buffer) for entry in self.model.metadata or () if entry.name == _PLAN]
+        if not plans:
+            return [[-1] * count for count in counts]
+        if len(plans[0]) < 4 * (_PLAN_HEADER_WORDS + sum(counts)):
+            raise InputError("it is damaged: its arena plan has fewer entries than it has tensors")
+        offsets = iter(np.frombuffer(plans[0], "<i4", sum(counts), 4 * _PLAN_HEADER_WORDS).tolist())
+        return [[next(offsets) for _ in range(count)] for count in counts]
+
+    def _own_tensors(self, site: Site) -> list[int]:
+        own = indices(self.model.subgraphs[site.subgraph].operators[site.operator].inputs)[:OWN_INPUTS]
+        if len(own) < OWN_INPUTS or min(own) < 0:
+            raise InputError("an ethos-u operator lacks its commands, constants or scratch; compile it with Vela 3 or later")
+        return own
+
+    def _call(self, site: Site, name: str) -> NpuCall:
+        subgraph = self.model.subgraphs[site.subgraph]
+        operator, own = subgraph.operators[site.operator], self._own_tensors(site)
+        commands, constants, arena, fast = (subgraph.tensors[tensor] for tensor in own)
+        payload = read_payload(self.buffer_content(commands.buffer))
+        if constants.buffer not in self._pools:
+            content = self.buffer_content(constants.buffer)
+            self._pools[constants.buffer] = memory.encoded_constant("constants", content, memory.CONSTANT_REGION)
+        live_out = self._arena_spans(site, self._needed_later(site), own[2])
+        regions = {
+            memory.CONSTANT_REGION: self._pools[constants.buffer],
+            memory.ARENA_REGION: caller_region(memory.ARENA_REGION, tensor_bytes(arena), live_out),
+        }
+        if own[3] != own[2]:
+            regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), ())
+        if payload.separate_io:
+            io = {memory.INPUT_REGION: indices(operator.inputs)[OWN_INPUTS:], memory.OUTPUT_REGION: indices(operator.outputs)}
+            for region, tensors in io.items():
+                spans = self._arena_spans(site, set(tensors), None) or []
+                regions[region] = caller_region(region, max((end for _, end in spans), default=0), spans)
+            state = {tensor for tensor in self._needed_later(site) if subgraph.tensors[tensor].isVariable}
+            regions[memory.ARENA_REGION] = caller_region(
+                memory.ARENA_REGION, tensor_bytes(arena), self._arena_spans(site, state, own[2])
+            )
+        return NpuCall(name, payload, regions)
+
+    def _needed_later(self, site: Site) -> set[int]:
+        """The tensors whose values matter once this operator is done."""
+        subgraph = self.model.subgraphs[site.subgraph]
+        done, later = subgraph.operators[: site.operator + 1], subgraph.operators[site.operator + 1 :]
+        made = {*indices(subgraph.inputs), *(tensor for operator in done for tensor in indices(operator.outputs))}
+        read = {*indices(subgraph.outputs), *(tensor for operator in later for tensor in indices(operator.inputs))}
+        variables = {number for number, tensor in enumerate(subgraph.tensors) if tensor.isVariable}
+        return made & read | variables | set(indices(done[-1].outputs))
+
+    def _arena_spans(self, site: Site, tensors: set[int], origin: int | None) -> list[tuple[int, int]] | None:
+        """Relative to the tensor `origin`. None if the file has no plan to tell."""
+        plan, all_tensors = self.arena_plan[site.subgraph], self.model.subgraphs[site.subgraph].tensors
+        base = 0 if origin is None else plan[origin]
+        if base < 0:
+            return None
+        return [(plan[t] - base, plan[t] - base + tensor_bytes(all_tensors[t])) for t in tensors if plan[t] >= base]
+
+    def rewritten(self, payloads: Mapping[NpuCall, bytes], pools: Mapping[Buffer, bytes]) -> bytes:
+        root, vectors, patches = self._flatbuffer.root, {}, {}
+        for call, site in self.sites.items():
+            for tensor, content in zip(self._own_tensors(site), (payloads[call], pools[call.constants]), strict=False):
+                index = self.model.subgraphs[site.subgraph].tensors[tensor].buffer
+                if content == self.buffer_content(index):
+                    continue
+                vector, table = root["buffers"][index]["data"], root["subgraphs"][site.subgraph]["tensors"][tensor]
+                if vector is None or not table["shape"]:
+                    raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB")
+                vectors[vector] = content
+                for shape in filter(None, (table["shape"], table["shape_signature"])):
+                    sizes = ([1] * shape.length + [len(content)])[1:]
+                    patches[shape.start] = np.array(sizes, "<i4").tobytes()
+        return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
+
+    def surroundings(self) -> object:
+        model = schema.ModelT.InitFromPackedBuf(self.data, 0)
+        contents = [self.buffer_content(index) for index in range(len(model.buffers))]
+        own = {(site.subgraph, tensor) for site in self.sites.values() for tensor in self._own_tensors(site)[:2]}
+        tensors = {(g, t): tensor for g, graph in enumerate(model.subgraphs) for t, tensor in enumerate(graph.tensors or ())}
+        others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
+        others |= {entry.buffer for entry in model.metadata or ()}
+        for tensor in (tensors[key] for key in own):
+            size = len(self.buffer_content(tensor.buffer))
+            tensor.shape, tensor.shapeSignature = size == 0 or tensor_bytes(tensor) == size, None
+            if tensor.buffer not in others:
+                contents[tensor.buffer] = b""
+        vectors = [buffer["data"] for buffer in self._flatbuffer.root["buffers"]]
+        model.buffers = [(content, vector and vector.start % memory.ALIGNMENT) for content, vector in zip(contents, vectors, strict=True)]
+        return _plain(model)
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return item.tobytes()
+    if isinstance(item, list):
+        return [_plain(element) for element in item]
+    if isinstance(item, float):
+        return item.hex()  # NaN must equal itself
+    return {name: _plain(value) for name, value in vars(item).items()} if hasattr(item, "__dict__") else item

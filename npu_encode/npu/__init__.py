@@ -1,0 +1,1 @@
+"""The hardware: accelerators, typed operations, and command streams in both directions."""

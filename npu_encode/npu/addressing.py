@@ -1,0 +1,164 @@
+"""Which bytes an operation touches: tiles, strides and bricks as strided NumPy views."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_encode.npu.memory import Address, Buffer, Span
+from npu_encode.npu.operations import BRICK_DEPTH, ELEMENT_BYTES, Copy, FeatureMap, Layout, Operation, Repeat
+from npu_encode.npu.program import input_maps, streams
+
+_GEOMETRY_FIELDS = FeatureMap._fields.index("zero_point")
+
+
+class Box(NamedTuple):
+    """A strided set of bytes, relative to an address. The last axis is a run of consecutive bytes."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    low: int  # the first byte
+    high: int  # one past the last byte
+
+    def view(self, cells: np.ndarray, base: int) -> np.ndarray:
+        """The box within `cells`, an array of any type with one element for each byte of memory."""
+        size = cells.itemsize
+        strides = self.strides if size == 1 else tuple([stride * size for stride in self.strides])
+        return np.ndarray(self.shape, cells.dtype, cells, (base + self.offset) * size, strides)  # type: ignore[arg-type]
+
+    def byte_addresses(self, base: int) -> np.ndarray:
+        steps = np.ix_(*(np.arange(length) * stride for length, stride in zip(self.shape, self.strides, strict=True)))
+        return np.ravel(sum(steps, base + self.offset))
+
+
+def _box(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Box:
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return Box(offset, shape, strides, offset + low, offset + high + 1)
+
+
+@lru_cache(maxsize=4096)
+def run_of(length: int) -> Box:
+    return _box(0, (length,), (1,))
+
+
+class Part(NamedTuple):
+    """A tile's whole bricks or its last, partial one."""
+
+    tile: int
+    box: Box  # rows, columns, bricks, bytes
+    index: tuple[slice, slice, slice]  # its place in an array of rows, columns and channel bytes
+
+
+def parts(feature_map: FeatureMap) -> tuple[Part, ...]:
+    return _parts(*feature_map[:_GEOMETRY_FIELDS])
+
+
+@lru_cache(maxsize=4096)
+def _parts(
+    dtype: str,
+    height: int,
+    width: int,
+    depth: int,
+    height_0: int,
+    height_1: int,
+    width_0: int,
+    layout: Layout,
+    stride_y: int,
+    stride_x: int,
+    stride_c: int,
+) -> tuple[Part, ...]:
+    size = ELEMENT_BYTES[dtype]
+    if layout is Layout.NHWC:
+        runs = [(0, 1, depth * size)]
+    else:
+        whole, rest = divmod(depth, BRICK_DEPTH)
+        runs, stride_x = [(0, whole, BRICK_DEPTH * size), (whole, 1, rest * size)], BRICK_DEPTH * size
+    # The registers hold a size minus one, so a size of 0 wraps to the largest.
+    split_x, split_0, split_1 = min(width_0 or width, width), min(height_0 or height, height), min(height_1 or height, height)
+    corners = [
+        (0, split_0, 0, split_x),
+        (0, split_1, split_x, width),
+        (split_0, height, 0, split_x),
+        (split_1, height, split_x, width),
+    ]
+    found = []
+    for tile, (top, bottom, left, right) in enumerate(corners):
+        for brick, bricks, run in runs:
+            shape = (bottom - top, right - left, bricks, run)
+            if all(shape):
+                first = brick * BRICK_DEPTH * size
+                index = (slice(top, bottom), slice(left, right), slice(first, first + bricks * run))
+                found.append(Part(tile, _box(brick * stride_c, shape, (stride_y, stride_x, stride_c, 1)), index))
+    return tuple(found)
+
+
+def tile_address(feature_map: FeatureMap, tile: int) -> Address:
+    address = feature_map.tiles[tile]
+    assert address is not None
+    return address
+
+
+def buffer_of(feature_map: FeatureMap) -> Buffer:
+    """All tiles share one region register, and so one buffer."""
+    return tile_address(feature_map, 0).buffer
+
+
+def gather(feature_map: FeatureMap, cells: np.ndarray) -> np.ndarray:
+    """A copy of the feature map's cells, as rows, columns and channel bytes."""
+    result = np.empty((feature_map.height, feature_map.width, feature_map.depth * feature_map.element_bytes), cells.dtype)
+    for tile, box, index in parts(feature_map):
+        result[index] = box.view(cells, tile_address(feature_map, tile).offset).reshape(*box.shape[:2], -1)
+    return result
+
+
+def scatter(feature_map: FeatureMap, cells: np.ndarray, content: np.ndarray) -> None:
+    """The inverse of `gather`."""
+    for tile, box, index in parts(feature_map):
+        box.view(cells, tile_address(feature_map, tile).offset)[...] = content[index].reshape(box.shape)
+
+
+def destination_box(copy: Copy) -> Box:
+    if copy.rows is None:
+        return run_of(copy.length)
+    planes = copy.planes or Repeat(1, 0)
+    return _box(0, (planes.times, copy.rows.times, copy.length), (planes.stride_bytes, copy.rows.stride_bytes, 1))
+
+
+def perform_copy(copy: Copy, source_cells: np.ndarray, destination_cells: np.ndarray) -> None:
+    box, start = destination_box(copy), copy.source.offset
+    moved = source_cells[start : start + copy.total_bytes].reshape(box.shape)
+    box.view(destination_cells, copy.destination.offset)[...] = moved
+
+
+class Access(NamedTuple):
+    operand: str
+    buffer: Buffer
+    base: int
+    box: Box
+    writes: bool
+
+    @property
+    def extent(self) -> Span:
+        return Span(self.buffer, self.base + self.box.low, self.box.high - self.box.low)
+
+    def view(self, cells: np.ndarray) -> np.ndarray:
+        return self.box.view(cells, self.base)
+
+
+def accesses(operation: Operation) -> list[Access]:
+    """Everything that the operation reads, then what it writes."""
+    if isinstance(operation, Copy):
+        return [
+            Access("source", *operation.source, run_of(operation.total_bytes), False),
+            Access("destination", *operation.destination, destination_box(operation), True),
+        ]
+    spans = streams(operation)
+    if table := operation.table:
+        spans["table"] = table
+    found = [Access(name, span.buffer, span.offset, run_of(span.length), False) for name, span in spans.items()]
+    for name, feature_map in (*input_maps(operation).items(), ("ofm", operation.ofm)):
+        for tile, box, _ in parts(feature_map):
+            found.append(Access(name, *tile_address(feature_map, tile), box, name == "ofm"))
+    return found

@@ -1,0 +1,250 @@
+"""What the NPU does, as frozen data. An enum's values are the hardware's codes, its names the dialect's words."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from npu_encode.npu.accelerators import TABLE_SLOT_BYTES
+from npu_encode.npu.memory import TABLES, Address, Span
+
+ELEMENT_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "int32": 4}
+# The clamp registers have 16 bits. They do not apply to int32 unless a clip range forces it.
+FULL_CLAMP = {
+    "uint8": (0, 255),
+    "int8": (-128, 127),
+    "uint16": (0, 65535),
+    "int16": (-32768, 32767),
+    "int32": (-32768, 32767),
+}
+BRICK_DEPTH = 16
+
+Layout = IntEnum("Layout", {"NHWC": 0, "NHCWB16": 1})
+Rounding = IntEnum("Rounding", {"TFL": 0, "TRUNCATE": 1, "NATURAL": 2})
+Upscale = IntEnum("Upscale", {"NONE": 0, "NEAREST": 1, "ZEROS": 2})
+Traversal = IntEnum("Traversal", {"DEPTH_FIRST": 0, "PART_KERNEL_FIRST": 1})
+Accumulator = IntEnum("Accumulator", {"INT32": 0, "INT40": 1, "FLOAT16": 2})
+Function = IntEnum("Function", {"CLIP": 0, "TANH": 3, "SIGMOID": 4, "LUT": 16})
+ClipRange = IntEnum("ClipRange", {"OFM": 0, "UINT8": 2, "INT8": 3, "INT16": 5})
+PoolingMode = IntEnum("PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2})
+ScaledOperand = IntEnum("ScaledOperand", {"BOTH": 0, "A": 1, "B": 2})
+UnaryMode = IntEnum("UnaryMode", {"LRELU": 5, "ABS": 6, "CLZ": 7})
+BinaryMode = IntEnum("BinaryMode", {"MUL": 0, "ADD": 1, "SUB": 2, "MIN": 3, "MAX": 4, "SHR": 8, "SHL": 9})
+
+
+class FeatureMap(NamedTuple):
+    dtype: str
+    height: int
+    width: int
+    depth: int
+    tile_height_0: int
+    tile_height_1: int
+    tile_width_0: int
+    layout: Layout
+    stride_y_bytes: int
+    stride_x_bytes: int
+    stride_c_bytes: int
+    zero_point: int
+    scale: float  # the real value of one step; only used to derive integer scales
+    tiles: tuple[Address | None, ...]  # top left, top right, bottom left, bottom right
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.depth
+
+    @property
+    def element_bytes(self) -> int:
+        return ELEMENT_BYTES[self.dtype]
+
+
+class Window(NamedTuple):
+    width: int = 1
+    height: int = 1
+    stride_x: int = 1
+    stride_y: int = 1
+    dilation_x: int = 1
+    dilation_y: int = 1
+
+    @property
+    def dilated_width(self) -> int:
+        return (self.width - 1) * self.dilation_x + 1
+
+    @property
+    def dilated_height(self) -> int:
+        return (self.height - 1) * self.dilation_y + 1
+
+
+class Padding(NamedTuple):
+    top: int = 0
+    left: int = 0
+    bottom: int = 0
+    right: int = 0
+
+
+class Block(NamedTuple):
+    height: int
+    width: int
+    depth: int
+
+
+class Activation(NamedTuple):
+    function: Function
+    low: int
+    high: int
+
+
+class Scale(NamedTuple):
+    multiplier: int  # unsigned 32 bits
+    shift: int
+
+
+class OperandScales(NamedTuple):
+    """How ADD and SUB bring their operands to one scale."""
+
+    operand: ScaledOperand
+    a_multiplier: int
+    a_shift: int
+    b_multiplier: int
+
+
+class Shram(NamedTuple):
+    """How a kernel divides the NPU's own memory, in banks of 1 KiB."""
+
+    ifm_end: int
+    accumulator_start: int
+    accumulator: Accumulator
+
+
+class Repeat(NamedTuple):
+    times: int
+    stride_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Copy:
+    """A DMA. On Ethos-U65 it may scatter consecutive runs of `length` bytes over rows and planes."""
+
+    source: Address
+    length: int
+    destination: Address
+    rows: Repeat | None = None
+    planes: Repeat | None = None
+
+    @property
+    def total_bytes(self) -> int:
+        return self.length * (self.rows.times if self.rows else 1) * (self.planes.times if self.planes else 1)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Kernel:
+    """Fields that default to None are the scheduler's choices, which hand-written TIR may leave open."""
+
+    ifm: FeatureMap
+    ofm: FeatureMap
+    activation: Activation
+    rounding: Rounding = Rounding.TFL
+    upscale: Upscale = Upscale.NONE
+    ifm_rounding: Rounding = Rounding.TFL
+    clip_range: ClipRange = ClipRange.OFM
+    table_slot: int = 0
+    block: Block | None = None
+    shram: Shram | None = None
+    block_dependency: int = 0
+
+    @property
+    def table(self) -> Span | None:
+        if self.activation.function is not Function.LUT:
+            return None
+        # 8-bit indices select one of 256 results; 16-bit ones interpolate over 512 words.
+        narrow = self.ofm.element_bytes == 1 or self.clip_range in (ClipRange.INT8, ClipRange.UINT8)
+        return Span(TABLES, self.table_slot * TABLE_SLOT_BYTES, 256 * self.ofm.element_bytes if narrow else 2048)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WindowKernel(Kernel):
+    """The operands that end in 1 are the second core's, on Ethos-U65-512."""
+
+    window: Window = Window()
+    padding: Padding = Padding()
+    traversal: Traversal | None = None
+    scales: Span | None = None
+    scales1: Span | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WeightedKernel(WindowKernel):
+    weights: Span
+    weights1: Span | None = None
+    weight_zero_point: int = 0  # subtracted when raw weights are encoded
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Convolution(WeightedKernel):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Depthwise(WeightedKernel):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pooling(WindowKernel):
+    mode: PoolingMode
+    ofm_scale: Scale | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Identity(Pooling):
+    """An average over one element, which copies or requantises. To the hardware it is pooling."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unary(Kernel):
+    mode: UnaryMode
+    ofm_scale: Scale | None = None
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.mode is not UnaryMode.CLZ
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Binary(Kernel):
+    """`ifm2` is broadcast along its axes of length 1. A `scalar` stands in for its memory."""
+
+    mode: BinaryMode
+    ifm2: FeatureMap
+    reversed_operands: bool = False
+    scalar: int | None = None
+    ofm_scale: Scale | None = None
+    operand_scales: OperandScales | None = None
+    ifm2_start: int | None = None  # SHRAM bank
+    unit_broadcast: int = 0  # broadcast bits that are set although the OFM has length 1 there too
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.mode in (BinaryMode.MUL, BinaryMode.ADD, BinaryMode.SUB)
+
+
+Operation = Copy | Kernel
+
+
+def kind_name(operation: Operation) -> str:
+    """A word for messages and tables, such as `depthwise` or `pooling AVG`."""
+    name = type(operation).__name__.lower()
+    return f"{name} {operation.mode.name}" if isinstance(operation, Pooling | Unary | Binary) else name
+
+
+def needed_ifm_shape(kernel: Kernel) -> tuple[int, int, int]:
+    """No register holds the IFM's height or width: they follow from the OFM's."""
+    if not isinstance(kernel, WindowKernel):
+        return kernel.ofm.shape
+    reduces = isinstance(kernel, Convolution) or (isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM)
+    height, width = window_input_size(kernel.ofm, kernel.window, kernel.padding, kernel.upscale)
+    return height, width, kernel.ifm.depth if reduces else kernel.ofm.depth
+
+
+def window_input_size(ofm: FeatureMap, window: Window, padding: Padding, upscale: Upscale) -> tuple[int, int]:
+    height = (ofm.height - 1) * window.stride_y + window.dilated_height - padding.top - padding.bottom
+    width = (ofm.width - 1) * window.stride_x + window.dilated_width - padding.left - padding.right
+    return ((height + 1) // 2, (width + 1) // 2) if upscale else (height, width)

@@ -1,0 +1,88 @@
+"""A straight line of operations, and ways to visit the memory that they name."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.memory import Address, Buffer, Span
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Operation, WeightedKernel, WindowKernel
+
+WEIGHT_OPERANDS = ("weights", "weights1")
+SCALE_OPERANDS = ("scales", "scales1")
+
+
+@dataclass(frozen=True)
+class Program:
+    """One command stream without its waits, which follow from the operations."""
+
+    name: str
+    accelerator: Accelerator
+    parameters: tuple[Buffer, ...]  # the caller's buffers; the others are found in the operations
+    operations: tuple[Operation, ...]
+
+    def buffers(self) -> list[Buffer]:
+        """The parameters, then every other buffer in order of first use."""
+        found = dict.fromkeys(self.parameters)
+        for operation in self.operations:
+            for address in addresses(operation):
+                found[address.buffer] = None
+            if isinstance(operation, Kernel) and (table := operation.table):
+                found[table.buffer] = None
+        return list(found)
+
+
+class OperationError(InputError):
+    """Says which operation is at fault, so that a caller can name it in its own terms."""
+
+    def __init__(self, program: Program, index: int, problem: str) -> None:
+        super().__init__(f"{program.name}: operation {index}: {problem}")
+        self.program, self.index, self.problem = program, index, problem
+
+
+@contextmanager
+def blaming(program: Program, index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise OperationError(program, index, str(error)) from None
+
+
+def input_maps(kernel: Kernel) -> dict[str, FeatureMap]:
+    if isinstance(kernel, Binary) and kernel.scalar is None:
+        return {"ifm": kernel.ifm, "ifm2": kernel.ifm2}
+    return {"ifm": kernel.ifm}
+
+
+def streams(kernel: Kernel) -> dict[str, Span]:
+    """The scale and weight streams that a kernel reads, by operand."""
+    if not isinstance(kernel, WindowKernel):
+        return {}
+    names = SCALE_OPERANDS + WEIGHT_OPERANDS if isinstance(kernel, WeightedKernel) else SCALE_OPERANDS
+    return {name: span for name in names if (span := getattr(kernel, name))}
+
+
+def addresses(operation: Operation) -> Iterator[Address | Span]:
+    if isinstance(operation, Copy):
+        yield operation.source
+        yield operation.destination
+        return
+    for feature_map in (*input_maps(operation).values(), operation.ofm):
+        yield from filter(None, feature_map.tiles)
+    yield from streams(operation).values()
+
+
+def relocated(operation: Operation, move: Callable[[Address], Address]) -> Operation:
+    """The operation with `move` applied to each of its addresses."""
+    if isinstance(operation, Copy):
+        return replace(operation, source=move(operation.source), destination=move(operation.destination))
+    changes: dict[str, Any] = {}
+    for name, feature_map in (*input_maps(operation).items(), ("ofm", operation.ofm)):
+        tiles = tuple(tile and move(tile) for tile in feature_map.tiles)
+        if tiles != feature_map.tiles:
+            changes[name] = feature_map._replace(tiles=tiles)
+    for name, span in streams(operation).items():
+        changes[name] = move(span.start).span(span.length)
+    return replace(operation, **changes) if changes else operation

@@ -1,0 +1,91 @@
+"""Reads and writes whole command streams."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.checks import check_alignment, check_operation
+from npu_encode.npu.commands import REGISTERS, STOP_MASK, command_words, read_commands
+from npu_encode.npu.decoding import Decoder
+from npu_encode.npu.encoding import encode_operation
+from npu_encode.npu.memory import Buffer, Space
+from npu_encode.npu.program import Program, addresses
+from npu_encode.npu.waits import Queue, Step, Wait, with_waits
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A command stream as it was written, waits included."""
+
+    accelerator: Accelerator
+    regions: Mapping[int, Buffer]
+    steps: tuple[Step, ...]
+    positions: tuple[int, ...]  # the word at which each step's command stands
+    size_bytes: int
+
+    @cached_property
+    def regions_used(self) -> frozenset[int | None]:
+        return frozenset(at.buffer.region for step in self.steps if not isinstance(step, Wait) for at in addresses(step))
+
+    def program(self, name: str = "main") -> Program:
+        parameters = tuple(buffer for buffer in self.regions.values() if buffer.space is Space.CALLER)
+        return Program(name, self.accelerator, parameters, tuple(s for s in self.steps if not isinstance(s, Wait)))
+
+
+def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int, Buffer]) -> Stream:
+    decoder = Decoder(accelerator, regions)
+    steps: list[Step] = []
+    positions = []
+    for position, name, value in read_commands(commands):
+        if name in REGISTERS:
+            decoder.registers[name] = value
+            continue
+        if name == "STOP":
+            if 4 * (position + 1) != len(commands):
+                raise InputError(f"commands follow the OP_STOP at word {position}")
+            return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands))
+        try:
+            steps.append(_step(decoder, name, value, accelerator))
+        except InputError as error:
+            raise InputError(f"OP_{name} at word {position}: {error}") from None
+        positions.append(position)
+    raise InputError("the command stream does not end in OP_STOP")
+
+
+def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator) -> Step:
+    if name.endswith("_WAIT"):
+        if parameter > 3:
+            raise InputError(f"Vela never emits this wait with parameter {parameter}")
+        return Wait(Queue(name), parameter)
+    operation = decoder.operation(name, parameter)
+    check_operation(operation, accelerator)
+    check_alignment(operation, accelerator)
+    return operation
+
+
+def write_stream(program: Program) -> bytes:
+    """The program's commands with the waits that it needs. Every buffer must have its region."""
+    return write_steps(with_waits(program.operations, program.accelerator), program.accelerator)
+
+
+def write_steps(steps: Iterable[Step], accelerator: Accelerator) -> bytes:
+    words: list[int] = []
+    waits: list[int] = []
+    written: dict[str, int] = {}
+    for step in steps:
+        if isinstance(step, Wait):
+            waits += command_words(step.queue.value, step.unfinished)
+            continue
+        registers, command, parameter = encode_operation(step, accelerator)
+        for name, value in registers.items():
+            if written.get(name) != value:
+                written[name] = value
+                words += command_words(name, value)
+        # Registers go first, so that the NPU has fetched them by the time the wait ends.
+        words += (*waits, *command_words(command, parameter))
+        waits.clear()
+    return np.array([*words, *waits, *command_words("STOP", STOP_MASK)], "<u4").tobytes()

@@ -1,0 +1,66 @@
+"""Derives the waits that keep copies and kernels from racing."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from npu_encode.npu.accelerators import KERNELS_IN_FLIGHT, Accelerator
+from npu_encode.npu.addressing import accesses
+from npu_encode.npu.memory import TABLES, Buffer
+from npu_encode.npu.operations import Copy, Operation
+
+
+class Queue(Enum):
+    DMA = "DMA_WAIT"
+    KERNEL = "KERNEL_WAIT"
+
+
+class Wait(NamedTuple):
+    """Stalls until only the newest `unfinished` operations of the queue can still be running."""
+
+    queue: Queue
+    unfinished: int
+
+
+Step = Operation | Wait
+_Claim = tuple[Buffer, int, int, bool]  # buffer, start, end, writes
+
+
+def _claims(operation: Operation, accelerator: Accelerator) -> list[_Claim]:
+    claims = [(buffer, base + box.low, base + box.high, writes) for _, buffer, base, box, writes in accesses(operation)]
+    if accelerator.kernels_destroy_tables and not isinstance(operation, Copy):
+        claims.append((TABLES, 0, TABLES.size_bytes, True))
+    return claims
+
+
+def _conflict(first: list[_Claim], second: list[_Claim]) -> bool:
+    return any(
+        buffer is other and (writes or other_writes) and start < other_end and other_start < end
+        for buffer, start, end, writes in first
+        for other, other_start, other_end, other_writes in second
+    )
+
+
+def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Iterator[Step]:
+    """The operations, each after the weakest waits that protect it.
+
+    Kernels need no waits among themselves: BLOCKDEP orders them. As in Vela, an operation that starts on a
+    full queue implies that the queue's oldest is done, and a copy waits for a copy that it overlaps.
+    """
+    running: dict[Queue, deque[list[_Claim]]] = {
+        Queue.DMA: deque(maxlen=accelerator.copies_in_flight),
+        Queue.KERNEL: deque(maxlen=KERNELS_IN_FLIGHT),
+    }
+    for operation in operations:
+        claims = _claims(operation, accelerator)
+        own = Queue.DMA if isinstance(operation, Copy) else Queue.KERNEL
+        for queue in (Queue.DMA, Queue.KERNEL) if own is Queue.DMA else (Queue.DMA,):
+            newest_first = enumerate(reversed(running[queue]))
+            harmless = next((age for age, earlier in newest_first if _conflict(claims, earlier)), None)
+            if harmless is not None:
+                yield Wait(queue, harmless)
+                while len(running[queue]) > harmless:
+                    running[queue].popleft()
+        running[own].append(claims)
+        yield operation

@@ -1,0 +1,38 @@
+"""The EncodeConstants pass."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tvm
+
+from npu_encode.constants.encode import encode_programs
+from npu_encode.errors import InputError
+from npu_encode.passes.program_pass import program_pass
+from npu_encode.tir.attributes import attach_constants, detach_constants
+from npu_encode.tir.reader import dialect_functions
+
+
+def EncodeConstants(accelerator: str | None = None) -> tvm.transform.Pass:  # noqa: N802
+    """Encodes each constant once, stores it once, and rewrites all that refers to it.
+
+    `accelerator` is needed only for functions without the attribute `ethosu.accelerator`.
+    """
+    return program_pass("EncodeConstants", encode_programs, accelerator)
+
+
+def encode_constants(
+    mod: tvm.IRModule, const_dict: Mapping[int, np.ndarray], accelerator: str | None = None
+) -> tuple[tvm.IRModule, dict[int, np.ndarray]]:
+    """`EncodeConstants` for a module with one NPU function, whose constants are kept beside it.
+
+    Both dictionaries map a parameter's index to its array. Neither argument is changed.
+    """
+    functions = dialect_functions(mod)
+    if len(functions) != 1:
+        raise InputError(f"const_dict describes one function with Ethos-U calls, but the module has {len(functions)}")
+    [(name, function)] = functions.items()
+    attached = mod.clone()
+    attached[name] = attach_constants(function, const_dict)
+    encoded = EncodeConstants(accelerator)(attached)
+    encoded[name], new_const_dict = detach_constants(encoded[name])
+    return encoded, new_const_dict

@@ -1,0 +1,26 @@
+"""Makes a TVM pass of a plain function over programs."""
+
+from collections.abc import Callable, Sequence
+
+import tvm
+
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.npu.program import OperationError, Program
+from npu_encode.tir.dialect import call_name
+from npu_encode.tir.reader import to_programs
+from npu_encode.tir.writer import to_module
+
+
+def program_pass(name: str, rewrite: Callable[[Sequence[Program]], Sequence[Program]], accelerator: object) -> tvm.transform.Pass:
+    """A module pass, because the functions of one model share their constants."""
+    target = None if accelerator is None else accelerator_named(accelerator)
+
+    def run(module: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        try:
+            return to_module(rewrite(to_programs(module, target)), like=module)
+        except OperationError as error:
+            call = call_name(error.program.operations[error.index])
+            raise InputError(f"{error.program.name}: call {error.index} ({call}): {error.problem}") from None
+
+    return tvm.transform.module_pass(run, opt_level=0, name=name)

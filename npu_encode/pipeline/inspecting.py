@@ -1,0 +1,85 @@
+"""What a compiled model holds and reads."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from npu_encode.constants.pack import merge_overlaps
+from npu_encode.constants.usage import Use, constant_uses, flash_read_bytes
+from npu_encode.formats.container import Container
+from npu_encode.npu.commands import disassemble
+from npu_encode.npu.memory import ARENA_REGION, Buffer
+from npu_encode.npu.operations import kind_name
+from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
+from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator
+
+_KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature map": "constant feature maps"}
+
+
+def inspect(model: ModelSource) -> Inspection:
+    """Describes a compiled model, given as a path or as bytes."""
+    with opened(model) as container:
+        require_compiled(container)
+        return describe(container)
+
+
+def commands_text(model: ModelSource) -> Iterator[str]:
+    with opened(model) as container:
+        require_compiled(container)
+        for call in container.calls:
+            yield f"# {call.name}: word, command, value"
+            yield from disassemble(call.payload.commands)
+
+
+def tir_text(model: ModelSource) -> str:
+    with opened(model) as container:
+        require_compiled(container)
+        programs = [call.stream.program(call.name) for call in container.calls]
+        from npu_encode.tir.writer import module_text, to_module  # TVM takes seconds to import
+
+        return module_text(to_module(programs))
+
+
+def describe(container: Container) -> Inspection:
+    operators, all_uses, flash_reads = [], [], 0
+    for call in container.calls:
+        program = call.stream.program(call.name)
+        uses = constant_uses(program)
+        all_uses += uses
+        flash_reads += sum(map(flash_read_bytes, program.operations))
+        constants = tuple(Constant(u.kind, u.span.offset, u.span.length, tuple(u.readers), u.flash_read_bytes) for u in uses)
+        operations = dict(Counter(map(kind_name, program.operations)))
+        operators.append(NpuOperator(call.name, len(call.payload.commands), operations, constants))
+    return Inspection(
+        format=container.format,
+        accelerator=container.accelerator.name,
+        file_bytes=len(container.data),
+        bytes_by_kind=_bytes_by_kind(container, all_uses),
+        sram_bytes=container.sram_bytes,
+        arena_bytes=container.region_bytes(ARENA_REGION),
+        flash_read_bytes=flash_reads,
+        npu_operators=tuple(operators),
+        cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
+    )
+
+
+def _covered_bytes(uses: Iterable[Use]) -> int:
+    by_pool: dict[Buffer, list[tuple[int, int]]] = {}
+    for use in uses:
+        by_pool.setdefault(use.span.buffer, []).append((use.span.offset, use.span.end))
+    return sum(end - start for ranges in by_pool.values() for start, end in merge_overlaps(ranges))
+
+
+def _bytes_by_kind(container: Container, uses: list[Use]) -> dict[str, int]:
+    """A constant counts under its kind where it is first stored, and as a duplicate anywhere else."""
+    first_places: dict[bytes, tuple[Buffer, int]] = {}
+    originals = [use for use in uses if first_places.setdefault(use.span.content, use.span[:2]) == use.span[:2]]
+    sizes: dict[str, int] = {}
+    counted: list[Use] = []
+    for kind, label in _KINDS.items():
+        counted += [use for use in originals if use.kind == kind]
+        sizes[label] = _covered_bytes(counted) - sum(sizes.values())
+    sizes["duplicates"] = _covered_bytes(uses) - sum(sizes.values())
+    sizes["never read"] = sum(pool.size_bytes for pool in container.pools) - sum(sizes.values())
+    sizes["commands"] = sum(len(call.payload.commands) for call in container.calls)
+    sizes["container and CPU data"] = len(container.data) - sum(sizes.values())
+    return sizes

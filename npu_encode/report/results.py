@@ -1,0 +1,68 @@
+"""What the public functions return. Sizes and reads are counted from the file, not estimated."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class CpuOperator:
+    kind: str
+    output: str
+    reason: str | None = None  # known only where we ran Vela ourselves
+
+
+@dataclass(frozen=True)
+class Constant:
+    kind: str
+    offset: int
+    size_bytes: int
+    readers: tuple[int, ...]  # the NPU operator's operations, counted from 0
+    flash_read_bytes: int
+
+
+@dataclass(frozen=True)
+class NpuOperator:
+    name: str
+    command_bytes: int
+    operations: dict[str, int]  # how many of each kind
+    constants: tuple[Constant, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str
+    accelerator: str
+    file_bytes: int
+    bytes_by_kind: dict[str, int]  # sums to `file_bytes`
+    sram_bytes: int
+    arena_bytes: int
+    flash_read_bytes: int  # constants fetched in one inference
+    npu_operators: tuple[NpuOperator, ...]
+    cpu_operators: tuple[CpuOperator, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """`before` is the input, or Vela's build of it if that was a source model."""
+
+    data: bytes = field(repr=False)
+    from_source: bool
+    before: Inspection
+    after: Inspection
+    cpu_operators: tuple[CpuOperator, ...]
+    notices: tuple[str, ...] = ()
+    vela_log: str = field(default="", repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes")
+        return {
+            "accelerator": self.after.accelerator,
+            "from_source": self.from_source,
+            "before": {name: getattr(self.before, name) for name in totals},
+            "after": {name: getattr(self.after, name) for name in totals},
+            "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
+            "notices": list(self.notices),
+        }

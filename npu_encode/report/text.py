@@ -1,0 +1,85 @@
+"""Results as text for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator
+
+_READERS_SHOWN = 6
+
+
+def printable(text: str) -> str:
+    """Names come from files, so their control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def table(rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> Iterator[str]:
+    """Columns are right-aligned, except those in `left`."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        pairs = enumerate(zip(row, widths, strict=True))
+        yield "  " + "  ".join(cell.ljust(w) if n in left else cell.rjust(w) for n, (cell, w) in pairs).rstrip()
+
+
+def _change(label: str, before: int, after: int, with_share: bool = False) -> tuple[object, ...]:
+    share = f" ({(after - before) / before:+.1%})" if with_share and before else ""
+    return label, before, after, f"{after - before:+,}{share}" if after != before else ""
+
+
+def compilation_text(result: Compilation, model: str, output: str) -> Iterator[str]:
+    before, after = result.before, result.after
+    yield printable(f"{model} -> {output} for {after.accelerator}, proved to compute the same values")
+    kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
+    yield from table(
+        [
+            ("bytes (counted)", "Vela" if result.from_source else "input", "output", "change"),
+            *(_change(f"  {kind}", before.bytes_by_kind[kind], after.bytes_by_kind[kind]) for kind in kinds),
+            _change("file", before.file_bytes, after.file_bytes, with_share=True),
+            _change("flash reads per inference", before.flash_read_bytes, after.flash_read_bytes, with_share=True),
+            _change("SRAM", before.sram_bytes, after.sram_bytes),
+        ]
+    )
+    yield from _cpu_operators(result.cpu_operators)
+    yield from (printable(f"note: {notice}") for notice in result.notices)
+
+
+def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
+    if not operators:
+        yield "Every operator runs on the NPU."
+        return
+    yield f"Left on the CPU ({len(operators)}):"
+    counts = Counter((operator.kind, operator.reason or "Vela left it there; the file does not say why") for operator in operators)
+    yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
+
+
+def inspection_text(result: Inspection, model: str) -> Iterator[str]:
+    yield printable(f"{model}: {result.format} for {result.accelerator}")
+    yield from table(
+        [
+            ("bytes (counted)", ""),
+            *((f"  {kind}", size) for kind, size in result.bytes_by_kind.items() if size),
+            ("file", result.file_bytes),
+            ("flash reads per inference", result.flash_read_bytes),
+            ("SRAM", result.sram_bytes),
+            ("arena", result.arena_bytes),
+        ]
+    )
+    yield from _cpu_operators(result.cpu_operators)
+    for operator in result.npu_operators:
+        yield from _npu_operator(operator)
+
+
+def _npu_operator(operator: NpuOperator) -> Iterator[str]:
+    yield ""
+    yield f"NPU operator {operator.name}: " + ", ".join(f"{count:,} {kind}" for kind, count in operator.operations.items())
+    rows = [
+        (c.kind, c.offset, c.size_bytes, len(c.readers), c.flash_read_bytes, _some(c.readers)) for c in operator.constants
+    ]
+    if rows:
+        yield from table([("constant", "offset", "bytes", "reads", "from flash", "by operations"), *rows], left=(0, 5))
+
+
+def _some(numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, numbers[:_READERS_SHOWN]))
+    return shown if len(numbers) <= _READERS_SHOWN else f"{shown}, ... {numbers[-1]}"

@@ -1,0 +1,1 @@
+"""Values, hazards and cycles of a command stream, and the equivalence of two."""

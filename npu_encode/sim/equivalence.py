@@ -1,0 +1,178 @@
+"""Proves that two command streams compute the same values, for every input.
+
+Both run side by side over symbolic memory. A constant byte is its value. Every other byte is a number that
+nothing else has: the caller's bytes are numbered by place, and a kernel's output by kernel and position.
+Copies move those numbers. If each pair of kernels has the same settings and reads the same numbers, then by
+induction both write the same values.
+"""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from functools import cache
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from npu_encode.codec.decoder import decode_weights
+from npu_encode.codec.order import core_orders
+from npu_encode.codec.scales import core_record_bytes
+from npu_encode.errors import CheckError, InputError
+from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
+from npu_encode.npu.memory import TABLES, Buffer, Space, Span
+from npu_encode.npu.operations import Copy, FeatureMap, Kernel, WeightedKernel, kind_name
+from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
+from npu_encode.npu.stream import Stream
+from npu_encode.progress import track
+from npu_encode.sim.races import find_races
+
+_UNDEFINED = -1  # table memory that holds no table
+_FIRST_SYMBOL = 256
+_PLACED = ("ifm", "ifm2", "ofm", "block_dependency", "table_slot", *SCALE_OPERANDS, *WEIGHT_OPERANDS)
+
+
+def prove_equivalent(before: Stream, after: Stream) -> None:
+    """Raises `CheckError`, with the first difference, unless `after` is safe and computes what `before` does."""
+    if before.accelerator != after.accelerator:
+        raise CheckError(f"the accelerator changed from {before.accelerator.name} to {after.accelerator.name}")
+    if race := next(find_races(after), None):
+        raise CheckError(str(race))
+    _Comparison(before, after).run()
+
+
+class _Machine:
+    def __init__(self, stream: Stream, first_symbols: dict[int, int], dtype: type) -> None:
+        self.stream, self._first_symbols, self._dtype = stream, first_symbols, dtype
+        self._cells: dict[Buffer, np.ndarray] = {TABLES: np.full(TABLES.size_bytes, _UNDEFINED, dtype)}
+
+    def cells(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self._cells:
+            if buffer.space is Space.CONSTANT:
+                self._cells[buffer] = np.frombuffer(buffer.content, np.uint8)
+            else:
+                assert buffer.region is not None
+                first = self._first_symbols[buffer.region]
+                self._cells[buffer] = np.arange(first, first + buffer.size_bytes, dtype=self._dtype)
+        return self._cells[buffer]
+
+    def read(self, span: Span) -> np.ndarray:
+        return self.cells(span.buffer)[span.offset : span.end]
+
+    def kernels(self) -> Iterator[tuple[int, Kernel]]:
+        """Performs the copies on the way to each kernel."""
+        for word, step in zip(self.stream.positions, self.stream.steps, strict=True):
+            if isinstance(step, Copy):
+                perform_copy(step, self.cells(step.source.buffer), self.cells(step.destination.buffer))
+            elif isinstance(step, Kernel):
+                yield word, step
+                if self.stream.accelerator.kernels_destroy_tables and not step.table:
+                    self._cells[TABLES][:] = _UNDEFINED
+
+
+@cache
+def _settings(kind: type[Kernel]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind) if field.name not in _PLACED)
+
+
+def _output_bytes(kernel: Kernel) -> int:
+    return kernel.ofm.height * kernel.ofm.width * kernel.ofm.depth * kernel.ofm.element_bytes
+
+
+def _place(feature_map: FeatureMap) -> tuple[Any, ...]:
+    return feature_map[:-1], [tile and (tile.buffer.region, tile.offset) for tile in feature_map.tiles]
+
+
+def _meaning(feature_map: FeatureMap) -> tuple[Any, ...]:
+    return feature_map.dtype, feature_map.shape, feature_map.layout, feature_map.zero_point
+
+
+def _is_constant(cells: np.ndarray) -> bool:
+    return bool(cells.min() >= 0 and cells.max() < _FIRST_SYMBOL)
+
+
+class _Comparison:
+    def __init__(self, before: Stream, after: Stream) -> None:
+        first_symbols, self._next_symbol = {}, _FIRST_SYMBOL
+        for region in sorted({*before.regions, *after.regions}):
+            first_symbols[region] = self._next_symbol
+            self._next_symbol += max(s.regions[region].size_bytes for s in (before, after) if region in s.regions)
+        self._kernels = [step for step in before.steps if isinstance(step, Kernel)]
+        self._dtype = np.int32 if self._next_symbol + sum(map(_output_bytes, self._kernels)) < 2**31 else np.int64
+        self._old, self._new = (_Machine(stream, first_symbols, self._dtype) for stream in (before, after))
+        self._equal_streams: set[tuple[bytes, bytes, int]] = set()
+
+    def run(self) -> None:
+        counted = track(range(len(self._kernels)), "proving")
+        for number, old, new in zip_longest(counted, self._old.kernels(), self._new.kernels()):
+            if old is None or new is None:
+                raise CheckError("the number of kernels changed")
+            try:
+                self._compare(old[1], new[1])
+            except (CheckError, InputError) as error:
+                raise CheckError(f"kernel {number} ({kind_name(new[1])} at word {new[0]}): {error}") from None
+        for region, buffer in self._old.stream.regions.items():
+            for start, end in buffer.spans_read_later:
+                end = min(end, buffer.size_bytes)  # noqa: PLW2901
+                other = self._new.stream.regions.get(region)
+                if other is None or not np.array_equal(self._old.cells(buffer)[start:end], self._new.cells(other)[start:end]):
+                    raise CheckError(f"bytes {start}..{end} of the {buffer.name}, which are read later, end up different")
+
+    def _compare(self, old: Kernel, new: Kernel) -> None:
+        if type(old) is not type(new):
+            raise CheckError(f"it was a {kind_name(old)}")
+        for name in _settings(type(old)):
+            if getattr(old, name) != getattr(new, name):
+                raise CheckError(f"its {name} changed from {getattr(old, name)} to {getattr(new, name)}")
+        if new.block_dependency > old.block_dependency:
+            raise CheckError("its BLOCKDEP became weaker")
+        if _place(old.ofm) != _place(new.ofm):
+            raise CheckError("its OFM changed or moved")
+        if hasattr(old, "ifm2") and _meaning(old.ifm2) != _meaning(getattr(new, "ifm2")):  # noqa: B009
+            raise CheckError("its IFM2 changed its type, shape or zero point")
+        for (name, old_map), new_map in zip(input_maps(old).items(), input_maps(new).values(), strict=True):
+            self._compare_input(name.upper(), old_map, new_map)
+        self._compare_streams(old, new)
+        if old.table and new.table:
+            table = self._new.read(new.table)
+            if table.min() == _UNDEFINED or not np.array_equal(self._old.read(old.table), table):
+                raise CheckError("its lookup table differs, or was destroyed")
+        first, self._next_symbol = self._next_symbol, self._next_symbol + _output_bytes(old)
+        output = np.arange(first, self._next_symbol, dtype=self._dtype).reshape(old.ofm.height, old.ofm.width, -1)
+        scatter(old.ofm, self._old.cells(buffer_of(old.ofm)), output)
+        scatter(new.ofm, self._new.cells(buffer_of(new.ofm)), output)
+
+    def _compare_input(self, name: str, old: FeatureMap, new: FeatureMap) -> None:
+        if _meaning(old) != _meaning(new):
+            raise CheckError(f"its {name} changed its type, shape or zero point")
+        cells = gather(new, self._new.cells(buffer_of(new)))
+        if (gather(old, self._old.cells(buffer_of(old))) != cells).any():
+            raise CheckError(f"its {name} holds other values")
+        # BLOCKDEP was worked out for the old addresses. Only constants cannot depend on the kernel before.
+        if _place(old) != _place(new) and not _is_constant(cells):
+            raise CheckError(f"its {name} moved")
+
+    def _compare_streams(self, old: Kernel, new: Kernel) -> None:
+        old_spans, new_spans = streams(old), streams(new)
+        if old_spans.keys() != new_spans.keys():
+            raise CheckError(f"it reads the streams {list(new_spans)}, where it read {list(old_spans)}")
+        if not old_spans:
+            return
+        accelerator = self._old.stream.accelerator
+        contents = {}
+        for name in old_spans:
+            pair = self._old.read(old_spans[name]), self._new.read(new_spans[name])
+            if not all(map(_is_constant, pair)):
+                raise CheckError(f"its {name} are not constants: the buffer is stale or overwritten")
+            contents[name] = [cells.astype(np.uint8).tobytes() for cells in pair]
+        for name, need in zip(SCALE_OPERANDS, core_record_bytes(old.ofm.depth, accelerator.cores), strict=False):
+            was, now = contents.get(name, (b"", b""))
+            if len(now) < need or was[:need] != now[:need]:
+                raise CheckError(f"its {name} differ")
+        if isinstance(old, WeightedKernel):
+            for name, order in zip(WEIGHT_OPERANDS, core_orders(old, accelerator), strict=False):
+                was, now = contents.get(name, (b"", b""))
+                key = was, now, order.stream_length
+                if was != now and key not in self._equal_streams:
+                    if not np.array_equal(decode_weights(was, order.stream_length), decode_weights(now, order.stream_length)):
+                        raise CheckError(f"its {name} differ")
+                    self._equal_streams.add(key)

@@ -1,0 +1,1 @@
+"""The TIR dialect: its calls and operands, and TIR to `Program` and back."""

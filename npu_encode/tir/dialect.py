@@ -1,0 +1,149 @@
+"""The one table of calls and their operands, which drives both reading and writing.
+
+Positional operands are those of TVM's microNPU convention. What that cannot say follows them, each as a
+keyword and its arguments, and is left out when it has its default.
+"""
+
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from npu_encode.errors import InputError
+from npu_encode.npu import operations as ops
+from npu_encode.tir.operands import (
+    ACTIVATION,
+    ADDRESS,
+    BLOCK,
+    FEATURE_MAP,
+    FLAG,
+    INTEGER,
+    RANGE,
+    RESCALE,
+    Argument,
+    Arguments,
+    Kind,
+    Load,
+    record_of,
+    word_of,
+)
+
+
+class Call(NamedTuple):
+    operation: type[ops.Operation]
+    positional: dict[str, Kind]
+    keywords: dict[str, Kind]
+
+
+_MAPS = {"ifm": FEATURE_MAP, "ofm": FEATURE_MAP}
+_WINDOW = {"window": record_of(ops.Window)}
+_ROUNDED = {"activation": ACTIVATION, "rounding": word_of(ops.Rounding)}
+_UPSCALE = {"upscale": word_of(ops.Upscale)}
+_WINDOW_TAIL = {"padding": record_of(ops.Padding), **_ROUNDED, **_UPSCALE, "block": BLOCK}
+_OFM_SCALE = {"ofm_scale": record_of(ops.Scale)}
+_KERNEL_KEYWORDS = {
+    "shram": record_of(ops.Shram),
+    "block_dependency": INTEGER,
+    "table_slot": INTEGER,
+    "clip_range": word_of(ops.ClipRange),
+    "ifm_rounding": word_of(ops.Rounding),
+    "zero_clamp": FLAG,
+}
+_WINDOW_KEYWORDS = {"traversal": word_of(ops.Traversal), **_KERNEL_KEYWORDS}
+_POOLING = Call(
+    ops.Pooling,
+    {**_MAPS, "mode": word_of(ops.PoolingMode), **_WINDOW, **_WINDOW_TAIL},
+    {**_OFM_SCALE, "scales": RANGE, "scales1": RANGE, **_WINDOW_KEYWORDS},
+)
+
+CALLS = {
+    "ethosu_copy": Call(
+        ops.Copy,
+        {"source": ADDRESS, "length": INTEGER, "destination": ADDRESS},
+        {"rows": record_of(ops.Repeat), "planes": record_of(ops.Repeat)},
+    ),
+    "ethosu_conv2d": Call(
+        ops.Convolution,
+        {**_MAPS, **_WINDOW, "weights": RANGE, "weights1": RANGE, "weight_zero_point": INTEGER}
+        | {"scales": RANGE, "scales1": RANGE, **_WINDOW_TAIL},
+        _WINDOW_KEYWORDS,
+    ),
+    "ethosu_depthwise_conv2d": Call(
+        ops.Depthwise,
+        {**_MAPS, **_WINDOW, "weights": RANGE, "weight_zero_point": INTEGER, "scales": RANGE, **_WINDOW_TAIL},
+        {"weights1": RANGE, "scales1": RANGE, **_WINDOW_KEYWORDS},
+    ),
+    "ethosu_pooling": _POOLING,
+    "ethosu_identity": _POOLING._replace(operation=ops.Identity),
+    "ethosu_binary_elementwise": Call(
+        ops.Binary,
+        {"ifm": FEATURE_MAP, "ifm2": FEATURE_MAP, "ofm": FEATURE_MAP, "mode": word_of(ops.BinaryMode)}
+        | {"reversed_operands": FLAG, **_ROUNDED, "block": BLOCK, "ofm_scale": RESCALE},
+        {"scalar": INTEGER, "operand_scales": record_of(ops.OperandScales), "ifm2_start": INTEGER}
+        | {"unit_broadcast": INTEGER, **_UPSCALE, **_KERNEL_KEYWORDS},
+    ),
+    "ethosu_unary_elementwise": Call(
+        ops.Unary,
+        {**_MAPS, "mode": word_of(ops.UnaryMode), **_ROUNDED, "block": BLOCK},
+        {**_OFM_SCALE, **_UPSCALE, **_KERNEL_KEYWORDS},
+    ),
+}
+_NAMES = {call.operation: name for name, call in CALLS.items()}
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _NAMES}
+
+
+def call_name(operation: ops.Operation) -> str:
+    return _NAMES[type(operation)]
+
+
+class CallReader:
+    """Stripes repeat most operands, so each distinct one is converted once."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[int, tuple[Argument, ...]], Any] = {}
+
+    def operation(self, name: str, arguments: tuple[Argument, ...]) -> ops.Operation:
+        call = CALLS[name]
+        values, position = {}, 0
+        for operand, kind in call.positional.items():
+            values[operand] = self._value(operand, kind, arguments, position)
+            position += kind.width
+        while position < len(arguments):
+            keyword = arguments[position]
+            if not isinstance(keyword, str) or keyword not in call.keywords or keyword in values:
+                expected = ", ".join(known for known in call.keywords if known not in values)
+                raise InputError(f"argument {position} is {keyword!r}, where only a keyword may follow: {expected}")
+            values[keyword] = self._value(keyword, call.keywords[keyword], arguments, position + 1)
+            position += 1 + call.keywords[keyword].width
+        if isinstance(source := arguments[0], Load):
+            values["length"] *= source.element_bytes
+        elif not values.pop("zero_clamp", False) and values["activation"][1:] == (0, 0):
+            # The convention writes "no clamp" as 0, 0.
+            values["activation"] = ops.Activation(values["activation"].function, *ops.FULL_CLAMP[values["ofm"].dtype])
+        return call.operation(**values)
+
+    def _value(self, operand: str, kind: Kind, arguments: tuple[Argument, ...], position: int) -> Any:
+        own = arguments[position : position + kind.width]
+        key = id(kind), own
+        if key not in self._values:
+            if len(own) < kind.width:
+                raise InputError(f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}")
+            try:
+                self._values[key] = kind.read(own)
+            except InputError as error:
+                raise InputError(f"{operand}: {error}") from None
+        return self._values[key]
+
+
+def call_arguments(operation: ops.Operation) -> Arguments:
+    """The call's name and arguments. Lengths are in bytes, so loads must come from byte buffers."""
+    name = call_name(operation)
+    call, defaults = CALLS[name], _DEFAULTS[type(operation)]
+    arguments: list[Argument] = [name]
+    for operand, kind in call.positional.items():
+        arguments += kind.write(getattr(operation, operand))
+    for operand, kind in call.keywords.items():
+        if operand == "zero_clamp":
+            if isinstance(operation, ops.Kernel) and operation.activation[1:] == (0, 0):
+                arguments += (operand, 1)
+        elif (value := getattr(operation, operand)) != defaults[operand]:
+            arguments += (operand, *kind.write(value))
+    return arguments

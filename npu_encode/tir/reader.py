@@ -1,0 +1,163 @@
+"""TIR to `Program`. Loops are unrolled, aliases resolved, and every operand checked."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import Accelerator, accelerator_named
+from npu_encode.npu.checks import check_operation
+from npu_encode.npu.memory import CONSTANT_REGION, Address, Buffer, Space
+from npu_encode.npu.operations import Operation
+from npu_encode.npu.program import Program
+from npu_encode.progress import track
+from npu_encode.tir import attributes
+from npu_encode.tir.dialect import CALLS, CallReader
+from npu_encode.tir.scope import Scope
+
+MAX_STATEMENTS = 4_000_000  # after unrolling; a full command stream holds no more operations
+
+
+def _extern_name(expression: Any) -> str | None:
+    if isinstance(expression, ir.Call) and getattr(expression.op, "name", None) == "tirx.call_extern":
+        return str(getattr(expression.args[0], "value", ""))
+    return None
+
+
+def uses_dialect(function: Any) -> bool:
+    if not isinstance(function, tirx.PrimFunc):
+        return False
+    if attributes.ACCELERATOR in function.attrs:
+        return True
+    calls: list[ir.Call] = []
+    tvm_ffi.structural_walk(function.body, (ir.Call, calls.append))
+    return any((_extern_name(call) or "").startswith("ethosu_") for call in calls)
+
+
+def dialect_functions(module: tvm.IRModule) -> dict[str, tirx.PrimFunc]:
+    """By name, with `npu_2` before `npu_10`."""
+    found = {variable.name_hint: function for variable, function in module.functions.items() if uses_dialect(function)}
+    return {name: found[name] for name in sorted(found, key=lambda name: (len(name), name))}
+
+
+def to_programs(module: tvm.IRModule, accelerator: Accelerator | None = None) -> list[Program]:
+    """A program for each function of the dialect. Other functions are passed over."""
+    constants: dict[int, Buffer] = {}
+    programs = []
+    for name, function in dialect_functions(module).items():
+        try:
+            programs.append(_FunctionReader(function, _accelerator(function, accelerator), constants).program(name))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return programs
+
+
+def _accelerator(function: tirx.PrimFunc, given: Accelerator | None) -> Accelerator:
+    if attributes.ACCELERATOR not in function.attrs:
+        if given is None:
+            raise InputError(f"no accelerator is named; pass one, or set the attribute {attributes.ACCELERATOR}")
+        return given
+    own = accelerator_named(function.attrs[attributes.ACCELERATOR])
+    if given not in (None, own):
+        raise InputError(f"the function is for {own.name}, not {given.name}; leave the accelerator out")
+    return own
+
+
+class _FunctionReader:
+    def __init__(self, function: tirx.PrimFunc, accelerator: Accelerator, constants: dict[int, Buffer]) -> None:
+        self._function, self._accelerator = function, accelerator
+        self._constants = constants  # by tensor, so that functions that share one share its buffer
+        self._scope, self._calls = Scope(), CallReader()
+        self._operations: list[Operation] = []
+        self._statements = 0
+
+    def program(self, name: str) -> Program:
+        function = self._function
+        tensors, regions, live_out = (
+            attributes.by_parameter(function, key) for key in (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
+        )
+        parameters = []
+        for index, variable in enumerate(function.params):
+            shape, dtype = self._scope.shape_and_type(variable)
+            region: Any = regions.get(index)
+            if index in tensors:
+                buffer = self._constant(variable.name, shape, dtype, tensors[index], region)
+            else:
+                edges: Any = live_out.get(index)
+                spans = None if edges is None else tuple(zip(map(int, edges[::2]), map(int, edges[1::2]), strict=False))
+                buffer = Buffer(variable.name, Space.CALLER, shape, dtype, None if region is None else int(region), spans)
+                parameters.append(buffer)
+            self._scope.declare(variable, Address(buffer, 0))
+        body = function.body
+        for statement in track(body.seq if isinstance(body, tirx.SeqStmt) else [body], "reading TIR"):
+            self._run(statement)
+        return Program(name, self._accelerator, tuple(parameters), tuple(self._operations))
+
+    def _constant(self, name: str, shape: tuple[int, ...], dtype: str, tensor: Any, region: Any) -> Buffer:
+        if not isinstance(tensor, tvm.runtime.Tensor):
+            raise InputError(f"the constant of {name!r} must be a tvm.runtime.Tensor")
+        if tensor.__chandle__() not in self._constants:
+            values = tensor.numpy()
+            own_region = None if region is None else CONSTANT_REGION
+            buffer = Buffer(name, Space.CONSTANT, values.shape, str(values.dtype), own_region, values=values)
+            self._constants[tensor.__chandle__()] = buffer
+        buffer = self._constants[tensor.__chandle__()]
+        if math.prod(buffer.shape) != math.prod(shape) or buffer.element_bytes != np.dtype(dtype).itemsize:
+            raise InputError(f"parameter {name!r} is {dtype} {shape}, but its constant is {buffer.dtype} {buffer.shape}")
+        return buffer
+
+    def _run(self, statement: Any) -> None:
+        scope = self._scope
+        self._statements += 1
+        if self._statements > MAX_STATEMENTS:
+            raise InputError(f"unrolled, the function has over {MAX_STATEMENTS:,} statements; split it")
+        match statement:
+            case tirx.Evaluate():
+                self._evaluate(statement.value)
+            case tirx.SeqStmt():
+                for child in statement.seq:
+                    self._run(child)
+            case tirx.AllocBuffer():
+                scope.allocate(statement.buffer)
+            case tirx.DeclBuffer():
+                scope.declare(statement.buffer, scope.pointer(statement.data))
+            case tirx.Bind():
+                scope.bind(statement.var, statement.value)
+            case tirx.BufferStore() if scope.is_scalar_allocation(statement.buffer):
+                scope.bind(statement.buffer, statement.value)
+            case tirx.AttrStmt():
+                self._run(statement.body)
+            case tirx.For():
+                self._unroll(statement)
+            case tirx.IfThenElse():
+                taken = statement.then_case if scope.integer(statement.condition, "a condition") else statement.else_case
+                if taken is not None:
+                    self._run(taken)
+            case _:
+                raise InputError(f"the NPU cannot run a {type(statement).__name__}; move it to a function of its own")
+
+    def _unroll(self, loop: tirx.For) -> None:
+        first, extent = self._scope.integer(loop.min, "a loop's start"), self._scope.integer(loop.extent, "a loop's extent")
+        step = 1 if loop.step is None else self._scope.integer(loop.step, "a loop's step")
+        if step < 1:
+            raise InputError(f"a loop's step must be positive, not {step}")
+        for value in range(first, first + extent, step):
+            self._scope.bind_index(loop.loop_var, value)
+            self._run(loop.body)
+
+    def _evaluate(self, expression: Any) -> None:
+        if isinstance(expression, tirx.IntImm):
+            return
+        name = _extern_name(expression)
+        if name not in CALLS:
+            raise InputError(f"{name or 'an expression'} is no call of the dialect, which has {', '.join(CALLS)}")
+        try:
+            operation = self._calls.operation(name, self._scope.arguments(expression.args[1:]))
+            check_operation(operation, self._accelerator)
+        except InputError as error:
+            raise InputError(f"call {len(self._operations)} ({name}): {error}") from None
+        self._operations.append(operation)

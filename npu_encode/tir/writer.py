@@ -1,0 +1,103 @@
+"""`Program` to TIR: a flat sequence of calls, whose integers are all int32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+from tvm import ir, tirx
+
+from npu_encode.npu.memory import TABLES, Buffer, Space
+from npu_encode.npu.program import Program
+from npu_encode.progress import track
+from npu_encode.tir import attributes
+from npu_encode.tir.dialect import call_arguments
+from npu_encode.tir.operands import Argument, Load
+
+_OWN_ATTRIBUTES = (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
+
+
+def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> tvm.IRModule:
+    """A function for each program. From `like` come the other functions, and attributes that are not ours."""
+    module = tvm.IRModule() if like is None else like.clone()
+    tensors: dict[Buffer, Any] = {}
+    for program in programs:
+        inherited = {"global_symbol": program.name} if like is None else dict(like[program.name].attrs.items())
+        module[program.name] = _FunctionWriter(program, tensors).function(inherited)
+    return module
+
+
+def module_text(module: tvm.IRModule) -> str:
+    """TVMScript for reading. Constants are left out; `module.script(show_meta=True)` has them."""
+    return str(module.script())
+
+
+class _FunctionWriter:
+    def __init__(self, program: Program, tensors: dict[Buffer, Any]) -> None:
+        self._program, self._tensors = program, tensors
+        self._bytes_of: dict[Buffer, Any] = {}
+        self._declarations: list[Any] = []
+        # Shared immediates keep a module of 66,000 calls small. Floats are apart because 1.0 == 1.
+        self._expressions: dict[Argument, Any] = {}
+        self._floats: dict[float, Any] = {}
+
+    def function(self, inherited: dict[str, Any]) -> tirx.PrimFunc:
+        buffers = self._program.buffers()
+        parameters = [*self._program.parameters, *(buffer for buffer in buffers if buffer.space is Space.CONSTANT)]
+        variables = [self._declare(buffer) for buffer in parameters]
+        for buffer in buffers:
+            if buffer not in self._bytes_of:
+                self._declare(buffer)
+        prototype = tirx.call_extern("handle", "")
+        extern, handle = prototype.op, prototype.ty
+        statements = self._declarations + [
+            tirx.Evaluate(ir.Call(extern, self._convert(call_arguments(operation)), ret_ty=handle))
+            for operation in track(self._program.operations, "writing TIR")
+        ]
+        body = tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
+        kept = {key: value for key, value in inherited.items() if key not in _OWN_ATTRIBUTES}
+        # Without `s_tir`, the parser gives buffers a default layout, and the text would not read back equal.
+        return tirx.PrimFunc(variables, body).with_attr({**kept, "s_tir": True, **self._attributes(parameters)})
+
+    def _declare(self, buffer: Buffer) -> Any:
+        scope = attributes.TABLE_SCOPE if buffer is TABLES else "global"
+        variable = tirx.decl_buffer(buffer.shape, buffer.dtype, buffer.name, scope=scope, layout=None)
+        if buffer.space in (Space.ALLOCATION, Space.TABLES):
+            self._declarations.append(tirx.AllocBuffer(variable))
+        self._bytes_of[buffer] = variable
+        if len(buffer.shape) != 1 or buffer.element_bytes != 1:
+            alias = tirx.decl_buffer((buffer.size_bytes,), "uint8", f"{buffer.name}_bytes", layout=None)
+            self._declarations.append(tirx.DeclBuffer(alias, data=variable.data))
+            self._bytes_of[buffer] = alias
+        return variable
+
+    def _attributes(self, parameters: list[Buffer]) -> dict[str, Any]:
+        constants, regions, live_out = {}, {}, {}
+        for index, buffer in enumerate(parameters):
+            if buffer.values is not None:
+                if buffer not in self._tensors:
+                    self._tensors[buffer] = tvm.runtime.tensor(buffer.values)
+                constants[str(index)] = self._tensors[buffer]
+            if buffer.region is not None:
+                regions[str(index)] = buffer.region
+            if buffer.live_out is not None:
+                live_out[str(index)] = [edge for span in buffer.live_out for edge in span]
+        found = zip(_OWN_ATTRIBUTES, (constants, regions, live_out), strict=True)
+        return {attributes.ACCELERATOR: self._program.accelerator.name, **{key: value for key, value in found if value}}
+
+    def _convert(self, arguments: Sequence[Argument]) -> list[Any]:
+        converted = []
+        for argument in arguments:
+            known: dict[Any, Any] = self._floats if type(argument) is float else self._expressions
+            expression = known.get(argument)
+            if expression is None:
+                expression = known[argument] = self._expression(argument)
+            converted.append(expression)
+        return converted
+
+    def _expression(self, argument: Argument) -> Any:
+        if isinstance(argument, Load):
+            buffer, offset = argument.address
+            return tirx.BufferLoad(self._bytes_of[buffer], [tirx.IntImm("int32", offset)])
+        if isinstance(argument, str):
+            return ir.StringImm(argument)
+        return tirx.FloatImm("float32", argument) if isinstance(argument, float) else tirx.IntImm("int32", int(argument))

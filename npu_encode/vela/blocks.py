@@ -1,0 +1,104 @@
+"""Block configurations and SHRAM layouts for kernels that come without, chosen by Vela's allocator."""
+
+import contextlib
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from ethosu.vela import architecture_allocator as allocator
+from ethosu.vela import architecture_features as features
+from ethosu.vela.ethos_u55_regs.ethos_u55_regs import resampling_mode
+from ethosu.vela.operation import Kernel as VelaKernel
+from ethosu.vela.operation import NpuBlockType
+from ethosu.vela.shape4d import Shape4D
+
+from npu_encode.errors import InputError
+from npu_encode.npu import operations as ops
+from npu_encode.npu.accelerators import Accelerator
+
+AnyKernel = TypeVar("AnyKernel", bound=ops.Kernel)
+Shape = tuple[int, int, int]
+
+
+class _Query(NamedTuple):
+    """What the choice depends on, so that equal stripes are searched once."""
+
+    accelerator: str
+    kind: Any
+    ofm: Shape
+    ifm: Shape
+    ifm2: Shape | None
+    has_scalar: bool
+    ifm_bits: int
+    window: ops.Window
+    has_table: bool
+    upscale: ops.Upscale
+
+
+def _kind(kernel: ops.Kernel) -> Any:
+    if isinstance(kernel, ops.Pooling):
+        return NpuBlockType.ReduceSum if kernel.mode is ops.PoolingMode.SUM else NpuBlockType.Pooling
+    if isinstance(kernel, ops.WeightedKernel):
+        is_depthwise = isinstance(kernel, ops.Depthwise)
+        return NpuBlockType.ConvolutionDepthWise if is_depthwise else NpuBlockType.ConvolutionMxN
+    return NpuBlockType.ElementWise
+
+
+def with_block(kernel: AnyKernel, accelerator: Accelerator) -> AnyKernel:
+    """Fills in the block and the traversal, which decide the order of the weights. Keeps those that are given."""
+    lacks_traversal = isinstance(kernel, ops.WindowKernel) and kernel.traversal is None
+    if kernel.block and not lacks_traversal:
+        return kernel
+    block, traversal = _best_block(_query(kernel, accelerator))
+    chosen: dict[str, Any] = {"block": kernel.block or block}
+    if lacks_traversal:
+        chosen["traversal"] = traversal
+    return replace(kernel, **chosen)
+
+
+def _query(kernel: ops.Kernel, accelerator: Accelerator) -> _Query:
+    has_scalar = isinstance(kernel, ops.Binary) and kernel.scalar is not None
+    return _Query(
+        accelerator.name,
+        _kind(kernel),
+        kernel.ofm.shape,
+        ops.needed_ifm_shape(kernel),
+        kernel.ifm2.shape if isinstance(kernel, ops.Binary) and not has_scalar else None,
+        has_scalar,
+        8 * kernel.ifm.element_bytes,
+        kernel.window if isinstance(kernel, ops.WindowKernel) else ops.Window(),
+        kernel.table is not None,
+        kernel.upscale,
+    )
+
+
+@lru_cache(maxsize=8)
+def _architecture(name: str) -> Any:
+    with contextlib.redirect_stdout(None):  # it warns about default memories, which play no part here
+        return features.create_default_arch(features.Accelerator(name))
+
+
+def _arguments(query: _Query) -> dict[str, Any]:
+    return {
+        "arch": _architecture(query.accelerator),
+        "npu_op_type": query.kind,
+        "ofm_shape": Shape4D(1, *query.ofm),
+        "ifm_shape": Shape4D(1, *query.ifm),
+        "ifm2_shape": query.ifm2 and Shape4D(1, *query.ifm2),
+        "uses_scalar": query.has_scalar,
+        "ifm_bits": query.ifm_bits,
+        "kernel": VelaKernel(*query.window),
+        "lut_banks": 2 * query.has_table,
+        "scaled": True,
+        "ifm_resampling": resampling_mode(query.upscale),
+    }
+
+
+@lru_cache(maxsize=1024)
+def _best_block(query: _Query) -> tuple[ops.Block, ops.Traversal]:
+    best = allocator.find_block_config(**_arguments(query))
+    if best is None:
+        raise InputError(f"block: none fits the SHRAM of {query.accelerator}; use a smaller kernel")
+    is_part_kernel = best.is_partkernel and query.kind is NpuBlockType.ConvolutionMxN
+    block = ops.Block(int(best.ofm_block.height), int(best.ofm_block.width), int(best.ofm_block.depth))
+    return block, ops.Traversal(int(is_part_kernel))

@@ -1,0 +1,65 @@
+"""Runs Vela's compiler in a process of its own, since a bad model can crash it."""
+
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from npu_encode.errors import InputError
+from npu_encode.vela.config import VelaConfig, config_text
+from npu_encode.vela.options import VelaOptions
+
+_REFUSALS = (
+    re.compile(r"^Warning \(supported operators\) operator: \w+, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.*)", re.MULTILINE),
+    re.compile(r"^Warning: \w+ '(?P<tensor>.*)' is not supported on the NPU.*\n - (?P<reason>.*)", re.MULTILINE),
+    re.compile(r"^Info: \w+ '(?P<tensor>.*)' is (?P<reason>a CPU only op)", re.MULTILINE),
+)
+
+
+class VelaResult(NamedTuple):
+    model: bytes
+    cpu_reasons: dict[str, str]  # by the name of the operator's output
+    log: str
+
+
+def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> VelaResult:
+    """`meanwhile` is called while Vela works."""
+    config = VelaConfig(options.config)
+    for kind, name in (("System_Config", options.system_config), ("Memory_Mode", options.memory_mode)):
+        if name not in (None, "internal-default"):
+            config.section(kind, str(name))  # our message lists the choices
+    try:
+        with tempfile.TemporaryDirectory(prefix="npu-encode-") as name:
+            return _run_in(Path(name), source, options, meanwhile)
+    except OSError as error:
+        raise InputError(f"cannot run Vela in a temporary folder: {error.strerror}; make room, or set TMPDIR") from None
+
+
+def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callable[[], object]) -> VelaResult:
+    (folder / "model.tflite").write_bytes(source)
+    command = [sys.executable, "-X", "utf8", "-m", "ethosu.vela", "model.tflite", *options.flags(), "--output-dir=."]
+    for number, name in enumerate(options.config):
+        (folder / f"config_{number}.ini").write_text(config_text(name) + "\n", encoding="utf-8")
+        command.append(f"--config=./config_{number}.ini")
+    with (folder / "log").open("wb") as log_file:
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file)
+        try:
+            meanwhile()
+            process.wait()
+        finally:
+            process.kill()
+            process.wait()
+    log, output = (folder / "log").read_text(encoding="utf-8", errors="replace"), folder / "model_vela.tflite"
+    if process.returncode < 0:
+        cause = signal.strsignal(-process.returncode)
+        raise InputError(f"Vela crashed on this model ({cause}); check that LiteRT loads it, and export it again")
+    if process.returncode or not output.exists():
+        lines = [line.strip() for line in log.splitlines() if line.strip()] or ["it gave no reason"]
+        cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).removeprefix("vela: ")
+        raise InputError(f"Vela failed ({cause.strip(chr(39))}); check the model and Vela's flags")
+    reasons = {match["tensor"]: match["reason"].strip() for pattern in _REFUSALS for match in pattern.finditer(log)}
+    return VelaResult(output.read_bytes(), reasons, log)
