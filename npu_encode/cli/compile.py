@@ -14,7 +14,9 @@ HELP = "compile a source model, or shrink a compiled one"
 
 
 class _PassOn(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, flag: str | None = None) -> None:
+    def __call__(
+        self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, flag: str | None = None
+    ) -> None:
         namespace.vela_args = [*namespace.vela_args, f"{flag}={values}" if isinstance(values, str) else flag]
 
 
@@ -31,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     vela.add_argument("--optimise", choices=("Size", "Performance"), help="less SRAM, or fewer cycles (the default)")
     vela.add_argument("--arena-cache-size", metavar="BYTES", type=int, help="the SRAM that Vela aims for")
     for flag, takes_value in PASSED_ON.items():
-        vela.add_argument(flag, action=_PassOn, nargs=None if takes_value else 0, dest="vela_args", default=[], help=argparse.SUPPRESS)
+        vela.add_argument(
+            flag, action=_PassOn, nargs=None if takes_value else 0, dest="vela_args", default=[], help=argparse.SUPPRESS
+        )
 
 
 def run(arguments: argparse.Namespace) -> int:

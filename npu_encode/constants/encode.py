@@ -19,7 +19,9 @@ def encode_programs(programs: Sequence[Program]) -> list[Program]:
     programs = [_with_weight_orders(program) for program in programs]
     traces = [trace_constants(program) for program in programs]
     weight_streams = WeightStreams()
-    pieces = [find_pieces(program, trace.streams, weight_streams) for program, trace in zip(programs, traces, strict=True)]
+    pieces = [
+        find_pieces(program, trace.streams, weight_streams) for program, trace in zip(programs, traces, strict=True)
+    ]
     weight_streams.compress()
     staged = pack_constants([stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)])
     for program in staged:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from npu_encode.npu.memory import CONSTANT_REGION, Address, Space, encoded_constant, padded
 from npu_encode.npu.operations import Operation
-from npu_encode.npu.program import Program, addresses, relocated
+from npu_encode.npu.program import Program, reads_constants, relocated
 
 
 def link_constants(programs: Sequence[Program]) -> tuple[bytes, list[Program]]:
@@ -23,7 +23,6 @@ def link_constants(programs: Sequence[Program]) -> tuple[bytes, list[Program]]:
         return Address(pool, offsets[address.buffer.content] + address.offset) if is_constant else address
 
     def linked(operation: Operation) -> Operation:
-        reads_constants = any(address.buffer.space is Space.CONSTANT for address in addresses(operation))
-        return relocated(operation, move) if reads_constants else operation
+        return relocated(operation, move) if reads_constants(operation) else operation
 
     return pool.content, [replace(program, operations=tuple(map(linked, program.operations))) for program in programs]

@@ -9,14 +9,14 @@ from npu_encode.constants.containment import find_hosts
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ALIGNMENT, TABLES, Address, Buffer, Space, Span, encoded_constant, padded
 from npu_encode.npu.operations import Copy, Operation
-from npu_encode.npu.program import Program, addresses, relocated
+from npu_encode.npu.program import Program, reads_constants, relocated
 
 _NAMES = {"source": "copied", "ifm": "feature_map", "ifm2": "feature_map", "weights1": "weights", "scales1": "scales"}
 
 
 def constant_extents(operation: Operation) -> dict[str, Span]:
     """By operand, from the first to the last constant byte that it reads."""
-    if all(address.buffer.space is not Space.CONSTANT for address in addresses(operation)):
+    if not reads_constants(operation):
         return {}
     extents: dict[str, Span] = {}
     for access in accesses(operation):
@@ -70,6 +70,11 @@ def pack_constants(programs: Sequence[Program]) -> list[Program]:
         return Address(buffers[host], offset + address.offset - start)
 
     return [
-        replace(program, operations=tuple(relocated(op, move) if reads else op for op, reads in zip(program.operations, found, strict=True)))
+        replace(
+            program,
+            operations=tuple(
+                relocated(op, move) if reads else op for op, reads in zip(program.operations, found, strict=True)
+            ),
+        )
         for program, found in zip(programs, extents, strict=True)
     ]

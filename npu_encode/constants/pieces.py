@@ -47,13 +47,17 @@ def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStrea
     return pieces
 
 
-def _weight_pieces(kernel: WeightedKernel, reads: list[Read], accelerator: Accelerator, known: WeightStreams) -> list[Piece]:
+def _weight_pieces(
+    kernel: WeightedKernel, reads: list[Read], accelerator: Accelerator, known: WeightStreams
+) -> list[Piece]:
     orders = core_orders(kernel, accelerator)
     if any(read.origin.buffer.is_raw for read in reads):
         if len(reads) > 1:
             raise InputError("raw weights are one range for all cores; leave the second core's range absent")
         streams = known.of_raw(reads[0].origin, weight_shape(kernel), kernel.weight_zero_point, orders)
-        return [Piece(reads[0], operand, stream, True) for operand, stream in zip(WEIGHT_OPERANDS, streams, strict=False)]
+        return [
+            Piece(reads[0], operand, stream, True) for operand, stream in zip(WEIGHT_OPERANDS, streams, strict=False)
+        ]
     try:
         if len(reads) != len(orders):
             raise InputError(f"the kernel keeps {len(orders)} core(s) busy, but has {len(reads)} stream(s)")
@@ -64,7 +68,9 @@ def _weight_pieces(kernel: WeightedKernel, reads: list[Read], accelerator: Accel
     except InputError as error:
         if reads[0].origin.buffer.region is not None:  # lifted from a file, so certainly meant as a stream
             raise
-        raise InputError(f"{error}. A flat uint8 constant counts as encoded: give raw weights their OHWI shape") from None
+        raise InputError(
+            f"{error}. A flat uint8 constant counts as encoded: give raw weights their OHWI shape"
+        ) from None
 
 
 def _scale_pieces(kernel: WindowKernel, reads: list[Read], accelerator: Accelerator) -> list[Piece]:
@@ -80,9 +86,13 @@ def _scale_pieces(kernel: WindowKernel, reads: list[Read], accelerator: Accelera
         records = np.frombuffer(reads[0].origin.content, np.uint8).reshape(channels, RECORD_BYTES)
         is_raw = len(needs) > 1 or bool((reads[0].span.offset | reads[0].span.length) % ALIGNMENT)
         streams = split_records(records, accelerator.cores)
-        return [Piece(reads[0], operand, stream, is_raw) for operand, stream in zip(SCALE_OPERANDS, streams, strict=False)]
+        return [
+            Piece(reads[0], operand, stream, is_raw) for operand, stream in zip(SCALE_OPERANDS, streams, strict=False)
+        ]
     fits = len(reads) == len(needs) and all(
-        read.span.length >= need and (read.span.offset | read.span.length) % ALIGNMENT == 0 and not read.origin.buffer.is_raw
+        read.span.length >= need
+        and (read.span.offset | read.span.length) % ALIGNMENT == 0
+        and not read.origin.buffer.is_raw
         for read, need in zip(reads, needs, strict=True)
     )
     if not fits:

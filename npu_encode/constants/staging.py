@@ -50,7 +50,9 @@ class _Stager:
         repacked, kept = self._classify()
         destinations = self._lay_out(repacked, kept)
         kept |= {index for index in repacked - destinations.keys() if self._feeds_encoded(index)}
-        copies: dict[int, list[Operation]] = {index: [self._copies[index]] if index in kept else [] for index in self._copies}
+        copies: dict[int, list[Operation]] = {
+            index: [self._copies[index]] if index in kept else [] for index in self._copies
+        }
         for index, destination in destinations.items():
             copies[index].append(self._copy_of(self._fed[index], destination))
         strays: dict[int, list[Piece]] = defaultdict(list)
@@ -77,7 +79,9 @@ class _Stager:
         """The copies that could be repacked, and those that must stay. Nothing needs the rest."""
         repacked, kept = set(), set(self._trace.fixed) | set(self._trace.other_copies)
         for index, copy in reversed(self._copies.items()):
-            is_plain = copy.source.buffer.space is Space.CONSTANT and index not in kept and index not in self._trace.torn
+            is_plain = (
+                copy.source.buffer.space is Space.CONSTANT and index not in kept and index not in self._trace.torn
+            )
             if is_plain and self._fed[index] and all(piece.read.copies == (index,) for piece in self._fed[index]):
                 repacked.add(index)
             elif index in kept or self._feeds_encoded(index):
@@ -87,7 +91,11 @@ class _Stager:
 
     def _lay_out(self, repacked: set[int], kept: set[int]) -> dict[int, Address]:
         """A destination for each repacked copy for which there is room."""
-        rigid = {address.buffer for index in kept for address in (self._copies[index].source, self._copies[index].destination)}
+        rigid = {
+            address.buffer
+            for index in kept
+            for address in (self._copies[index].source, self._copies[index].destination)
+        }
         for kernel in self._program.operations:
             if isinstance(kernel, Kernel):
                 rigid.update(buffer_of(feature_map) for feature_map in (*input_maps(kernel).values(), kernel.ofm))
@@ -140,11 +148,17 @@ class _Stager:
         for index, copy in enumerate(operations):
             if isinstance(copy, Copy) and copy.source.buffer.space is Space.CONSTANT and not copy.rows:
                 content, (buffer, offset) = copy.source.span(copy.length).content, copy.destination
-                if copy.length % ALIGNMENT and buffer.space is Space.ALLOCATION and offset + copy.length == buffer.size_bytes:
+                if (
+                    copy.length % ALIGNMENT
+                    and buffer.space is Space.ALLOCATION
+                    and offset + copy.length == buffer.size_bytes
+                ):
                     content = padded(content)
                     grown.setdefault(buffer, Buffer(buffer.name, Space.ALLOCATION, (aligned(offset) + len(content),)))
                 if copy.source.offset % ALIGNMENT or len(content) != copy.length:
                     operations[index] = replace(copy, source=Address(self._constant(content), 0), length=len(content))
         if grown:
-            operations = [relocated(op, lambda at: Address(grown.get(at.buffer, at.buffer), at.offset)) for op in operations]
+            operations = [
+                relocated(op, lambda at: Address(grown.get(at.buffer, at.buffer), at.offset)) for op in operations
+            ]
         return tuple(operations)

@@ -110,6 +110,8 @@ class _Tracer:
                 self._table(index, table)
         elif self._program.accelerator.kernels_destroy_tables and TABLES in self._last_copy:
             self._last_copy[TABLES][:] = _NO_COPY
+        if not self._last_copy:
+            return
         for access in accesses(kernel):
             if access.operand.endswith(("fm", "fm2")) and (cells := self._last_copy.get(access.buffer)) is not None:
                 if access.writes:
@@ -135,7 +137,9 @@ class _Tracer:
         runs = self._runs(table)
         copies = tuple(run.copy for run in runs)
         if _NO_COPY in copies:
-            raise InputError(f"activation: {_place(table)} hold no table; copy one there after any kernel that destroys it")
+            raise InputError(
+                f"activation: {_place(table)} hold no table; copy one there after any kernel that destroys it"
+            )
         self._trace.fixed.update(copies)
         self._trace.tables += [Read(index, "table", table, origin, copies) for origin in self._resolve(runs) or ()]
 

@@ -25,10 +25,6 @@ def stream_passes(kernel: Kernel) -> int:
     return -(-kernel.ofm.height // kernel.block.height) * -(-kernel.ofm.width // kernel.block.width)
 
 
-def flash_read_bytes(operation: Operation) -> int:
-    return sum(_direct_reads(operation).values())
-
-
 def _direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
     """The bytes that each operand takes straight from the constants."""
     reads = {}
@@ -42,7 +38,8 @@ def _direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
     return reads
 
 
-def constant_uses(program: Program) -> list[Use]:
+def constant_uses(program: Program) -> tuple[list[Use], int]:
+    """The uses by offset, and all bytes read from flash, which include any that a copy moves for no reader."""
     trace = trace_constants(program)
     uses: dict[tuple[str, Span], Use] = {}
 
@@ -62,8 +59,10 @@ def constant_uses(program: Program) -> list[Use]:
         else:
             fetches = stream_passes(kernel)
         note(read.operand.rstrip("1"), read.origin, read.kernel, fetches * read.origin.length)
+    total = 0
     for index, operation in enumerate(program.operations):
         for (operand, span), fetched in _direct_reads(operation).items():
+            total += fetched
             if operand.startswith("ifm") or (operand == "source" and index in trace.fixed and index not in delivered):
                 note("feature map", span, index, fetched)
-    return sorted(uses.values(), key=lambda use: use.span[1:])
+    return sorted(uses.values(), key=lambda use: use.span[1:]), total

@@ -40,7 +40,9 @@ class WeightStreams:
             self._by_source[key].offer(content)
         return self._by_source[key]
 
-    def of_raw(self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder]) -> list[WeightStream]:
+    def of_raw(
+        self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder]
+    ) -> list[WeightStream]:
         """A stream for each core."""
         keys = [(origin, zero_point, core, len(orders), order) for core, order in enumerate(orders)]
         if any(key not in self._by_source for key in keys):
@@ -69,7 +71,9 @@ def _raw_weights(origin: Span, shape: tuple[int, ...], zero_point: int) -> np.nd
         raise InputError(f"they start inside an output channel, at byte {origin.offset} of the constant")
     if origin.length != shape[0] * per_channel * constant.itemsize or origin.offset % constant.itemsize:
         given = origin.length // constant.itemsize
-        raise InputError(f"the length is {given}, but OHWI weights of shape {shape} have {shape[0] * per_channel} elements")
+        raise InputError(
+            f"the length is {given}, but OHWI weights of shape {shape} have {shape[0] * per_channel} elements"
+        )
     values = np.frombuffer(origin.content, constant.dtype)
     low, high = int(values.min()) - zero_point, int(values.max()) - zero_point
     if max(-low, high) > compressor.MAX_WEIGHT:

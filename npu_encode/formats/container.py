@@ -39,6 +39,11 @@ class NpuCall:
             raise InputError(f"{self.name}: {error}; the file is damaged, or not from Vela 3 to 5") from None
 
 
+class CallContent(NamedTuple):
+    commands: bytes
+    constants: bytes
+
+
 class CpuOperator(NamedTuple):
     kind: str
     outputs: tuple[str, ...]  # tensor names
@@ -54,8 +59,8 @@ class Container(ABC):
         return []
 
     @abstractmethod
-    def rewritten(self, payloads: Mapping[NpuCall, bytes], pools: Mapping[Buffer, bytes]) -> bytes:
-        """The file with these payloads and pools of constants, and all else as it was."""
+    def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
+        """The file with new content for each call, and all else as it was. A group's calls get the same constants."""
 
     @abstractmethod
     def surroundings(self) -> object:
@@ -65,15 +70,15 @@ class Container(ABC):
     def accelerator(self) -> Accelerator:
         accelerators = {call.payload.accelerator for call in self.calls}
         if len(accelerators) != 1:
-            raise InputError("the model's NPU operators are for different accelerators; compile it again from its source")
+            raise InputError(
+                "the model's NPU operators are for different accelerators; compile it again from its source"
+            )
         return accelerators.pop()
 
     @property
-    def pools(self) -> dict[Buffer, list[NpuCall]]:
-        found: dict[Buffer, list[NpuCall]] = {}
-        for call in self.calls:
-            found.setdefault(call.constants, []).append(call)
-        return found
+    def groups(self) -> list[list[NpuCall]]:
+        """The calls that the format lets share one pool of constants."""
+        return [self.calls]
 
     def region_bytes(self, region: int) -> int:
         return max((call.regions[region].size_bytes for call in self.calls if region in call.regions), default=0)

@@ -36,4 +36,6 @@ def write_file(path: FilePath, data: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"cannot write {os.fspath(path)}: {error.strerror}; choose another path or make room") from None
+        raise InputError(
+            f"cannot write {os.fspath(path)}: {error.strerror}; choose another path or make room"
+        ) from None

@@ -57,7 +57,9 @@ class Flatbuffer:
 
     def _check(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self.data):
-            raise InputError(f"it is cut short or damaged: it has {len(self.data):,} bytes, but refers to byte {start + size:,}")
+            raise InputError(
+                f"it is cut short or damaged: it has {len(self.data):,} bytes, but refers to byte {start + size:,}"
+            )
 
     def _follow(self, position: int, kind: Any) -> Any:
         target = self._pointers[position] = position + self._number("I", position)
@@ -92,7 +94,10 @@ class Flatbuffer:
         edits = sorted(vectors.items())
         fillers = [(old.length - len(new)) % alignment for old, new in edits]
         ends = [old.start + old.length for old, _ in edits]
-        shifts = [0, *accumulate(len(new) + filler - old.length for (old, new), filler in zip(edits, fillers, strict=True))]
+        shifts = [
+            0,
+            *accumulate(len(new) + filler - old.length for (old, new), filler in zip(edits, fillers, strict=True)),
+        ]
 
         def distance(start: int, end: int) -> int:
             return end - start + shifts[bisect_right(ends, end)] - shifts[bisect_right(ends, start)]

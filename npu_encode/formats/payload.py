@@ -76,4 +76,6 @@ def _read_cop2(data: bytes) -> Payload:
     accelerator, start = accelerator_of_config(config), 28 + metadata
     if start < _COP2_HEADER.size:
         raise InputError("the COP2 payload's commands start inside its header")
-    return Payload(data[:start], _commands(data, start, length + 24 - start), accelerator, features == _LOCAL_ADDRESSING)
+    return Payload(
+        data[:start], _commands(data, start, length + 24 - start), accelerator, features == _LOCAL_ADDRESSING
+    )

@@ -8,10 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_encode.errors import InputError
-from npu_encode.formats.container import Container, CpuOperator, NpuCall, caller_region
-from npu_encode.formats.flatbuffer import Flatbuffer
+from npu_encode.formats.container import CallContent, Container, CpuOperator, NpuCall, caller_region
+from npu_encode.formats.flatbuffer import Flatbuffer, Vector
 from npu_encode.formats.payload import read_payload
-from npu_encode.formats.tflite_schema import MODEL, NPU_OPERATOR, indices, operator_kind, schema, tensor_bytes, text
+from npu_encode.formats.tflite_schema import (
+    MODEL,
+    NPU_OPERATOR,
+    TENSOR_BUFFER_SLOT,
+    indices,
+    operator_kind,
+    schema,
+    tensor_bytes,
+    text,
+)
 from npu_encode.npu import memory
 from npu_encode.npu.memory import Buffer
 
@@ -39,7 +48,9 @@ class TfliteModel(Container):
             raise InputError(f"it is cut short or damaged ({error})") from None
         self._check_references()
         self._pools: dict[int, Buffer] = {}
-        found = [Site(g, o) for g, o, operator in self.operators() if operator_kind(self.model, operator) == NPU_OPERATOR]
+        found = [
+            Site(g, o) for g, o, operator in self.operators() if operator_kind(self.model, operator) == NPU_OPERATOR
+        ]
         self.sites = {self._call(site, f"npu_{n}" if len(found) > 1 else "main"): site for n, site in enumerate(found)}
         self.calls = list(self.sites)
 
@@ -68,11 +79,18 @@ class TfliteModel(Container):
             raise InputError("it is damaged: it has no subgraph or no buffers")
         for subgraph in model.subgraphs:
             tensors, operators = subgraph.tensors or [], subgraph.operators or []
-            used = indices(subgraph.inputs) + indices(subgraph.outputs) + [t for op in operators for t in indices(op.outputs)]
+            used = (
+                indices(subgraph.inputs)
+                + indices(subgraph.outputs)
+                + [t for op in operators for t in indices(op.outputs)]
+            )
             used += [tensor for operator in operators for tensor in indices(operator.inputs) if tensor != -1]
             if (
                 any(not 0 <= tensor < len(tensors) for tensor in used)
-                or any(tensor.buffer >= len(model.buffers) or min(indices(tensor.shape), default=0) < 0 for tensor in tensors)
+                or any(
+                    tensor.buffer >= len(model.buffers) or min(indices(tensor.shape), default=0) < 0
+                    for tensor in tensors
+                )
                 or any(operator.opcodeIndex >= len(model.operatorCodes or ()) for operator in operators)
                 or any(entry.buffer >= len(model.buffers) for entry in model.metadata or ())
             ):
@@ -93,7 +111,9 @@ class TfliteModel(Container):
     def _own_tensors(self, site: Site) -> list[int]:
         own = indices(self.model.subgraphs[site.subgraph].operators[site.operator].inputs)[:OWN_INPUTS]
         if len(own) < OWN_INPUTS or min(own) < 0:
-            raise InputError("an ethos-u operator lacks its commands, constants or scratch; compile it with Vela 3 or later")
+            raise InputError(
+                "an ethos-u operator lacks its commands, constants or scratch; compile it with Vela 3 or later"
+            )
         return own
 
     def _call(self, site: Site, name: str) -> NpuCall:
@@ -112,7 +132,10 @@ class TfliteModel(Container):
         if own[3] != own[2]:
             regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), ())
         if payload.separate_io:
-            io = {memory.INPUT_REGION: indices(operator.inputs)[OWN_INPUTS:], memory.OUTPUT_REGION: indices(operator.outputs)}
+            io = {
+                memory.INPUT_REGION: indices(operator.inputs)[OWN_INPUTS:],
+                memory.OUTPUT_REGION: indices(operator.outputs),
+            }
             for region, tensors in io.items():
                 spans = self._arena_spans(site, set(tensors), None) or []
                 regions[region] = caller_region(region, max((end for _, end in spans), default=0), spans)
@@ -139,27 +162,46 @@ class TfliteModel(Container):
             return None
         return [(plan[t] - base, plan[t] - base + tensor_bytes(all_tensors[t])) for t in tensors if plan[t] >= base]
 
-    def rewritten(self, payloads: Mapping[NpuCall, bytes], pools: Mapping[Buffer, bytes]) -> bytes:
-        root, vectors, patches = self._flatbuffer.root, {}, {}
+    def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
+        """Vela gives each subgraph a pool of its own. Afterwards all their tensors name the first pool's buffer."""
+        vectors: dict[Vector, bytes] = {}
+        patches: dict[int, bytes] = {}
+        home = next(iter(index for index, pool in self._pools.items() if pool.size_bytes), None)
+
+        def store(subgraph: int, tensor: int, content: bytes, index: int | None) -> None:
+            old_index = self.model.subgraphs[subgraph].tensors[tensor].buffer
+            index = old_index if index is None else index
+            table, buffers = (
+                self._flatbuffer.root["subgraphs"][subgraph]["tensors"][tensor],
+                self._flatbuffer.root["buffers"],
+            )
+            if buffers[old_index]["data"] is None or not table["shape"]:
+                raise InputError(
+                    "its NPU data lies outside the flatbuffer, as in a model of over 2 GiB; split the model"
+                )
+            if index != old_index:
+                vectors[buffers[old_index]["data"]] = b""
+                patches[table.positions[TENSOR_BUFFER_SLOT]] = struct.pack("<I", index)
+            vectors[buffers[index]["data"]] = content
+            for shape in (table["shape"], table["shape_signature"]):
+                if shape and shape.length:
+                    patches[shape.start] = np.array([1] * (shape.length - 1) + [len(content)], "<i4").tobytes()
+
         for call, site in self.sites.items():
-            for tensor, content in zip(self._own_tensors(site), (payloads[call], pools[call.constants]), strict=False):
-                index = self.model.subgraphs[site.subgraph].tensors[tensor].buffer
-                if content == self.buffer_content(index):
-                    continue
-                vector, table = root["buffers"][index]["data"], root["subgraphs"][site.subgraph]["tensors"][tensor]
-                if vector is None or not table["shape"]:
-                    raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB")
-                vectors[vector] = content
-                for shape in filter(None, (table["shape"], table["shape_signature"])):
-                    sizes = ([1] * shape.length + [len(content)])[1:]
-                    patches[shape.start] = np.array(sizes, "<i4").tobytes()
+            commands, constants = self._own_tensors(site)[:2]
+            store(site.subgraph, commands, call.payload.with_commands(contents[call].commands), None)
+            if call.constants.size_bytes:
+                # TFLite Micro would take a tensor that lost all its data for one that it has to allocate.
+                store(site.subgraph, constants, contents[call].constants or bytes(memory.ALIGNMENT), home)
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
 
     def surroundings(self) -> object:
         model = schema.ModelT.InitFromPackedBuf(self.data, 0)
         contents = [self.buffer_content(index) for index in range(len(model.buffers))]
         own = {(site.subgraph, tensor) for site in self.sites.values() for tensor in self._own_tensors(site)[:2]}
-        tensors = {(g, t): tensor for g, graph in enumerate(model.subgraphs) for t, tensor in enumerate(graph.tensors or ())}
+        tensors = {
+            (g, t): tensor for g, graph in enumerate(model.subgraphs) for t, tensor in enumerate(graph.tensors or ())
+        }
         others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
         others |= {entry.buffer for entry in model.metadata or ()}
         for tensor in (tensors[key] for key in own):
@@ -167,8 +209,12 @@ class TfliteModel(Container):
             tensor.shape, tensor.shapeSignature = size == 0 or tensor_bytes(tensor) == size, None
             if tensor.buffer not in others:
                 contents[tensor.buffer] = b""
+            tensor.buffer = None
         vectors = [buffer["data"] for buffer in self._flatbuffer.root["buffers"]]
-        model.buffers = [(content, vector and vector.start % memory.ALIGNMENT) for content, vector in zip(contents, vectors, strict=True)]
+        model.buffers = [
+            (content, vector and vector.start % memory.ALIGNMENT)
+            for content, vector in zip(contents, vectors, strict=True)
+        ]
         return _plain(model)
 
 

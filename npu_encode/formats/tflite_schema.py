@@ -11,14 +11,17 @@ from npu_encode.formats.flatbuffer import OPAQUE, TableType
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # LiteRT's notice about the future of Python 3.10
-    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert import schema_py_generated
 
-__all__ = ["IDENTIFIER", "MODEL", "NPU_OPERATOR", "indices", "operator_kind", "schema", "tensor_bytes", "tensor_dtype", "text"]
+schema: Any = schema_py_generated
 
 IDENTIFIER = b"TFL3"
 NPU_OPERATOR = "ethos-u"
+TENSOR_BUFFER_SLOT = 2
 
-_QUANTIZATION = TableType(7, {0: ("min", 4), 1: ("max", 4), 2: ("scale", 4), 3: ("zero_point", 8), 5: ("details", OPAQUE)})
+_QUANTIZATION = TableType(
+    7, {0: ("min", 4), 1: ("max", 4), 2: ("scale", 4), 3: ("zero_point", 8), 5: ("details", OPAQUE)}
+)
 _DIMENSION = TableType(6, {3: ("segments", OPAQUE), 5: ("indices", OPAQUE)})
 _SPARSITY = TableType(3, {0: ("order", 4), 1: ("block_map", 4), 2: ("dimensions", [_DIMENSION])})
 _TENSOR = TableType(

@@ -25,7 +25,7 @@ class Box(NamedTuple):
         """The box within `cells`, an array of any type with one element for each byte of memory."""
         size = cells.itemsize
         strides = self.strides if size == 1 else tuple([stride * size for stride in self.strides])
-        return np.ndarray(self.shape, cells.dtype, cells, (base + self.offset) * size, strides)  # type: ignore[arg-type]
+        return np.ndarray(self.shape, cells.dtype, cells, (base + self.offset) * size, strides)
 
     def byte_addresses(self, base: int) -> np.ndarray:
         steps = np.ix_(*(np.arange(length) * stride for length, stride in zip(self.shape, self.strides, strict=True)))
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
     tile: int
     box: Box  # rows, columns, bricks, bytes
-    index: tuple[slice, slice, slice]  # its place in an array of rows, columns and channel bytes
+    place: tuple[slice, slice, slice]  # in an array of rows, columns and channel bytes
 
 
 def parts(feature_map: FeatureMap) -> tuple[Part, ...]:
@@ -76,7 +76,11 @@ def _parts(
         whole, rest = divmod(depth, BRICK_DEPTH)
         runs, stride_x = [(0, whole, BRICK_DEPTH * size), (whole, 1, rest * size)], BRICK_DEPTH * size
     # The registers hold a size minus one, so a size of 0 wraps to the largest.
-    split_x, split_0, split_1 = min(width_0 or width, width), min(height_0 or height, height), min(height_1 or height, height)
+    split_x, split_0, split_1 = (
+        min(width_0 or width, width),
+        min(height_0 or height, height),
+        min(height_1 or height, height),
+    )
     corners = [
         (0, split_0, 0, split_x),
         (0, split_1, split_x, width),
@@ -107,7 +111,9 @@ def buffer_of(feature_map: FeatureMap) -> Buffer:
 
 def gather(feature_map: FeatureMap, cells: np.ndarray) -> np.ndarray:
     """A copy of the feature map's cells, as rows, columns and channel bytes."""
-    result = np.empty((feature_map.height, feature_map.width, feature_map.depth * feature_map.element_bytes), cells.dtype)
+    result = np.empty(
+        (feature_map.height, feature_map.width, feature_map.depth * feature_map.element_bytes), cells.dtype
+    )
     for tile, box, index in parts(feature_map):
         result[index] = box.view(cells, tile_address(feature_map, tile).offset).reshape(*box.shape[:2], -1)
     return result

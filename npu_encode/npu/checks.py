@@ -1,7 +1,10 @@
 """The rules of a valid operation. Each error starts with the operand that breaks one."""
 
-from functools import lru_cache
-from typing import NoReturn
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import Any, NoReturn, cast
 
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
@@ -47,19 +50,26 @@ def _within(operand: str, value: int, bounds: tuple[int, int]) -> None:
         _refuse(operand, f"{value} is outside {bounds[0]}..{bounds[1]}")
 
 
+@cache
+def _ranged_operands(kind: Any) -> tuple[tuple[str, ...], Callable[[ops.Operation], Any]]:
+    names = tuple(field.name for field in fields(kind) if field.name in _RANGES or field.name in _SCALAR_RANGES)
+    return names, attrgetter(*names)
+
+
 @lru_cache(maxsize=4096)
-def _check_fields(operand: str, value: tuple[int, ...]) -> None:
-    for name, number, bounds in zip(value._fields, value, _RANGES[operand], strict=True):  # type: ignore[attr-defined]
-        _within(f"{operand} {name}", number, bounds)
+def _check_ranges(operands: tuple[str, ...], values: tuple[Any, ...]) -> None:
+    for operand, value in zip(operands, values, strict=True):
+        if isinstance(value, int):
+            _within(operand, value, _SCALAR_RANGES[operand])
+        elif value is not None:
+            for name, number, bounds in zip(value._fields, value, _RANGES[operand], strict=True):
+                _within(f"{operand} {name}", number, bounds)
 
 
 def check_operation(operation: ops.Operation, accelerator: Accelerator) -> None:
     """Ranges, shapes and bounds: the rules that hold both before and after constants are encoded."""
-    for name in operation.__dataclass_fields__:
-        if name in _RANGES and (value := getattr(operation, name)) is not None:
-            _check_fields(name, value)
-        elif name in _SCALAR_RANGES and (value := getattr(operation, name)) is not None:
-            _within(name, value, _SCALAR_RANGES[name])
+    names, values_of = _ranged_operands(cast(Any, type(operation)))
+    _check_ranges(names, values_of(operation))
     if isinstance(operation, ops.Copy):
         _check_copy(operation, accelerator)
     else:
@@ -79,14 +89,20 @@ def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
     if isinstance(operation, ops.Kernel):
         numbers = {name: span.offset | span.length for name, span in streams(operation).items()}
     elif not accelerator.is_u65:
-        numbers = {"source": operation.source.offset, "destination": operation.destination.offset, "length": operation.length}
+        numbers = {
+            "source": operation.source.offset,
+            "destination": operation.destination.offset,
+            "length": operation.length,
+        }
     elif operation.destination.buffer is TABLES:
         numbers = {"destination": operation.destination.offset, "length": operation.length}
     else:
         return
     for operand, number in numbers.items():
         if number % ALIGNMENT:
-            _refuse(operand, f"{accelerator.name} needs offsets and lengths that are multiples of {ALIGNMENT} bytes here")
+            _refuse(
+                operand, f"{accelerator.name} needs offsets and lengths that are multiples of {ALIGNMENT} bytes here"
+            )
 
 
 def _check_copy(copy: ops.Copy, accelerator: Accelerator) -> None:
@@ -147,8 +163,9 @@ def _check_streams(kernel: ops.WindowKernel, accelerator: Accelerator) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _address_step(name: str, feature_map: ops.FeatureMap) -> int:
+def _address_step(name: str, all_but_tiles: tuple[Any, ...]) -> int:
     """Checks all but the addresses, and returns the alignment that they need."""
+    feature_map = ops.FeatureMap._make((*all_but_tiles, ()))
     for axis in ("height", "width", "depth"):
         _within(f"{name} {axis}", getattr(feature_map, axis), _SIZE)
     for split in ("tile_height_0", "tile_height_1", "tile_width_0"):
@@ -167,7 +184,7 @@ def _address_step(name: str, feature_map: ops.FeatureMap) -> int:
 
 
 def _check_feature_map(name: str, feature_map: ops.FeatureMap) -> None:
-    step = _address_step(name, ops.FeatureMap(*feature_map[:-1], ()))  # type: ignore[call-overload]
+    step = _address_step(name, feature_map[:-1])
     first = feature_map.tiles[0]
     for part in parts(feature_map):
         address = feature_map.tiles[part.tile]
@@ -175,5 +192,6 @@ def _check_feature_map(name: str, feature_map: ops.FeatureMap) -> None:
             _refuse(name, f"tile {part.tile} is used but has no address")
         if address.offset % step:
             _refuse(name, f"tile {part.tile} starts at byte {address.offset}, which is no multiple of {step}")
-    if any(tile and first and tile.buffer is not first.buffer for tile in feature_map.tiles[1:]):
-        _refuse(name, "its tiles lie in different buffers")
+    for tile in feature_map.tiles:
+        if tile and first and tile.buffer is not first.buffer:
+            _refuse(name, "its tiles lie in different buffers")

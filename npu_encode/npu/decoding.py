@@ -116,7 +116,9 @@ class Decoder:
         r = self.registers
         dtype, layout, zero_point = self._type(name)
         size = ops.ELEMENT_BYTES[dtype]
-        y, x, c = [((r[name + axis] & 0xFFFF_FFFF) ^ 1 << 31) - (1 << 31) for axis in ("_STRIDE_Y", "_STRIDE_X", "_STRIDE_C")]
+        y, x, c = [
+            ((r[name + axis] & 0xFFFF_FFFF) ^ 1 << 31) - (1 << 31) for axis in ("_STRIDE_Y", "_STRIDE_X", "_STRIDE_C")
+        ]
         if (y | x | c) % size:  # harmless only in a stride that no address depends on
             y = y if height > 1 else size
             x = x if width > 1 and layout is ops.Layout.NHWC else size
@@ -132,7 +134,9 @@ class Decoder:
         used = {part.tile for part in parts(found)}
         if buffer.space is not Space.CONSTANT:
             used |= {tile for tile, base in enumerate(bases) if 0 < base < buffer.size_bytes}
-        return found._replace(tiles=tuple(Address(buffer, base) if tile in used else None for tile, base in enumerate(bases)))
+        return found._replace(
+            tiles=tuple(Address(buffer, base) if tile in used else None for tile, base in enumerate(bases))
+        )
 
     def _kernel(self) -> dict[str, Any]:
         """The fields that all kernels have, except the IFM."""
@@ -200,7 +204,9 @@ class Decoder:
         if mode is ops.PoolingMode.MAX or any(fields["padding"]):
             # Vela's old core clears the bit here with no stream, so SCALE_BASE is stale and refers to nothing.
             if self._scale_registers() != self._scales_last_read:
-                raise InputError("it is unknown whether a maximum or a padded average reads the scale stream set for it")
+                raise InputError(
+                    "it is unknown whether a maximum or a padded average reads the scale stream set for it"
+                )
             return ops.Pooling(mode=mode, **fields)
         return ops.Pooling(mode=mode, **fields, **self._streams("SCALE", "scales"))
 

@@ -80,6 +80,9 @@ class Padding(NamedTuple):
     right: int = 0
 
 
+_POINT, _UNPADDED = Window(), Padding()
+
+
 class Block(NamedTuple):
     height: int
     width: int
@@ -163,8 +166,8 @@ class Kernel:
 class WindowKernel(Kernel):
     """The operands that end in 1 are the second core's, on Ethos-U65-512."""
 
-    window: Window = Window()
-    padding: Padding = Padding()
+    window: Window = _POINT
+    padding: Padding = _UNPADDED
     traversal: Traversal | None = None
     scales: Span | None = None
     scales1: Span | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.memory import Address, Buffer, Span
+from npu_encode.npu.memory import Address, Buffer, Space, Span
 from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Operation, WeightedKernel, WindowKernel
 
 WEIGHT_OPERANDS = ("weights", "weights1")
@@ -60,18 +60,21 @@ def streams(kernel: Kernel) -> dict[str, Span]:
     """The scale and weight streams that a kernel reads, by operand."""
     if not isinstance(kernel, WindowKernel):
         return {}
+    if kernel.scales is None and not isinstance(kernel, WeightedKernel):
+        return {}
     names = SCALE_OPERANDS + WEIGHT_OPERANDS if isinstance(kernel, WeightedKernel) else SCALE_OPERANDS
     return {name: span for name in names if (span := getattr(kernel, name))}
 
 
-def addresses(operation: Operation) -> Iterator[Address | Span]:
+def addresses(operation: Operation) -> list[Address | Span]:
     if isinstance(operation, Copy):
-        yield operation.source
-        yield operation.destination
-        return
-    for feature_map in (*input_maps(operation).values(), operation.ofm):
-        yield from filter(None, feature_map.tiles)
-    yield from streams(operation).values()
+        return [operation.source, operation.destination]
+    second = operation.ifm2.tiles if isinstance(operation, Binary) else ()
+    return [*filter(None, operation.ifm.tiles + second + operation.ofm.tiles), *streams(operation).values()]
+
+
+def reads_constants(operation: Operation) -> bool:
+    return Space.CONSTANT in [address.buffer.space for address in addresses(operation)]
 
 
 def relocated(operation: Operation, move: Callable[[Address], Address]) -> Operation:

@@ -29,7 +29,9 @@ class Stream:
 
     @cached_property
     def regions_used(self) -> frozenset[int | None]:
-        return frozenset(at.buffer.region for step in self.steps if not isinstance(step, Wait) for at in addresses(step))
+        return frozenset(
+            at.buffer.region for step in self.steps if not isinstance(step, Wait) for at in addresses(step)
+        )
 
     def program(self, name: str = "main") -> Program:
         parameters = tuple(buffer for buffer in self.regions.values() if buffer.space is Space.CALLER)
@@ -39,7 +41,7 @@ class Stream:
 def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int, Buffer]) -> Stream:
     decoder = Decoder(accelerator, regions)
     steps: list[Step] = []
-    positions = []
+    positions: list[int] = []
     for position, name, value in read_commands(commands):
         if name in REGISTERS:
             decoder.registers[name] = value

@@ -12,7 +12,9 @@ from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import to_module
 
 
-def program_pass(name: str, rewrite: Callable[[Sequence[Program]], Sequence[Program]], accelerator: object) -> tvm.transform.Pass:
+def program_pass(
+    name: str, rewrite: Callable[[Sequence[Program]], Sequence[Program]], accelerator: object
+) -> tvm.transform.Pass:
     """A module pass, because the functions of one model share their constants."""
     target = None if accelerator is None else accelerator_named(accelerator)
 

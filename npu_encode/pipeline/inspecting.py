@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from npu_encode.constants.pack import merge_overlaps
-from npu_encode.constants.usage import Use, constant_uses, flash_read_bytes
+from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.formats.container import Container
 from npu_encode.npu.commands import disassemble
 from npu_encode.npu.memory import ARENA_REGION, Buffer
@@ -43,10 +43,12 @@ def describe(container: Container) -> Inspection:
     operators, all_uses, flash_reads = [], [], 0
     for call in container.calls:
         program = call.stream.program(call.name)
-        uses = constant_uses(program)
+        uses, fetched = constant_uses(program)
         all_uses += uses
-        flash_reads += sum(map(flash_read_bytes, program.operations))
-        constants = tuple(Constant(u.kind, u.span.offset, u.span.length, tuple(u.readers), u.flash_read_bytes) for u in uses)
+        flash_reads += fetched
+        constants = tuple(
+            Constant(u.kind, u.span.offset, u.span.length, tuple(u.readers), u.flash_read_bytes) for u in uses
+        )
         operations = dict(Counter(map(kind_name, program.operations)))
         operators.append(NpuOperator(call.name, len(call.payload.commands), operations, constants))
     return Inspection(
@@ -79,7 +81,9 @@ def _bytes_by_kind(container: Container, uses: list[Use]) -> dict[str, int]:
         counted += [use for use in originals if use.kind == kind]
         sizes[label] = _covered_bytes(counted) - sum(sizes.values())
     sizes["duplicates"] = _covered_bytes(uses) - sum(sizes.values())
-    sizes["never read"] = sum(pool.size_bytes for pool in container.pools) - sum(sizes.values())
+    sizes["never read"] = sum(pool.size_bytes for pool in {call.constants for call in container.calls}) - sum(
+        sizes.values()
+    )
     sizes["commands"] = sum(len(call.payload.commands) for call in container.calls)
     sizes["container and CPU data"] = len(container.data) - sum(sizes.values())
     return sizes

@@ -19,5 +19,7 @@ def read_back_and_prove(before: Container, data: bytes) -> Container:
             except CheckError as error:
                 raise CheckError(f"{call.name}: {error}") from None
     except (CheckError, InputError) as error:
-        raise CheckError(f"the proof failed, so nothing was written: {error}. Please report this with the model") from None
+        raise CheckError(
+            f"the proof failed, so nothing was written: {error}. Please report this with the model"
+        ) from None
     return after

@@ -63,10 +63,10 @@ def _check_flags(container: Container, options: VelaOptions) -> list[str]:
 
     if options.accelerator_config and accelerator_named(options.accelerator_config) != container.accelerator:
         raise contradiction(container.accelerator.name, f"--accelerator-config {options.accelerator_config}")
-    if options.memory_mode not in (None, "internal-default"):
-        if VelaConfig(options.config).has_dedicated_sram(str(options.memory_mode)) != container.has_dedicated_sram:
-            has = "a dedicated SRAM" if container.has_dedicated_sram else "an SRAM that holds the arena"
-            raise contradiction(has, f"--memory-mode {options.memory_mode}")
+    mode = None if options.memory_mode == "internal-default" else options.memory_mode
+    if mode and VelaConfig(options.config).has_dedicated_sram(mode) != container.has_dedicated_sram:
+        has = "a dedicated SRAM" if container.has_dedicated_sram else "an SRAM that holds the arena"
+        raise contradiction(has, f"--memory-mode {mode}")
     payload = container.calls[0].payload
     if (cop_format := options.extra_value("--cop-format")) not in (None, payload.format):
         raise contradiction(payload.format, f"--cop-format {cop_format}")

@@ -49,7 +49,9 @@ def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
         yield "Every operator runs on the NPU."
         return
     yield f"Left on the CPU ({len(operators)}):"
-    counts = Counter((operator.kind, operator.reason or "Vela left it there; the file does not say why") for operator in operators)
+    counts = Counter(
+        (operator.kind, operator.reason or "Vela left it there; the file does not say why") for operator in operators
+    )
     yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
 
 
@@ -72,9 +74,12 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
 
 def _npu_operator(operator: NpuOperator) -> Iterator[str]:
     yield ""
-    yield f"NPU operator {operator.name}: " + ", ".join(f"{count:,} {kind}" for kind, count in operator.operations.items())
+    yield f"NPU operator {operator.name}: " + ", ".join(
+        f"{count:,} {kind}" for kind, count in operator.operations.items()
+    )
     rows = [
-        (c.kind, c.offset, c.size_bytes, len(c.readers), c.flash_read_bytes, _some(c.readers)) for c in operator.constants
+        (c.kind, c.offset, c.size_bytes, len(c.readers), c.flash_read_bytes, _some(c.readers))
+        for c in operator.constants
     ]
     if rows:
         yield from table([("constant", "offset", "bytes", "reads", "from flash", "by operations"), *rows], left=(0, 5))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from functools import cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from npu_encode.codec.scales import core_record_bytes
 from npu_encode.errors import CheckError, InputError
 from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
-from npu_encode.npu.operations import Copy, FeatureMap, Kernel, WeightedKernel, kind_name
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, WeightedKernel, kind_name
 from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
 from npu_encode.npu.stream import Stream
 from npu_encode.progress import track
@@ -70,7 +70,7 @@ class _Machine:
 
 
 @cache
-def _settings(kind: type[Kernel]) -> tuple[str, ...]:
+def _settings(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind) if field.name not in _PLACED)
 
 
@@ -114,20 +114,24 @@ class _Comparison:
             for start, end in buffer.spans_read_later:
                 end = min(end, buffer.size_bytes)  # noqa: PLW2901
                 other = self._new.stream.regions.get(region)
-                if other is None or not np.array_equal(self._old.cells(buffer)[start:end], self._new.cells(other)[start:end]):
-                    raise CheckError(f"bytes {start}..{end} of the {buffer.name}, which are read later, end up different")
+                if other is None or not np.array_equal(
+                    self._old.cells(buffer)[start:end], self._new.cells(other)[start:end]
+                ):
+                    raise CheckError(
+                        f"bytes {start}..{end} of the {buffer.name}, which are read later, end up different"
+                    )
 
     def _compare(self, old: Kernel, new: Kernel) -> None:
         if type(old) is not type(new):
             raise CheckError(f"it was a {kind_name(old)}")
-        for name in _settings(type(old)):
+        for name in _settings(cast(Any, type(old))):
             if getattr(old, name) != getattr(new, name):
                 raise CheckError(f"its {name} changed from {getattr(old, name)} to {getattr(new, name)}")
         if new.block_dependency > old.block_dependency:
             raise CheckError("its BLOCKDEP became weaker")
         if _place(old.ofm) != _place(new.ofm):
             raise CheckError("its OFM changed or moved")
-        if hasattr(old, "ifm2") and _meaning(old.ifm2) != _meaning(getattr(new, "ifm2")):  # noqa: B009
+        if isinstance(old, Binary) and isinstance(new, Binary) and _meaning(old.ifm2) != _meaning(new.ifm2):
             raise CheckError("its IFM2 changed its type, shape or zero point")
         for (name, old_map), new_map in zip(input_maps(old).items(), input_maps(new).values(), strict=True):
             self._compare_input(name.upper(), old_map, new_map)
@@ -173,6 +177,8 @@ class _Comparison:
                 was, now = contents.get(name, (b"", b""))
                 key = was, now, order.stream_length
                 if was != now and key not in self._equal_streams:
-                    if not np.array_equal(decode_weights(was, order.stream_length), decode_weights(now, order.stream_length)):
+                    if not np.array_equal(
+                        decode_weights(was, order.stream_length), decode_weights(now, order.stream_length)
+                    ):
                         raise CheckError(f"its {name} differ")
                     self._equal_streams.add(key)

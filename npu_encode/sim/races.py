@@ -54,11 +54,13 @@ def find_races(stream: Stream) -> Iterator[Hazard]:
             if accelerator.kernels_destroy_tables and not step.table:
                 touched.append(_CLOBBER)
                 if previous and previous.table and step.block_dependency:
-                    yield Hazard(word, kind_name(step), "it destroys the previous kernel's table, and so needs BLOCKDEP 0")
+                    yield Hazard(
+                        word, kind_name(step), "it destroys the previous kernel's table, and so needs BLOCKDEP 0"
+                    )
             previous = step
         for queue in Queue if isinstance(step, Copy) else (Queue.DMA,):
             for earlier_word, earlier in running[queue]:
                 if access := next((mine for mine in touched if any(_clash(mine, theirs) for theirs in earlier)), None):
-                    problem = f"a {queue.value} is missing: its {access.operand} races with the command at word {earlier_word}"
+                    problem = f"a {queue.value} is missing: its {access.operand} races with word {earlier_word}"
                     yield Hazard(word, kind_name(step), problem)
         running[Queue.DMA if isinstance(step, Copy) else Queue.KERNEL].append((word, touched))

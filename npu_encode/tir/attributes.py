@@ -25,7 +25,9 @@ def by_parameter(function: tirx.PrimFunc, attribute: str) -> dict[int, object]:
         raise InputError(f"the attribute {attribute} must map parameter indices to values")
     for key in entries:
         if not str(key).isdecimal() or int(key) >= len(function.params):
-            raise InputError(f"{attribute} names parameter {key!r}, but the indices run from 0 to {len(function.params) - 1}")
+            raise InputError(
+                f"{attribute} names parameter {key!r}, but the indices run from 0 to {len(function.params) - 1}"
+            )
     return {int(key): value for key, value in entries.items()}
 
 

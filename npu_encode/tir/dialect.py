@@ -125,7 +125,9 @@ class CallReader:
         key = id(kind), own
         if key not in self._values:
             if len(own) < kind.width:
-                raise InputError(f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}")
+                raise InputError(
+                    f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}"
+                )
             try:
                 self._values[key] = kind.read(own)
             except InputError as error:

@@ -74,7 +74,10 @@ def record_of(record: Any) -> Kind:
     def write(value: Any) -> Arguments:
         return [item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value]
 
-    return Kind(len(fields), lambda arguments: record(*(read_field(*f, a) for f, a in zip(fields, arguments, strict=True))), write)
+    def read(arguments: Arguments) -> Any:
+        return record(*(read_field(name, kind, each) for (name, kind), each in zip(fields, arguments, strict=True)))
+
+    return Kind(len(fields), read, write)
 
 
 def _or_none(kind: Kind, absent: tuple[int, ...]) -> Kind:
@@ -102,19 +105,18 @@ _STRIDES = ("stride_h", "stride_w", "stride_c")
 
 def _read_feature_map(arguments: Arguments) -> ops.FeatureMap:
     element_bytes = _word(arguments[0], ops.ELEMENT_BYTES, "the type")
-    feature_map = ops.FeatureMap(
-        str(arguments[0]),
-        *map(integer, arguments[1:7], _FEATURE_MAP_SIZES),
-        _word(arguments[13], ops.Layout.__members__, "the layout"),
-        *[element_bytes * stride for stride in map(integer, arguments[14:17], _STRIDES)],
-        integer(arguments[12], "zero_point"),
-        _real(arguments[11], "scale"),
-        tuple([None if tile == 0 else _load(tile, "a tile's address").address for tile in arguments[7:11]]),
-    )  # type: ignore[call-arg, arg-type]
+    sizes = map(integer, arguments[1:7], _FEATURE_MAP_SIZES)
+    layout = _word(arguments[13], ops.Layout.__members__, "the layout")
+    strides = [element_bytes * stride for stride in map(integer, arguments[14:17], _STRIDES)]
+    quantisation = integer(arguments[12], "zero_point"), _real(arguments[11], "scale")
+    tiles = tuple([None if tile == 0 else _load(tile, "a tile's address").address for tile in arguments[7:11]])
+    feature_map = ops.FeatureMap._make((arguments[0], *sizes, layout, *strides, *quantisation, tiles))
     if any(tile and tile.buffer.space is Space.CONSTANT for tile in feature_map.tiles[1:]):
         # An idle tile must not keep a constant alive, nor point into one that moves.
         used = {part.tile for part in parts(feature_map)}
-        return feature_map._replace(tiles=tuple(tile if n in used else None for n, tile in enumerate(feature_map.tiles)))
+        return feature_map._replace(
+            tiles=tuple(tile if n in used else None for n, tile in enumerate(feature_map.tiles))
+        )
     return feature_map
 
 

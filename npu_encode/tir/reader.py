@@ -17,6 +17,7 @@ from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CALLS, CallReader
+from npu_encode.tir.memo import recall
 from npu_encode.tir.scope import Scope
 
 MAX_STATEMENTS = 4_000_000  # after unrolling; a full command stream holds no more operations
@@ -50,7 +51,8 @@ def to_programs(module: tvm.IRModule, accelerator: Accelerator | None = None) ->
     programs = []
     for name, function in dialect_functions(module).items():
         try:
-            programs.append(_FunctionReader(function, _accelerator(function, accelerator), constants).program(name))
+            target = _accelerator(function, accelerator)
+            programs.append(recall(name, function) or _FunctionReader(function, target, constants).program(name))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     return programs
@@ -78,7 +80,8 @@ class _FunctionReader:
     def program(self, name: str) -> Program:
         function = self._function
         tensors, regions, live_out = (
-            attributes.by_parameter(function, key) for key in (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
+            attributes.by_parameter(function, key)
+            for key in (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
         )
         parameters = []
         for index, variable in enumerate(function.params):
@@ -89,7 +92,9 @@ class _FunctionReader:
             else:
                 edges: Any = live_out.get(index)
                 spans = None if edges is None else tuple(zip(map(int, edges[::2]), map(int, edges[1::2]), strict=False))
-                buffer = Buffer(variable.name, Space.CALLER, shape, dtype, None if region is None else int(region), spans)
+                buffer = Buffer(
+                    variable.name, Space.CALLER, shape, dtype, None if region is None else int(region), spans
+                )
                 parameters.append(buffer)
             self._scope.declare(variable, Address(buffer, 0))
         body = function.body
@@ -107,7 +112,9 @@ class _FunctionReader:
             self._constants[tensor.__chandle__()] = buffer
         buffer = self._constants[tensor.__chandle__()]
         if math.prod(buffer.shape) != math.prod(shape) or buffer.element_bytes != np.dtype(dtype).itemsize:
-            raise InputError(f"parameter {name!r} is {dtype} {shape}, but its constant is {buffer.dtype} {buffer.shape}")
+            raise InputError(
+                f"parameter {name!r} is {dtype} {shape}, but its constant is {buffer.dtype} {buffer.shape}"
+            )
         return buffer
 
     def _run(self, statement: Any) -> None:
@@ -134,14 +141,19 @@ class _FunctionReader:
             case tirx.For():
                 self._unroll(statement)
             case tirx.IfThenElse():
-                taken = statement.then_case if scope.integer(statement.condition, "a condition") else statement.else_case
+                taken = (
+                    statement.then_case if scope.integer(statement.condition, "a condition") else statement.else_case
+                )
                 if taken is not None:
                     self._run(taken)
             case _:
                 raise InputError(f"the NPU cannot run a {type(statement).__name__}; move it to a function of its own")
 
     def _unroll(self, loop: tirx.For) -> None:
-        first, extent = self._scope.integer(loop.min, "a loop's start"), self._scope.integer(loop.extent, "a loop's extent")
+        first, extent = (
+            self._scope.integer(loop.min, "a loop's start"),
+            self._scope.integer(loop.extent, "a loop's extent"),
+        )
         step = 1 if loop.step is None else self._scope.integer(loop.step, "a loop's step")
         if step < 1:
             raise InputError(f"a loop's step must be positive, not {step}")

@@ -13,6 +13,7 @@ from npu_encode.tir.attributes import TABLE_SCOPE
 from npu_encode.tir.operands import Argument, Load
 
 _IMMEDIATES = (tirx.IntImm, tirx.FloatImm, ir.StringImm)
+_IMMEDIATE_TYPES = frozenset(_IMMEDIATES)
 _DTYPES = {f"{kind}{bits}": bits // 8 for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {"float32": 4}
 
 
@@ -37,9 +38,14 @@ class Scope:
     def shape_and_type(self, variable: ir.Var) -> tuple[tuple[int, ...], str]:
         if not tirx.is_buffer_var(variable):
             raise InputError(f"{variable.name!r} is no buffer; the dialect takes only buffers of fixed size")
-        shape, dtype = tuple(self.integer(size, f"the size of {variable.name!r}") for size in variable.shape), str(variable.dtype)
+        shape, dtype = (
+            tuple(self.integer(size, f"the size of {variable.name!r}") for size in variable.shape),
+            str(variable.dtype),
+        )
         if dtype not in _DTYPES or min(shape, default=0) < 0 or math.prod(shape) * _DTYPES[dtype] >= 2**31:
-            raise InputError(f"buffer {variable.name!r} is {dtype} {shape}; the dialect takes integer buffers below 2 GiB")
+            raise InputError(
+                f"buffer {variable.name!r} is {dtype} {shape}; the dialect takes integer buffers below 2 GiB"
+            )
         return shape, dtype
 
     def declare(self, variable: ir.Var, data: Address) -> None:
@@ -54,13 +60,16 @@ class Scope:
     def allocate(self, variable: ir.Var) -> None:
         """An allocation in a loop is the same memory in every iteration."""
         if variable.__chandle__() not in self._views:
-            is_table = variable.scope() == TABLE_SCOPE
-            buffer = TABLES if is_table else Buffer(variable.name, Space.ALLOCATION, *self.shape_and_type(variable))
+            shape, dtype = self.shape_and_type(variable)
+            is_table = variable.scope() == TABLE_SCOPE and math.prod(shape) > 1  # TVMScript's scalars are local too
+            buffer = TABLES if is_table else Buffer(variable.name, Space.ALLOCATION, shape, dtype)
             self.declare(variable, Address(buffer, 0))
 
     def is_scalar_allocation(self, variable: ir.Var) -> bool:
         view = self._views.get(variable.__chandle__())
-        return view is not None and view.start.buffer.space is Space.ALLOCATION and math.prod(view.start.buffer.shape) == 1
+        return (
+            view is not None and view.start.buffer.space is Space.ALLOCATION and math.prod(view.start.buffer.shape) == 1
+        )
 
     def bind(self, variable: ir.Var, expression: Any) -> None:
         """Also serves a store to a scalar, which is what `k = i * 4` means in TVMScript."""
@@ -88,10 +97,10 @@ class Scope:
         return int(value.value)
 
     def arguments(self, expressions: list[Any]) -> tuple[Argument, ...]:
-        return tuple([each.value if type(each) in _IMMEDIATES else self.argument(each) for each in expressions])
+        return tuple([each.value if type(each) in _IMMEDIATE_TYPES else self.argument(each) for each in expressions])
 
     def argument(self, expression: Any) -> Argument:
-        if isinstance(expression, ir.Call) and expression.op.name == "tirx.address_of":
+        if type(expression) is ir.Call and expression.op.name == "tirx.address_of":
             expression = expression.args[0]
         if isinstance(expression, ir.TensorLoad) and expression.source.__chandle__() not in self._values:
             return self._load(expression)

@@ -11,6 +11,7 @@ from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import call_arguments
+from npu_encode.tir.memo import recall, remember
 from npu_encode.tir.operands import Argument, Load
 
 _OWN_ATTRIBUTES = (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
@@ -21,8 +22,11 @@ def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> 
     module = tvm.IRModule() if like is None else like.clone()
     tensors: dict[Buffer, Any] = {}
     for program in programs:
+        if like is not None and recall(program.name, like[program.name]) is program:
+            continue
         inherited = {"global_symbol": program.name} if like is None else dict(like[program.name].attrs.items())
         module[program.name] = _FunctionWriter(program, tensors).function(inherited)
+        remember(module[program.name], program)
     return module
 
 
@@ -31,14 +35,33 @@ def module_text(module: tvm.IRModule) -> str:
     return str(module.script())
 
 
+class _Shared(dict[Argument, Any]):
+    """One TIR expression for each distinct argument."""
+
+    def __init__(self, bytes_of: dict[Buffer, Any]) -> None:
+        self._bytes_of = bytes_of
+
+    def __missing__(self, argument: Argument) -> Any:
+        if isinstance(argument, Load):
+            buffer, offset = argument.address
+            expression = tirx.BufferLoad(self._bytes_of[buffer], [tirx.IntImm("int32", offset)])
+        elif isinstance(argument, str):
+            expression = ir.StringImm(argument)
+        elif isinstance(argument, float):
+            expression = tirx.FloatImm("float32", argument)
+        else:
+            expression = tirx.IntImm("int32", int(argument))
+        self[argument] = expression
+        return expression
+
+
 class _FunctionWriter:
     def __init__(self, program: Program, tensors: dict[Buffer, Any]) -> None:
         self._program, self._tensors = program, tensors
         self._bytes_of: dict[Buffer, Any] = {}
         self._declarations: list[Any] = []
         # Shared immediates keep a module of 66,000 calls small. Floats are apart because 1.0 == 1.
-        self._expressions: dict[Argument, Any] = {}
-        self._floats: dict[float, Any] = {}
+        self._expressions, self._floats = _Shared(self._bytes_of), _Shared(self._bytes_of)
 
     def function(self, inherited: dict[str, Any]) -> tirx.PrimFunc:
         buffers = self._program.buffers()
@@ -85,19 +108,5 @@ class _FunctionWriter:
         return {attributes.ACCELERATOR: self._program.accelerator.name, **{key: value for key, value in found if value}}
 
     def _convert(self, arguments: Sequence[Argument]) -> list[Any]:
-        converted = []
-        for argument in arguments:
-            known: dict[Any, Any] = self._floats if type(argument) is float else self._expressions
-            expression = known.get(argument)
-            if expression is None:
-                expression = known[argument] = self._expression(argument)
-            converted.append(expression)
-        return converted
-
-    def _expression(self, argument: Argument) -> Any:
-        if isinstance(argument, Load):
-            buffer, offset = argument.address
-            return tirx.BufferLoad(self._bytes_of[buffer], [tirx.IntImm("int32", offset)])
-        if isinstance(argument, str):
-            return ir.StringImm(argument)
-        return tirx.FloatImm("float32", argument) if isinstance(argument, float) else tirx.IntImm("int32", int(argument))
+        floats, others = self._floats, self._expressions
+        return [floats[argument] if type(argument) is float else others[argument] for argument in arguments]

@@ -14,7 +14,9 @@ from npu_encode.vela.config import VelaConfig, config_text
 from npu_encode.vela.options import VelaOptions
 
 _REFUSALS = (
-    re.compile(r"^Warning \(supported operators\) operator: \w+, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.*)", re.MULTILINE),
+    re.compile(
+        r"^Warning \(supported operators\) operator: \w+, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.*)", re.MULTILINE
+    ),
     re.compile(r"^Warning: \w+ '(?P<tensor>.*)' is not supported on the NPU.*\n - (?P<reason>.*)", re.MULTILINE),
     re.compile(r"^Info: \w+ '(?P<tensor>.*)' is (?P<reason>a CPU only op)", re.MULTILINE),
 )

@@ -42,7 +42,9 @@ class VelaConfig:
         while title and title not in seen:
             if title not in self._parser:
                 known = ", ".join(s.split(".", 1)[1] for s in self._parser.sections() if s.startswith(kind + "."))
-                raise InputError(f"the configuration has no [{title}]; pass its file with --config, or choose from: {known}")
+                raise InputError(
+                    f"the configuration has no [{title}]; pass its file with --config, or choose from: {known}"
+                )
             seen.add(title)
             values = {**self._parser[title], **values}
             title = self._parser[title].get("inherit", "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 # The flags that are passed on without being looked at, and whether each takes a value.
 PASSED_ON = {
@@ -45,7 +46,7 @@ class VelaOptions:
 
     def extra_value(self, flag: str) -> str | None:
         words = [part for word in self.extra for part in word.split("=", 1)]
-        return next((value for name, value in zip(words, words[1:], strict=False) if name == flag), None)
+        return next((value for name, value in pairwise(words) if name == flag), None)
 
     @property
     def wants_log(self) -> bool:

@@ -1,0 +1,51 @@
+"""Runs commands and measures them. Every benchmark compares with a baseline from the same run."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+STANDARD_BUILD = [
+    *("--accelerator-config", "ethos-u55-128", "--config", "Arm/vela.ini"),
+    *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
+]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float  # of the largest process
+    output: str
+
+
+def python(*arguments: str | Path, repeats: int = 1) -> Cost:
+    """The fastest of `repeats` runs."""
+    return min(_once([sys.executable, *map(str, arguments)]) for _ in range(repeats))
+
+
+def _once(command: list[str]) -> Cost:
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{log.read()}")
+        return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), log.read())
+
+
+def models_in(paths: Iterable[Path]) -> list[Path]:
+    return [model for path in paths for model in (sorted(path.glob("*.tflite")) if path.is_dir() else [path])]
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print_row("---", *["--:"] * (len(titles) - 1))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells) + " |", flush=True)

@@ -1,0 +1,83 @@
+import pytest
+from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npu_encode import InputError
+from npu_encode.npu import operations as ops
+from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.commands import OPCODES, read_commands
+from npu_encode.npu.memory import Span
+from npu_encode.npu.stream import write_steps, write_stream
+from npu_encode.sim.races import find_races
+from tests.support.operations import operation_lists
+from tests.support.programs import POOL, dma, edited, pooling, program, read, removed, stream_of
+from tests.support.vela import example
+
+
+def test_the_opcodes_are_velas():
+    def short(command):
+        return command.name.removeprefix("NPU_OP_").removeprefix("NPU_SET_")
+
+    assert OPCODES == {short(c): c.value for c in cmd0} | {short(c): c.value | 0x4000 for c in cmd1}  # noqa: SIM300
+
+
+@given(st.data(), st.sampled_from(list(ACCELERATORS)))
+def test_operations_read_back_equal_and_without_races(data, name):
+    operations = data.draw(operation_lists(ACCELERATORS[name]))
+    stream = stream_of(operations, name)
+    assert list(stream.program().operations) == operations
+    assert not list(find_races(stream))
+
+
+def register_states(commands):
+    registers, states = {}, []
+    for _, name, value in read_commands(commands):
+        registers[name] = value
+        if name in ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE"):
+            states.append((name, dict(registers)))
+    return states
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u65-512"])
+@pytest.mark.parametrize("core", [(), ("--debug-force-legacy-core",)])
+def test_every_kernel_of_velas_gets_the_same_registers_again(accelerator, core):
+    [call] = example("keyword", accelerator, *core).calls
+    again = write_steps(call.stream.steps, call.stream.accelerator)
+    assert register_states(again) == register_states(call.payload.commands)
+    assert len(write_stream(call.stream.program())) <= len(call.payload.commands)
+
+
+COMMANDS = write_stream(program([dma(0, 0), pooling(0, 64)]))
+
+
+@pytest.mark.parametrize(
+    ("commands", "problem"),
+    [
+        (b"\xff\x01\0\0" + COMMANDS, "unknown opcode 0x01ff at word 0"),
+        (b"\x01\0\0\0" + COMMANDS, "Vela never emits OP_IRQ"),
+        (COMMANDS[:-4], "does not end in OP_STOP"),
+        (COMMANDS[:8], "ends inside DMA0_SRC"),
+        (COMMANDS[:-1], "no whole number of words"),
+        (COMMANDS * 2, "commands follow the OP_STOP"),
+        (removed(COMMANDS, "OFM_STRIDE_Y"), "OFM_STRIDE_Y is read but was never written"),
+        (edited(COMMANDS, "KERNEL_STRIDE", lambda _: 0x20), "bits that Vela never sets"),
+        (edited(COMMANDS, "ACTIVATION", lambda _: 1), "unknown Function code 1"),
+        (edited(COMMANDS, "IFM_REGION", lambda _: 5), "region 5"),
+        (edited(COMMANDS, "OFM_REGION", lambda _: 0), "cannot be written"),
+        (edited(COMMANDS, "DMA0_SRC", lambda _: 4080), "bytes 4080..4144 lie outside 'constants'"),
+        (edited(COMMANDS, "DMA0_LEN", lambda _: 8), "multiples of 16"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_understood_is_refused_by_name(commands, problem):
+    with pytest.raises(InputError, match=problem):
+        read(commands)
+
+
+def test_a_stale_scale_base_is_no_reference_but_a_fresh_one_is_not_guessed_at():
+    rescale = pooling(0, 64, ofm_scale=None, scales=Span(POOL, 0, 160))
+    maximum = pooling(64, 128, ofm_scale=None, mode=ops.PoolingMode.MAX)
+    assert stream_of([rescale, maximum]).program().operations == (rescale, maximum)
+    with pytest.raises(InputError, match="unknown whether a maximum"):
+        read(edited(write_stream(program([rescale])), "POOL", lambda _: ops.PoolingMode.MAX))

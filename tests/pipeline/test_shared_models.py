@@ -1,0 +1,54 @@
+"""Public models and vendors' files, against the independent audit and the size targets."""
+
+import csv
+
+import pytest
+
+import npu_encode
+from npu_encode.vela.compiler import run_vela
+from npu_encode.vela.options import VelaOptions
+from tests.support import audit
+from tests.support.builds import BUILDS
+from tests.support.paths import shared, shared_files
+
+# Enough to reach each kind of operator and file within CI's time. `pytest -m exhaustive` runs the rest.
+QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kwt1", "kws_micronet_m_u65")
+
+
+def cases(pattern, *builds):
+    return [
+        pytest.param(name, build, marks=[] if any(part in name for part in QUICK) else [pytest.mark.exhaustive])
+        for name in shared_files(pattern)
+        for build in builds
+        if "u85" not in name
+    ]
+
+
+def size_target(name, column):
+    with shared("models/size_targets.csv").open() as file:
+        return next((int(row[column]) for row in csv.DictReader(file) if name == f"models/{row['file']}"), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    cases("models/source/*.tflite", *BUILDS)
+    + cases("models/compiled/*.tflite", None)
+    + cases("fvp/builds/*.tflite", None),
+)
+def test_the_audit_agrees_and_the_size_target_is_met(name, build, tmp_path):
+    before, after = shared(name), tmp_path / "after.tflite"
+    if build:
+        (before := tmp_path / "before.tflite").write_bytes(
+            run_vela(shared(name).read_bytes(), VelaOptions(**BUILDS[build])).model
+        )
+    result = npu_encode.compile(before, after)
+    assert audit.verdict(before, after) == "same"
+    assert result.after.flash_read_bytes == audit.cost(after)["flash_reads"]
+    assert npu_encode.compile(after).data == result.data
+    if build in (None, "standard") and (target := size_target(name, "with_vela_compressor")):
+        assert len(result.data) <= target
+
+
+def test_a_u85_file_is_refused_by_name():
+    with pytest.raises(npu_encode.InputError, match="ethos-u85-256, and Ethos-U85 is not supported"):
+        npu_encode.compile(shared("models/compiled/yolo_fastest_192_u85_256.tflite"))
