@@ -9,15 +9,37 @@ if TYPE_CHECKING:
     from npu_encode import passes
     from npu_encode.pipeline.compiling import compile  # noqa: A004
     from npu_encode.pipeline.inspecting import inspect
-    from npu_encode.report.results import Compilation, Inspection
+    from npu_encode.pipeline.interpreter import Interpreter
+    from npu_encode.pipeline.running import run
+    from npu_encode.pipeline.verifying import verify
+    from npu_encode.report.results import Compilation, Inspection, Run, Verification
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "Compilation", "InputError", "Inspection", "NpuEncodeError", "compile", "inspect", "passes"]
+__all__ = [
+    "CheckError",
+    "Compilation",
+    "InputError",
+    "Inspection",
+    "Interpreter",
+    "NpuEncodeError",
+    "Run",
+    "Verification",
+    "compile",
+    "inspect",
+    "passes",
+    "run",
+    "verify",
+]
 
 # Loaded on first use, so that importing the package costs neither TVM's seconds nor NumPy's.
 _HOMES = {
     "compile": "pipeline.compiling",
     "inspect": "pipeline.inspecting",
+    "run": "pipeline.running",
+    "verify": "pipeline.verifying",
+    "Interpreter": "pipeline.interpreter",
+    "Run": "report.results",
+    "Verification": "report.results",
     "Compilation": "report.results",
     "Inspection": "report.results",
 }

@@ -43,7 +43,7 @@ def report_error(program: str, error: NpuEncodeError) -> int:
 def _bar(items: Collection[Any], label: str) -> Iterable[Any]:
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, delay=0.5, leave=False)  # type: ignore[no-any-return]
+    return tqdm(items, desc=label, delay=0.5, leave=False)
 
 
 def guarded(program: str, command: Callable[[], int]) -> int:

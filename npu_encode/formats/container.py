@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from npu_encode.errors import InputError
 from npu_encode.formats.payload import Payload
+from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
 from npu_encode.npu.stream import Stream, read_stream
@@ -36,7 +37,7 @@ class NpuCall:
         try:
             return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
         except InputError as error:
-            raise InputError(f"{self.name}: {error}; the file is damaged, or not from Vela 3 to 5") from None
+            raise type(error)(f"{self.name}: {error}; the file is damaged, or not from Vela 3 to 5") from None
 
 
 class CallContent(NamedTuple):
@@ -57,6 +58,19 @@ class Container(ABC):
     @property
     def cpu_operators(self) -> list[CpuOperator]:
         return []
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[TensorInfo]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[TensorInfo]: ...
+
+    @property
+    def arena_bytes(self) -> int:
+        """The memory that the file's plan needs for its tensors."""
+        return self.region_bytes(ARENA_REGION)
 
     @abstractmethod
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
@@ -94,4 +108,4 @@ class Container(ABC):
 
     @property
     def sram_bytes(self) -> int:
-        return self.region_bytes(FAST_REGION if self.has_dedicated_sram else ARENA_REGION)
+        return self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.arena_bytes

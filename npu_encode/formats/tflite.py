@@ -11,6 +11,7 @@ from npu_encode.errors import InputError
 from npu_encode.formats.container import CallContent, Container, CpuOperator, NpuCall, caller_region
 from npu_encode.formats.flatbuffer import Flatbuffer, Vector
 from npu_encode.formats.payload import read_payload
+from npu_encode.formats.tensors import TensorInfo
 from npu_encode.formats.tflite_schema import (
     MODEL,
     NPU_OPERATOR,
@@ -19,6 +20,7 @@ from npu_encode.formats.tflite_schema import (
     operator_kind,
     schema,
     tensor_bytes,
+    tensor_info,
     text,
 )
 from npu_encode.npu import memory
@@ -66,6 +68,28 @@ class TfliteModel(Container):
             for g, _, operator in self.operators()
             if (kind := operator_kind(self.model, operator)) != NPU_OPERATOR
         ]
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        main = self.model.subgraphs[0]
+        return [tensor_info(main.tensors[tensor]) for tensor in indices(main.inputs)]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        main = self.model.subgraphs[0]
+        return [tensor_info(main.tensors[tensor]) for tensor in indices(main.outputs)]
+
+    @cached_property
+    def arena_bytes(self) -> int:
+        """TFLite Micro needs this much, and some more for its own records."""
+        fast = {(site.subgraph, self._own_tensors(site)[3]) for site in self.sites.values()}
+        ends = [
+            offset + tensor_bytes(self.model.subgraphs[g].tensors[t])
+            for g, plan in enumerate(self.arena_plan)
+            for t, offset in enumerate(plan)
+            if offset >= 0 and (g, t) not in fast
+        ]
+        return max([self.region_bytes(memory.ARENA_REGION), *ends])
 
     def buffer_content(self, index: int) -> bytes:
         buffer = self.model.buffers[index]

@@ -8,6 +8,7 @@ import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.formats.flatbuffer import OPAQUE, TableType
+from npu_encode.formats.tensors import TensorInfo
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # LiteRT's notice about the future of Python 3.10
@@ -87,3 +88,12 @@ def tensor_bytes(tensor: Any) -> int:
     except InputError:
         element_bytes = 8
     return math.prod(indices(tensor.shape)) * element_bytes
+
+
+def tensor_info(tensor: Any) -> TensorInfo:
+    """Of scales for each channel, only the first."""
+    info = TensorInfo(text(tensor.name), tuple(indices(tensor.shape)), tensor_dtype(tensor))
+    quantization = tensor.quantization
+    if quantization is None or quantization.scale is None or not len(quantization.scale):
+        return info
+    return info._replace(scale=float(quantization.scale[0]), zero_point=[*indices(quantization.zeroPoint), 0][0])

@@ -41,6 +41,10 @@ _SCALAR_RANGES = {
 }
 
 
+class BoundsError(InputError):
+    """An access leaves its buffer. To a run, that is a hazard."""
+
+
 def _refuse(operand: str, problem: str) -> NoReturn:
     raise InputError(f"{operand}: {problem}")
 
@@ -77,7 +81,9 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> None:
     for operand, buffer, base, box, writes in accesses(operation):
         start, end = base + box.low, base + box.high
         if start < 0 or end > buffer.size_bytes:
-            _refuse(operand, f"bytes {start}..{end} lie outside {buffer.name!r}, which has {buffer.size_bytes}")
+            raise BoundsError(
+                f"{operand}: bytes {start}..{end} lie outside {buffer.name!r}, which has {buffer.size_bytes}"
+            )
         if writes and buffer.space is Space.CONSTANT:
             _refuse(operand, f"{buffer.name!r} is a constant and cannot be written")
         if buffer is TABLES and operand not in ("table", "destination"):

@@ -53,7 +53,7 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
         try:
             steps.append(_step(decoder, name, value, accelerator))
         except InputError as error:
-            raise InputError(f"OP_{name} at word {position}: {error}") from None
+            raise type(error)(f"OP_{name} at word {position}: {error}") from None
         positions.append(position)
     raise InputError("the command stream does not end in OP_STOP")
 

@@ -17,13 +17,19 @@ def label_of(model: ModelSource) -> str:
 
 
 @contextmanager
+def naming(model: ModelSource) -> Iterator[None]:
+    try:
+        yield
+    except NpuEncodeError as error:
+        error.args = (f"{label_of(model)}: {error}",)
+        raise
+
+
+@contextmanager
 def opened(model: ModelSource) -> Iterator[Container]:
     data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else read_file(model)
-    try:
+    with naming(model):
         yield open_model(data)
-    except NpuEncodeError as error:
-        kind = InputError if isinstance(error, InputError) else type(error)
-        raise kind(f"{label_of(model)}: {error}") from None
 
 
 def require_compiled(container: Container) -> None:

@@ -7,7 +7,7 @@ from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.formats.container import Container
 from npu_encode.npu.commands import disassemble
-from npu_encode.npu.memory import ARENA_REGION, Buffer
+from npu_encode.npu.memory import Buffer
 from npu_encode.npu.operations import kind_name
 from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
 from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator
@@ -57,7 +57,7 @@ def describe(container: Container) -> Inspection:
         file_bytes=len(container.data),
         bytes_by_kind=_bytes_by_kind(container, all_uses),
         sram_bytes=container.sram_bytes,
-        arena_bytes=container.region_bytes(ARENA_REGION),
+        arena_bytes=container.arena_bytes,
         flash_read_bytes=flash_reads,
         npu_operators=tuple(operators),
         cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),

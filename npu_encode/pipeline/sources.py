@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
 from npu_encode.formats.detect import open_model
+from npu_encode.formats.shared_weights import separate_shared_weights
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import schema
 from npu_encode.npu.accelerators import accelerator_named
@@ -45,11 +46,18 @@ def _build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], ob
     tensors = [tensor for subgraph in source.model.subgraphs for tensor in subgraph.tensors or ()]
     if not any(t.type in _QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
         raise InputError("this is a float model, and the NPU runs only integers; quantise it to int8 or int16 first")
-    result = run_vela(source.data, options, meanwhile)
+    is_old_core = "--debug-force-legacy-core" in options.extra  # it does not have the fault
+    data, endangered = (source.data, []) if is_old_core else separate_shared_weights(source)
+    result = run_vela(data, options, meanwhile)
     built = Baseline(open_model(result.model), True, [], result.cpu_reasons, result.log)
     if not built.container.calls:
         first = next((f" ({op.kind}: {op.reason})" for op in built.cpu_operators), "")
         raise InputError(f"Vela put no operator on the NPU{first}; quantise weights and activations to int8 or int16")
+    if endangered:
+        built.notices.append(
+            f"Vela 5 would give a wrong bias to {', '.join(map(repr, endangered))}, whose weights and scales another "
+            "layer shares; it was given separate copies of those weights instead"
+        )
     if options.accelerator_config is None:
         built.notices.append(f"no --accelerator-config was given, so Vela chose {built.container.accelerator.name}")
     return built

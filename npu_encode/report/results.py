@@ -1,7 +1,11 @@
 """What the public functions return. Sizes and reads are counted from the file, not estimated."""
 
+import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,61 @@ class Compilation:
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "notices": list(self.notices),
         }
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    values: "np.ndarray"
+    scale: float  # 0 if the tensor is not quantised
+    zero_point: int
+
+    def to_dict(self) -> dict[str, Any]:
+        values = self.values.ravel().tolist()
+        finite = (
+            [value if math.isfinite(value) else None for value in values] if self.values.dtype.kind == "f" else values
+        )
+        described = {"name": self.name, "shape": list(self.values.shape), "dtype": str(self.values.dtype)}
+        return {**described, "scale": self.scale, "zero_point": self.zero_point, "values": finite}
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: tuple[Tensor, ...]
+    backend: str
+    notices: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend,
+            "outputs": [each.to_dict() for each in self.outputs],
+            "notices": list(self.notices),
+        }
+
+
+@dataclass(frozen=True)
+class Difference:
+    output: int
+    name: str
+    trial: str  # which input showed it
+    differing: int
+    elements: int
+    largest_error: float | None  # in the output's own units; None if it is no number
+
+
+@dataclass(frozen=True)
+class Verification:
+    inputs_tried: int
+    differences: tuple[Difference, ...]
+    first_differing_kernel: str | None = None  # only for two compiled models with the same kernels
+    notices: tuple[str, ...] = ()
+
+    @property
+    def equal(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.equal
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"equal": self.equal, **asdict(self)}

@@ -1,0 +1,34 @@
+"""`npu-encode run`."""
+
+import argparse
+
+from npu_encode.cli.console import DONE, print_json, print_lines
+from npu_encode.report.text import run_text
+
+HELP = "run a compiled or source model on this computer"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument(
+        "--input",
+        metavar="FILE",
+        dest="inputs",
+        action="append",
+        default=[],
+        help="a .npy or raw .bin file, once for each input",
+    )
+    parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
+    parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs, in the model's order")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from npu_encode.pipeline.running import run as run_model
+
+    result = run_model(**{name: value for name, value in vars(arguments).items() if name not in ("command", "json")})
+    if arguments.json:
+        print_json(result.to_dict())
+    else:
+        print_lines(run_text(result))
+    return DONE

@@ -1,0 +1,86 @@
+"""The NPU's scaling, rounding and activation functions, over int64 arrays."""
+
+from functools import cache
+
+import numpy as np
+from numba import njit
+
+from npu_encode.npu.operations import Rounding
+
+INT32_RANGE = (-(2**31), 2**31 - 1)
+_TRUNCATE, _TFL = int(Rounding.TRUNCATE), int(Rounding.TFL)
+
+
+def rescale(
+    values: np.ndarray,
+    multiplier: np.ndarray | int,
+    shift: np.ndarray | int,
+    rounding: Rounding,
+    headroom_bits: int = 0,
+) -> np.ndarray:
+    """`values * multiplier >> shift`, exactly. Arrays of multipliers and shifts run along the last axis.
+
+    TFL rounds twice, as TFLite does: once at bit 31, less the `headroom_bits` by which TFLite would have
+    shifted the values up first, and once at the end.
+    """
+    multipliers, shifts = (np.array(each, np.int64, ndmin=1) for each in (multiplier, shift))
+    rows = np.array(values, np.int64, order="C").reshape(-1, len(multipliers))
+    _rescale_in_place(rows, multipliers, shifts, int(rounding), 31 - headroom_bits)
+    return rows.reshape(values.shape)
+
+
+@njit(cache=True, nogil=True)
+def _rescale_in_place(
+    rows: np.ndarray, multipliers: np.ndarray, shifts: np.ndarray, rounding: int, first_bit: int
+) -> None:
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            value, multiplier, shift = rows[row, column], multipliers[column], shifts[column]
+            flip = -1 if rounding == _TRUNCATE and value < 0 else 1
+            value *= flip
+            nudge = 0 if rounding == _TRUNCATE or shift == 0 else 1 << shift - 1
+            if rounding == _TFL and shift > first_bit:
+                nudge += (1 if value >= 0 else -1) << first_bit - 1
+            # A 40-bit value times a 32-bit multiplier overflows int64, so the product is taken in two parts.
+            high, low = (value >> 16) * multiplier, (value & 0xFFFF) * multiplier + nudge
+            if shift >= 16:
+                rows[row, column] = flip * (high + (low >> 16) >> shift - 16)
+            else:
+                rows[row, column] = flip * ((min(max(high, -(2**45)), 2**45) << 16 - shift) + (low >> shift))
+
+
+@cache
+def _logistic_table() -> np.ndarray:
+    """65536 * sigmoid(i / 24), each entry raised by half the error of interpolating to the next."""
+    here, middle, following = (65536 / (1 + np.exp(-(np.arange(256) + step) / 24)) for step in (0, 0.5, 1))
+    table = np.round(here + (middle - (here + following) / 2) / 2).astype(np.int64)
+    table[-1] = 65535
+    return table
+
+
+def _interpolated(values: np.ndarray, fraction_bits: int, saturated: int) -> np.ndarray:
+    index, fraction = np.divmod(np.abs(values), 1 << fraction_bits)
+    table, inside = _logistic_table(), np.minimum(index, 254)
+    between = (table[inside] << fraction_bits) + fraction * (table[inside + 1] - table[inside])
+    return np.where(index > 254, saturated << fraction_bits, between)
+
+
+def sigmoid(values: np.ndarray) -> np.ndarray:
+    """From units of 1/12288 to units of 1/32768, as TFLite's int16 kernel computes it."""
+    upper = _interpolated(values, 9, 65534)
+    return np.where(values >= 0, upper + 512, (1 << 25) - upper + 511) >> 10
+
+
+def tanh(values: np.ndarray) -> np.ndarray:
+    """In the units of `sigmoid`."""
+    upper = _interpolated(values, 8, 65535) - (1 << 23)
+    return np.where(values >= 0, upper + 128, 127 - upper) >> 8
+
+
+def quantise_multiplier(real: float) -> tuple[int, int]:
+    """TFLite's 31-bit multiplier for a real factor, and the right shift that goes with it."""
+    fraction, exponent = np.frexp(real)
+    multiplier = int(np.floor(fraction * 2**31 + 0.5))
+    if multiplier == 2**31:
+        multiplier, exponent = 2**30, exponent + 1
+    return (multiplier, 31 - int(exponent)) if exponent >= -31 else (0, 31)

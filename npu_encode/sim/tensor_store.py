@@ -1,0 +1,63 @@
+"""Where a running TFLite model keeps its tensors: in one arena, at the offsets of the file's own plan."""
+
+from typing import Any
+
+import numpy as np
+
+from npu_encode.errors import InputError
+from npu_encode.formats.tflite import TfliteModel
+from npu_encode.formats.tflite_schema import indices, tensor_bytes, tensor_dtype, tensor_info, text
+from npu_encode.sim.device import HazardError, Memory
+
+
+class TensorStore:
+    """Tensors that the plan leaves out, as all of a source model's are, are kept apart."""
+
+    def __init__(self, model: TfliteModel, seed: int) -> None:
+        self._model, self._seed = model, seed
+        self._tensors = [subgraph.tensors or [] for subgraph in model.model.subgraphs]
+        self._offsets = {(g, t): at for g, plan in enumerate(model.arena_plan) for t, at in enumerate(plan) if at >= 0}
+        self._variables = [
+            (g, t) for g, tensors in enumerate(self._tensors) for t, it in enumerate(tensors) if it.isVariable
+        ]
+        if any(call.payload.separate_io for call in model.calls):
+            # The plan's other offsets count from the start of the input and output regions.
+            self._offsets = {key: at for key, at in self._offsets.items() if key in self._variables}
+        self._apart: dict[tuple[int, int], Any] = {}
+        self.arena = Memory.undefined(model.arena_bytes)
+        for subgraph, tensor in self._variables:
+            info = tensor_info(self._tensors[subgraph][tensor])
+            self.set(subgraph, tensor, np.full(info.shape, info.zero_point if info.dtype == np.int8 else 0, info.dtype))
+
+    def forget_all_but_variables(self) -> None:
+        state = {key: self.get(*key) for key in self._variables}
+        self._seed += 1
+        self.arena, self._apart = Memory.undefined(len(self.arena.content), self._seed), {}
+        for key, value in state.items():
+            self.set(*key, value)
+
+    def set(self, subgraph: int, tensor: int, value: Any) -> None:
+        offset = self._offsets.get((subgraph, tensor))
+        if (
+            offset is None
+            or not isinstance(value, np.ndarray)
+            or value.nbytes != tensor_bytes(self._tensors[subgraph][tensor])
+        ):
+            self._apart[subgraph, tensor] = value
+        else:
+            self._apart.pop((subgraph, tensor), None)
+            self.arena.store(offset, value.tobytes())
+
+    def get(self, subgraph: int, tensor: int) -> Any:
+        if (subgraph, tensor) in self._apart:
+            return self._apart[subgraph, tensor]
+        details = self._tensors[subgraph][tensor]
+        size, data = tensor_bytes(details), self._model.buffer_content(details.buffer)
+        if not data and (subgraph, tensor) in self._offsets:
+            content, written = self.arena.part(self._offsets[subgraph, tensor], size)
+            if not written.all():
+                raise HazardError(f"hazard: tensor {text(details.name)!r} is read, but nothing wrote all of it")
+            data = content.tobytes()
+        if len(data) < size:
+            raise InputError(f"tensor {text(details.name)!r} is read before it has a value; export the model again")
+        return np.frombuffer(data[:size], tensor_dtype(details)).reshape(indices(details.shape))
