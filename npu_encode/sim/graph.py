@@ -11,6 +11,7 @@ from npu_encode.formats.litert import LiteRtOperator
 from npu_encode.formats.tflite import OWN_INPUTS, Site, TfliteModel
 from npu_encode.formats.tflite_schema import indices, operator_kind, tensor_bytes, tensor_info, text
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, INPUT_REGION, OUTPUT_REGION
+from npu_encode.sim.cpu import rescaling
 from npu_encode.sim.cpu.fully_connected import FullyConnected
 from npu_encode.sim.cpu.lstm import Lstm
 from npu_encode.sim.device import Memory, Regions
@@ -19,7 +20,11 @@ from npu_encode.sim.tensor_store import TensorStore
 # An inference yields each NPU call with its memory, and returns the outputs.
 Inference = Generator[tuple[NpuCall, Regions], None, list[np.ndarray]]
 
-_OWN_KERNELS: dict[str, Any] = {"FULLY_CONNECTED": FullyConnected, "UNIDIRECTIONAL_SEQUENCE_LSTM": Lstm}
+_OWN_KERNELS: dict[str, Any] = {
+    "FULLY_CONNECTED": FullyConnected,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Lstm,
+    **dict.fromkeys(rescaling.KINDS, rescaling.Rescaling),
+}
 _MAX_NESTING = 32
 _MAX_ITERATIONS = 1_000_000
 
@@ -56,10 +61,14 @@ class GraphRunner:
                 operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
                 results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
                 for tensor, value in zip(indices(operator.outputs), results, strict=False):
-                    store.set(number, tensor, value)
+                    store.set(number, tensor, store.initial(number, tensor) if value is None else value)
             else:
                 kernel = self._cpu_kernel(site, kind, operator)
-                for tensor, value in kernel({tensor: store.get(number, tensor) for tensor in kernel.inputs}).items():
+                try:
+                    computed = kernel({tensor: store.get(number, tensor) for tensor in kernel.inputs})
+                except (ValueError, IndexError) as error:
+                    raise InputError(f"the operands of a {kind} do not fit ({error}); export the model again") from None
+                for tensor, value in computed.items():
                     store.set(number, tensor, value)
         return [store.get(number, tensor) for tensor in indices(subgraphs[number].outputs)]
 
@@ -67,7 +76,7 @@ class GraphRunner:
         if site not in self._kernels:
             tensors, own = self._model.model.subgraphs[site.subgraph].tensors, _OWN_KERNELS.get(kind)
             if own and own.accepts(tensors, operator):
-                self._kernels[site] = own(tensors, operator)
+                self._kernels[site] = own(kind, tensors, operator)
             else:
                 self._kernels[site] = LiteRtOperator(self._model, site.subgraph, operator)
         return self._kernels[site]
@@ -79,9 +88,7 @@ class GraphRunner:
         if kind == "ASSIGN_VARIABLE":
             self._resources[operands[0]] = operands[1]
         elif kind == "READ_VARIABLE":
-            if operands[0] not in self._resources:
-                raise InputError(f"variable {operands[0][1]!r} is read before it is assigned; export the model again")
-            return [self._resources[operands[0]]]
+            return [self._resources.get(operands[0])]
         elif kind == "IF":
             branch = options.thenSubgraphIndex if operands[0].all() else options.elseSubgraphIndex
             return (yield from self._subgraph(branch, operands[1:], depth))

@@ -46,7 +46,9 @@ class Operands(NamedTuple):
 def compute(kernel: ops.Kernel, operands: Operands, assumed: set[Assumption]) -> np.ndarray:
     """The OFM, in its own type. What the result rests on is added to `assumed`."""
     height, width, depth = ops.needed_ifm_shape(kernel)
-    ifm: np.ndarray = operands.ifm[:height, :width, :depth].astype(np.int64 if kernel.ifm.element_bytes == 4 else np.int32)
+    ifm: np.ndarray = operands.ifm[:height, :width, :depth].astype(
+        np.int64 if kernel.ifm.element_bytes == 4 else np.int32
+    )
     ifm -= kernel.ifm.zero_point
     if isinstance(kernel, ops.WindowKernel):
         scaled = _window_kernel(kernel, ifm, operands, assumed)

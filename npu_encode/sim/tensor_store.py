@@ -26,8 +26,12 @@ class TensorStore:
         self._apart: dict[tuple[int, int], Any] = {}
         self.arena = Memory.undefined(model.arena_bytes)
         for subgraph, tensor in self._variables:
-            info = tensor_info(self._tensors[subgraph][tensor])
-            self.set(subgraph, tensor, np.full(info.shape, info.zero_point if info.dtype == np.int8 else 0, info.dtype))
+            self.set(subgraph, tensor, self.initial(subgraph, tensor))
+
+    def initial(self, subgraph: int, tensor: int) -> np.ndarray:
+        """What TFLite Micro gives a variable that nothing has assigned."""
+        info = tensor_info(self._tensors[subgraph][tensor])
+        return np.full(info.shape, info.zero_point if info.dtype == np.int8 else 0, info.dtype)
 
     def forget_all_but_variables(self) -> None:
         state = {key: self.get(*key) for key in self._variables}

@@ -113,7 +113,15 @@ def test_inspect_shows_that_stripes_read_weights_again(capfd):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["inspect", str(MODELS / "striped_vela.tflite")]], ids=lambda words: words[0]
+    "arguments",
+    [
+        ["--help"],
+        *(
+            [name, *[str(MODELS / "striped_vela.tflite")] * count]
+            for name, count in (("inspect", 1), ("run", 1), ("verify", 2))
+        ),
+    ],
+    ids=lambda words: words[0],
 )
 def test_tvm_is_imported_only_where_it_is_needed(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "npu_encode", *arguments]

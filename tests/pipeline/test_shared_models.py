@@ -8,20 +8,8 @@ import npu_encode
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 from tests.support import audit
-from tests.support.builds import BUILDS
-from tests.support.paths import shared, shared_files
-
-# Enough to reach each kind of operator and file within CI's time. `pytest -m exhaustive` runs the rest.
-QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kwt1", "kws_micronet_m_u65")
-
-
-def cases(pattern, *builds):
-    return [
-        pytest.param(name, build, marks=[] if any(part in name for part in QUICK) else [pytest.mark.exhaustive])
-        for name in shared_files(pattern)
-        for build in builds
-        if "u85" not in name
-    ]
+from tests.support.builds import BUILDS, cases
+from tests.support.paths import shared
 
 
 def size_target(name, column):

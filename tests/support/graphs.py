@@ -25,7 +25,9 @@ class RandomNetwork(Network):
         return self.tensor(shape, scale, values=self.random.integers(limits.min, limits.max, shape, endpoint=True))
 
     def operand(self, x):
-        shape = self.pick(x.shape, x.shape, (1, 1, 1, 1), (1, 1, 1, x.shape[3]), (1, x.shape[1], 1, 1), (1, 1, *x.shape[2:]))
+        shape = self.pick(
+            x.shape, x.shape, (1, 1, 1, 1), (1, 1, 1, x.shape[3]), (1, x.shape[1], 1, 1), (1, 1, *x.shape[2:])
+        )
         scale = x.scale * self.pick(1, self.random.uniform(0.3, 3))
         if self.pick(True, False):
             return self.values(shape, scale)
@@ -37,9 +39,20 @@ class RandomNetwork(Network):
 
     def _convolution(self, x, channels):
         padding, dilation = self.pick(SAME, VALID), self.pick((1, 1), (1, 1), (2, 2), (1, 2))
-        limits = [(size - 1) // step + 1 if padding == VALID else 10 for size, step in zip(x.shape[1:3], dilation, strict=True)]
+        limits = [
+            (size - 1) // step + 1 if padding == VALID else 10
+            for size, step in zip(x.shape[1:3], dilation, strict=True)
+        ]
         stride = self.pair((3, 3), 3) if dilation == (1, 1) else (1, 1)
-        return self.conv(x, channels, self.pair(limits, self.pick(3, 10)), stride, dilation, padding, self.pick(NONE, NONE, RELU, RELU6))
+        return self.conv(
+            x,
+            channels,
+            self.pair(limits, self.pick(3, 10)),
+            stride,
+            dilation,
+            padding,
+            self.pick(NONE, NONE, RELU, RELU6),
+        )
 
     def random_conv(self, x):
         return self._convolution(x, self.pick(1, 5, 16, 37))
@@ -48,7 +61,9 @@ class RandomNetwork(Network):
         return self._convolution(x, None)
 
     def random_dense(self, x):
-        y = self.dense(self.reshape(x, x.shape[1], x.shape[2] * x.shape[3]), self.pick(1, 9, 32), self.pick(True, False))
+        y = self.dense(
+            self.reshape(x, x.shape[1], x.shape[2] * x.shape[3]), self.pick(1, 9, 32), self.pick(True, False)
+        )
         return self.reshape(y, 1, 1, *y.shape)
 
     def random_transpose_conv(self, x):
@@ -56,7 +71,9 @@ class RandomNetwork(Network):
         weights, biases, scale = self.parameters(x, (depth, size, size, x.shape[3]), 0)
         shape = (1, *(n * stride + (size - stride) * (padding == VALID) for n in x.shape[1:3]), depth)
         settings = options("TransposeConvOptions", padding=padding, strideH=stride, strideW=stride)
-        return self.apply("TRANSPOSE_CONV", [self.integers(shape), weights, x, biases], self.tensor(shape, scale), settings)
+        return self.apply(
+            "TRANSPOSE_CONV", [self.integers(shape), weights, x, biases], self.tensor(shape, scale), settings
+        )
 
     def random_max_pool(self, x):
         return self.pool("MAX", x, self.pair(x.shape[1:3], 5), self.pair((3, 3), 3), self.pick(SAME, VALID))
@@ -72,7 +89,9 @@ class RandomNetwork(Network):
 
     def random_mul(self, x):
         a, b = self.operands(x)
-        return self.apply("MUL", [a, b], self.tensor(x.shape, a.scale * b.scale * self.half_range), options("MulOptions"))
+        return self.apply(
+            "MUL", [a, b], self.tensor(x.shape, a.scale * b.scale * self.half_range), options("MulOptions")
+        )
 
     @property
     def half_range(self):
@@ -80,7 +99,9 @@ class RandomNetwork(Network):
 
     def random_squared_difference(self, x):
         a, b = self.operands(x)
-        return self.apply("SQUARED_DIFFERENCE", [a, b], self.tensor(x.shape, (a.scale + b.scale) ** 2 * self.half_range / 2))
+        return self.apply(
+            "SQUARED_DIFFERENCE", [a, b], self.tensor(x.shape, (a.scale + b.scale) ** 2 * self.half_range / 2)
+        )
 
     def _extremum(self, kind, x):
         self.inputs.append(self.like(x))
@@ -112,12 +133,19 @@ class RandomNetwork(Network):
 
     def random_leaky_relu(self, x):
         settings = options("LeakyReluOptions", alpha=float(self.random.uniform(0.05, 0.9)))
-        return self.pick(lambda: self._unary("LEAKY_RELU", x, settings), lambda: self.apply("LEAKY_RELU", [x], self.like(x), settings))()
+        return self.pick(
+            lambda: self._unary("LEAKY_RELU", x, settings),
+            lambda: self.apply("LEAKY_RELU", [x], self.like(x), settings),
+        )()
 
     def random_prelu(self, x):
-        return self.apply("PRELU", [x, self.values((1, 1, x.shape[3]), 1 / self.half_range)], self.tensor(x.shape, x.scale))
+        return self.apply(
+            "PRELU", [x, self.values((1, 1, x.shape[3]), 1 / self.half_range)], self.tensor(x.shape, x.scale)
+        )
 
     def random_exp(self, x):
+        if x.scale * self.half_range > 8:  # Vela's table wraps where exp() leaves the range of int32
+            x = self.apply("QUANTIZE", [x], self.tensor(x.shape, 4 / self.half_range))
         return self.apply("EXP", [x], self.tensor(x.shape, 8 / self.half_range))
 
     def random_logistic(self, x):
@@ -159,7 +187,9 @@ class RandomNetwork(Network):
         axis = self.pick(1, 2, 3)
         self.inputs.append(self.like(x))
         shape = [size * (1 + (n == axis)) for n, size in enumerate(x.shape)]
-        return self.apply("CONCATENATION", [x, self.inputs[-1]], self.like(x, shape), options("ConcatenationOptions", axis=axis))
+        return self.apply(
+            "CONCATENATION", [x, self.inputs[-1]], self.like(x, shape), options("ConcatenationOptions", axis=axis)
+        )
 
     def random_slice(self, x):
         begin = [int(self.random.integers(size)) // 2 for size in x.shape]
@@ -187,7 +217,9 @@ class RandomNetwork(Network):
         return self._resize("RESIZE_NEAREST_NEIGHBOR", x, options("ResizeNearestNeighborOptions"))
 
     def random_resize_bilinear(self, x):
-        return self._resize("RESIZE_BILINEAR", x, options("ResizeBilinearOptions", halfPixelCenters=self.pick(True, False)))
+        return self._resize(
+            "RESIZE_BILINEAR", x, options("ResizeBilinearOptions", halfPixelCenters=self.pick(True, False))
+        )
 
     def random_matmul(self, x):
         self.inputs.append(other := self.tensor((1, x.shape[1], x.shape[3], self.pick(1, 6)), x.scale))
@@ -202,3 +234,27 @@ class RandomNetwork(Network):
 
 
 LAYERS = [name.removeprefix("random_") for name in vars(RandomNetwork) if name.startswith("random_")]
+
+# What LiteRT 1.2.0 has no kernel for, and what docs/simulator.md lists as inexact in Vela's lowering.
+_LEFT_OUT = {
+    "int8": {"sum"},
+    "uint8": {"sum", "transpose", "abs", "prelu", "gelu", "exp", "matmul", "squared_difference"},
+    "int16": {"sum", "prelu", "gelu", "tile", "hard_swish", "squared_difference"},
+}
+EXACT_LAYERS = {dtype: [name for name in LAYERS if name not in left_out] for dtype, left_out in _LEFT_OUT.items()}
+
+
+def chain(seed, dtype, layers):
+    """The layers one after another. Some outputs on the way are outputs of the model too."""
+    net = RandomNetwork(seed, dtype)
+    x, outputs = net.feature_map(), []
+    for name in layers:
+        if math.prod(x.shape) < 40_000:
+            outputs += [x] * (x not in net.inputs and net.pick(False, False, True))
+            x = net.layer(name, x)
+    return net.serialise(*dict.fromkeys([*outputs, x]))
+
+
+def side_by_side(seed, dtype, layers):
+    net = RandomNetwork(seed, dtype)
+    return net.serialise(*[net.layer(name, net.feature_map()) for name in layers])

@@ -1,18 +1,19 @@
 """Runs a model on LiteRT's reference kernels or on TFLite Micro. It imports nothing of ours.
 
-As a program, for an environment of its own: oracle_process.py ENGINE MODEL INPUTS.npz OUTPUTS.npz
+As a program, in an environment of its own, it answers the test process's requests on standard input.
 """
 
+import os
+import pickle
 import sys
-from pathlib import Path
-
-import numpy as np
 
 
 def litert(model, runs):
     from ai_edge_litert import interpreter
 
-    machine = interpreter.Interpreter(model_content=model, experimental_op_resolver_type=interpreter.OpResolverType.BUILTIN_REF)
+    machine = interpreter.Interpreter(
+        model_content=model, experimental_op_resolver_type=interpreter.OpResolverType.BUILTIN_REF
+    )
     machine.allocate_tensors()
     for inputs in runs:
         for details, value in zip(machine.get_input_details(), inputs, strict=True):
@@ -22,29 +23,27 @@ def litert(model, runs):
 
 
 def micro(model, runs):
+    import tflite
     from tflite_micro.python.tflite_micro import runtime
-    from tflite_micro.tensorflow.lite.python import schema_py_generated as schema
 
     machine = runtime.Interpreter.from_bytes(model, arena_size=1 << 26)
     for inputs in runs:
         for number, value in enumerate(inputs):
             machine.set_input(value, number)
         machine.invoke()
-        yield [machine.get_output(n).copy() for n in range(schema.Model.GetRootAs(model, 0).Subgraphs(0).OutputsLength())]
-
-
-def save(path, runs):
-    np.savez(path, **{f"{run}_{n}": value for run, values in enumerate(runs) for n, value in enumerate(values)})
-
-
-def load(path):
-    runs = {}
-    with np.load(path) as archive:
-        for key in archive:
-            runs.setdefault(key.split("_")[0], []).append(archive[key])
-    return list(runs.values())
+        yield [
+            machine.get_output(n).copy() for n in range(tflite.Model.GetRootAs(model, 0).Subgraphs(0).OutputsLength())
+        ]
 
 
 if __name__ == "__main__":
-    engine, model_path, inputs_path, outputs_path = sys.argv[1:]
-    save(outputs_path, {"litert": litert, "micro": micro}[engine](Path(model_path).read_bytes(), load(inputs_path)))
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the engines print to standard output
+    while sys.stdin.buffer.peek(1):
+        engine, model, runs = pickle.load(sys.stdin.buffer)
+        try:
+            answer = list({"litert": litert, "micro": micro}[engine](model, runs))
+        except (RuntimeError, ValueError) as error:
+            answer = str(error)
+        pickle.dump(answer, answers)
+        answers.flush()

@@ -1,8 +1,8 @@
 """Expected outputs from outside this project, and ours to compare with them."""
 
+import pickle
 import subprocess
-import tempfile
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 
@@ -21,15 +21,20 @@ def installed_litert(model, runs):
     return list(oracle_process.litert(model, runs))
 
 
+@cache
+def _process():
+    require(
+        PYTHON.exists(), "there is no .venv-oracle with LiteRT 1.2.0 and TFLite Micro; .ci/run shows how to make it"
+    )
+    return subprocess.Popen([PYTHON, "-I", oracle_process.__file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
 def _outside(engine, model, runs):
-    require(PYTHON.exists(), "there is no .venv-oracle with LiteRT 1.2.0 and TFLite Micro; .ci/run shows how to make it")
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("model.tflite", "inputs.npz", "outputs.npz")]
-        paths[0].write_bytes(model)
-        oracle_process.save(paths[1], runs)
-        result = subprocess.run([PYTHON, oracle_process.__file__, engine, *paths], capture_output=True, text=True, check=False)
-        assert result.returncode == 0, result.stderr
-        return oracle_process.load(paths[2])
+    pickle.dump((engine, model, runs), _process().stdin)
+    _process().stdin.flush()
+    answer = pickle.load(_process().stdout)
+    assert not isinstance(answer, str), answer
+    return answer
 
 
 def old_litert(model, runs):

@@ -8,8 +8,8 @@ import numpy as np
 
 from npu_encode.formats.tflite_schema import indices, schema, tensor_info
 from npu_encode.npu.operations import Rounding
-from npu_encode.sim.arithmetic import quantise_multiplier, rescale, sigmoid, tanh
-from npu_encode.sim.cpu.fully_connected import scaled_product
+from npu_encode.sim.arithmetic import rescale, sigmoid, tanh
+from npu_encode.sim.cpu.quantised import finished, product, scaled
 
 # Positions among the operator's inputs. Gates come in the order input, forget, cell, output.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _HIDDEN, _CELL = 1, 5, 12, 18, 19
@@ -19,10 +19,6 @@ _GATE_SCALE, _ACTIVATED_SCALE = 2.0**-12, 2.0**-15
 
 def _int16(values: np.ndarray) -> np.ndarray:
     return values.clip(-32768, 32767)
-
-
-def _product(a: np.ndarray, b: np.ndarray, factor: float) -> np.ndarray:
-    return rescale(a * b, *quantise_multiplier(factor), Rounding.TFL)
 
 
 class Lstm:
@@ -36,7 +32,7 @@ class Lstm:
             and operator.builtinOptions.fusedActivationFunction == schema.ActivationFunctionType.TANH
         )
 
-    def __init__(self, tensors: list[Any], operator: Any) -> None:
+    def __init__(self, _kind: str, tensors: list[Any], operator: Any) -> None:
         self._operands, self._output = indices(operator.inputs), int(operator.outputs[0])
         self.inputs = [self._operands[position] for position in _BASIC_INPUTS]
         self._infos = {position: tensor_info(tensors[self._operands[position]]) for position in _BASIC_INPUTS}
@@ -60,8 +56,8 @@ class Lstm:
     ) -> np.ndarray:
         info = self._infos[source]
         factor = float(np.float32(info.scale) * np.float32(self._infos[weights].scale)) / _GATE_SCALE
-        biases = None if bias is None else given[bias]
-        return _int16(scaled_product(x - info.zero_point, given[weights], biases, factor, info.dtype.itemsize == 2))
+        sums = product(x - info.zero_point, given[weights].T) + (0 if bias is None else given[bias])
+        return _int16(scaled(sums, factor, is_wide=info.dtype.itemsize == 2))
 
     def _step(
         self, given: Mapping[int, np.ndarray], x: np.ndarray, hidden: np.ndarray, cell: np.ndarray
@@ -74,8 +70,8 @@ class Lstm:
         admit, keep, candidate, emit = gates
         cell_scale, hidden_info = self._infos[_CELL].scale, self._infos[_HIDDEN]
         kept, admitted = (
-            _product(keep, cell, _ACTIVATED_SCALE),
-            _product(admit, candidate, _ACTIVATED_SCALE**2 / cell_scale),
+            scaled(keep * cell, _ACTIVATED_SCALE),
+            scaled(admit * candidate, _ACTIVATED_SCALE**2 / cell_scale),
         )
         cell = _int16(_int16(kept) + _int16(admitted))
         if self._options.cellClip > 0:
@@ -83,6 +79,5 @@ class Lstm:
             cell = cell.clip(-limit, limit)
         power = round(math.log2(cell_scale / _GATE_SCALE))
         squashed = tanh(rescale(cell, 3 << max(power, 0), max(-power, 0), Rounding.NATURAL))
-        limits = np.iinfo(hidden_info.dtype)
-        hidden = _product(squashed, emit, _ACTIVATED_SCALE**2 / hidden_info.scale) + hidden_info.zero_point
-        return hidden.clip(limits.min, limits.max), cell
+        hidden = finished(scaled(squashed * emit, _ACTIVATED_SCALE**2 / hidden_info.scale), hidden_info)
+        return hidden.astype(np.int64), cell

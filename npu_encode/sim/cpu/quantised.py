@@ -1,0 +1,51 @@
+"""TFLite's rules for scaling sums and clamping results."""
+
+from typing import Any
+
+import numpy as np
+
+from npu_encode.formats.tensors import TensorInfo
+from npu_encode.formats.tflite_schema import tensor_info
+from npu_encode.npu.operations import Rounding
+from npu_encode.sim.arithmetic import quantise_multiplier, rescale
+
+# The real bounds of each activation, in the order of the schema's codes.
+ACTIVATIONS = {"NONE": (None, None), "RELU": (0.0, None), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
+
+
+def fused_activation(operator: Any) -> str | None:
+    code = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+    return list(ACTIVATIONS)[code] if 0 <= code < len(ACTIVATIONS) else None
+
+
+def is_quantised(tensor: Any) -> bool:
+    info = tensor_info(tensor)
+    return info.dtype.name in ("int8", "uint8", "int16") and info.scale > 0 and not tensor.sparsity
+
+
+def scaled(sums: np.ndarray, factors: Any, is_wide: bool = False) -> np.ndarray:
+    """Times one real factor, or one for each channel. With 64-bit sums TFLite cuts its multipliers to 16 bits."""
+    multipliers, shifts = np.array([quantise_multiplier(float(factor)) for factor in np.ravel(factors)]).T
+    if is_wide:
+        return rescale(
+            sums, np.minimum(multipliers + 0x8000 >> 16, 0x7FFF), np.maximum(shifts - 16, 0), Rounding.NATURAL
+        )
+    return rescale(sums, multipliers, np.maximum(shifts, 0), Rounding.TFL)
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix product of integers. Doubles reach BLAS, and hold every sum of 16-bit products exactly."""
+    return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+
+
+def finished(values: np.ndarray, info: TensorInfo, activation: str = "NONE") -> np.ndarray:
+    """Adds the zero point, and clamps to the activation's range and the type's."""
+
+    def quantised(bound: float) -> float:
+        steps = float(np.float32(bound) / np.float32(info.scale))
+        return info.zero_point + np.copysign(np.floor(abs(steps) + 0.5), steps)
+
+    limits, (low, high) = np.iinfo(info.dtype), ACTIVATIONS[activation]
+    lowest = limits.min if low is None else int(max(limits.min, quantised(low)))
+    highest = limits.max if high is None else int(min(limits.max, quantised(high)))
+    return np.clip(values + info.zero_point, lowest, highest).astype(info.dtype)
