@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from npu_encode.pipeline.interpreter import Interpreter
     from npu_encode.pipeline.running import run
     from npu_encode.pipeline.verifying import verify
-    from npu_encode.report.results import Compilation, Inspection, Run, Verification
+    from npu_encode.report.results import Compilation, Inspection, Verification
+    from npu_encode.report.runs import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +39,7 @@ _HOMES = {
     "run": "pipeline.running",
     "verify": "pipeline.verifying",
     "Interpreter": "pipeline.interpreter",
-    "Run": "report.results",
+    "Run": "report.runs",
     "Verification": "report.results",
     "Compilation": "report.results",
     "Inspection": "report.results",

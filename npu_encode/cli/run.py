@@ -3,7 +3,7 @@
 import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
-from npu_encode.report.text import run_text
+from npu_encode.report.runs import run_text
 
 HELP = "run a compiled or source model on this computer"
 

@@ -9,7 +9,7 @@ from npu_encode.errors import InputError
 from npu_encode.formats.files import FilePath, write_file
 from npu_encode.pipeline.inputs import ModelSource, opened
 from npu_encode.pipeline.tensors import TensorSource, load_input, random_inputs, seeded
-from npu_encode.report.results import Run, Tensor
+from npu_encode.report.runs import Run, Tensor
 from npu_encode.sim.runner import complete, runner_for
 from npu_encode.sim.simulator import Simulator
 

@@ -1,11 +1,7 @@
 """What the public functions return. Sizes and reads are counted from the file, not estimated."""
 
-import math
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import numpy as np
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -68,36 +64,6 @@ class Compilation:
             "before": {name: getattr(self.before, name) for name in totals},
             "after": {name: getattr(self.after, name) for name in totals},
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
-            "notices": list(self.notices),
-        }
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    name: str
-    values: "np.ndarray"
-    scale: float  # 0 if the tensor is not quantised
-    zero_point: int
-
-    def to_dict(self) -> dict[str, Any]:
-        values = self.values.ravel().tolist()
-        finite = (
-            [value if math.isfinite(value) else None for value in values] if self.values.dtype.kind == "f" else values
-        )
-        described = {"name": self.name, "shape": list(self.values.shape), "dtype": str(self.values.dtype)}
-        return {**described, "scale": self.scale, "zero_point": self.zero_point, "values": finite}
-
-
-@dataclass(frozen=True)
-class Run:
-    outputs: tuple[Tensor, ...]
-    backend: str
-    notices: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "backend": self.backend,
-            "outputs": [each.to_dict() for each in self.outputs],
             "notices": list(self.notices),
         }
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Run, Tensor, Verification
+from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Verification
 
-_READERS_SHOWN, _CLASSES_SHOWN, _VALUES_SHOWN = 6, 5, 16
+_READERS_SHOWN = 6
 
 
 def printable(text: str) -> str:
@@ -41,7 +41,7 @@ def compilation_text(result: Compilation, model: str, output: str) -> Iterator[s
         ]
     )
     yield from _cpu_operators(result.cpu_operators)
-    yield from _notes(result.notices)
+    yield from notes(result.notices)
 
 
 def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
@@ -90,26 +90,6 @@ def _some(numbers: Sequence[int]) -> str:
     return shown if len(numbers) <= _READERS_SHOWN else f"{shown}, ... {numbers[-1]}"
 
 
-def run_text(result: Run) -> Iterator[str]:
-    for number, output in enumerate(result.outputs):
-        yield printable(f"output {number} {output.name!r}: {output.values.dtype} {list(output.values.shape)}")
-        yield from _values(output)
-    yield from _notes(result.notices)
-
-
-def _values(output: Tensor) -> Iterator[str]:
-    flat = output.values.ravel()
-    if flat.size > 1 and flat.size in output.values.shape and flat.dtype.kind != "b":
-        top = (-flat.astype(float)).argsort(kind="stable")[:_CLASSES_SHOWN].tolist()
-        real = [f"{(float(flat[n]) - output.zero_point) * output.scale:.4g}" if output.scale else "" for n in top]
-        yield from table(
-            [("top class", "value", "real" if output.scale else ""), *zip(top, flat[top], real, strict=True)], left=()
-        )
-    elif flat.size:
-        more = f" ... (from {flat.min()} to {flat.max()})" if flat.size > _VALUES_SHOWN else ""
-        yield "  " + " ".join(map(str, flat[:_VALUES_SHOWN])) + more
-
-
 def verification_text(result: Verification) -> Iterator[str]:
     if result.equal:
         yield f"equal: every output is the same, bit for bit, on {result.inputs_tried} random and extreme inputs"
@@ -119,8 +99,8 @@ def verification_text(result: Verification) -> Iterator[str]:
         yield printable(f"different: output {each.output} {each.name!r} differs in {counts}{error}, on {each.trial}")
     if result.first_differing_kernel:
         yield f"The first that differs is {result.first_differing_kernel}."
-    yield from _notes(result.notices)
+    yield from notes(result.notices)
 
 
-def _notes(notices: Iterable[str]) -> Iterator[str]:
+def notes(notices: Iterable[str]) -> Iterator[str]:
     return (printable(f"note: {notice}") for notice in notices)

@@ -83,18 +83,21 @@ def stateful_model():
     return joined(main.serialise(total), setup.serialise())
 
 
-# Vela's new core fails on this LESS, and moves this CALL_ONCE behind the first read.
-@pytest.mark.parametrize(
-    ("make", "flag"), [(loop_model, "--ignore-ops=LESS,ADD"), (stateful_model, "--debug-force-legacy-core")]
-)
-def test_subgraphs_and_variables_equal_litert(make, flag):
+# Vela's new core fails on this WHILE, and moves this CALL_ONCE behind the first read.
+@pytest.mark.parametrize("make", [loop_model, stateful_model])
+def test_subgraphs_and_variables_equal_litert(make):
     source = make()
     runs = seeded_runs(source)
     expected = installed_litert(source, runs)
     assert largest_error(simulated(source, runs), expected) == 0
     assert (
         largest_error(
-            simulated(npu_encode.compile(source, accelerator_config="ethos-u55-128", vela_args=[flag]).data, runs),
+            simulated(
+                npu_encode.compile(
+                    source, accelerator_config="ethos-u55-128", vela_args=["--debug-force-legacy-core"]
+                ).data,
+                runs,
+            ),
             expected,
         )
         == 0

@@ -53,7 +53,7 @@ def test_random_graphs_equal_the_reference(data, seed, dtype, accelerator, memor
     "flags", [(), ("--debug-force-legacy-core",), ("--cop-format=COP2", "--separate-io-regions")], ids=str
 )
 def test_both_of_velas_cores_and_separate_regions(flags):
-    source = chain(5, "int8", ["conv", "add", "max_pool", "on_the_cpu", "depthwise", "softmax", "tanh"])
+    source = chain(5, "int8", ["conv", "softmax", "on_the_cpu", "depthwise", "add", "max_pool", "hard_swish"])
     runs = seeded_runs(source)
     expected = installed_litert(source, runs)
     assert len(np.unique(expected[0][-1])) > 3

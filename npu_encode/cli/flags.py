@@ -1,0 +1,25 @@
+"""Flags that several commands share."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+
+class _AdapterValues(argparse.Action):
+    def __call__(
+        self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, _flag: str | None = None
+    ) -> None:
+        try:
+            pairs = {key.strip(): int(value, 0) for key, value in (item.split("=") for item in str(values).split(","))}
+        except ValueError:
+            parser.error(f"--timing-adapter takes values like axi1.rlatency=16,axi1.bwcap=200, not {values!r}")
+        namespace.timing_adapter = {**(namespace.timing_adapter or {}), **pairs}
+
+
+def add_memory_flags(parser: argparse.ArgumentParser) -> None:
+    """Their names in the namespace are the arguments of `memory_system_for`."""
+    group = parser.add_argument_group("the memory system", "Cycles are for Corstone-300 unless these say otherwise.")
+    group.add_argument("--config", metavar="FILE.ini", action="append", default=[], help="for example Arm/vela.ini")
+    group.add_argument("--system-config", metavar="NAME", help="for example Ethos_U55_High_End_Embedded")
+    group.add_argument("--memory-mode", metavar="NAME", help="for example Shared_Sram")
+    group.add_argument("--timing-adapter", metavar="VALUES", action=_AdapterValues, help="for example axi1.rlatency=16")

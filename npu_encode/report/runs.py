@@ -1,0 +1,63 @@
+"""The result of a run, and how it reads."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from npu_encode.report.text import notes, printable, table
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_CLASSES_SHOWN, _VALUES_SHOWN = 5, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    values: "np.ndarray"
+    scale: float  # 0 if the tensor is not quantised
+    zero_point: int
+
+    def to_dict(self) -> dict[str, Any]:
+        values = self.values.ravel().tolist()
+        finite = (
+            [value if math.isfinite(value) else None for value in values] if self.values.dtype.kind == "f" else values
+        )
+        described = {"name": self.name, "shape": list(self.values.shape), "dtype": str(self.values.dtype)}
+        return {**described, "scale": self.scale, "zero_point": self.zero_point, "values": finite}
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: tuple[Tensor, ...]
+    backend: str
+    notices: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend,
+            "outputs": [each.to_dict() for each in self.outputs],
+            "notices": list(self.notices),
+        }
+
+
+def run_text(result: Run) -> Iterator[str]:
+    for number, output in enumerate(result.outputs):
+        yield printable(f"output {number} {output.name!r}: {output.values.dtype} {list(output.values.shape)}")
+        yield from _values(output)
+    yield from notes(result.notices)
+
+
+def _values(output: Tensor) -> Iterator[str]:
+    flat = output.values.ravel()
+    if flat.size > 1 and flat.size in output.values.shape and flat.dtype.kind != "b":
+        top = (-flat.astype(float)).argsort(kind="stable")[:_CLASSES_SHOWN].tolist()
+        real = [f"{(float(flat[n]) - output.zero_point) * output.scale:.4g}" if output.scale else "" for n in top]
+        yield from table(
+            [("top class", "value", "real" if output.scale else ""), *zip(top, flat[top], real, strict=True)], left=()
+        )
+    elif flat.size:
+        more = f" ... (from {flat.min()} to {flat.max()})" if flat.size > _VALUES_SHOWN else ""
+        yield "  " + " ".join(map(str, flat[:_VALUES_SHOWN])) + more

@@ -1,0 +1,1 @@
+"""A model of the NPU's cycles and bus traffic."""

@@ -1,0 +1,75 @@
+"""The memories behind the NPU's two AXI ports, in the terms of Corstone-300's timing adapters."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.memory import CONSTANT_REGION, FAST_REGION
+
+
+class Adapter(NamedTuple):
+    """In the order of the adapter's registers. A limit of 0 is none."""
+
+    maxr: int  # reads outstanding
+    maxw: int  # writes outstanding
+    maxrw: int
+    rlatency: int  # cycles
+    wlatency: int
+    pulse_on: int  # cycles of each period in which addresses pass
+    pulse_off: int
+    bwcap: int  # bus words in one period
+
+
+class MemorySystem(NamedTuple):
+    ports: tuple[Adapter, Adapter]
+    constants_port: int  # the commands come this way too
+    arena_port: int
+    fast_port: int = 0
+
+    def port_of(self, region: int | None) -> int:
+        return {CONSTANT_REGION: self.constants_port, FAST_REGION: self.fast_port}.get(region or 0, self.arena_port)
+
+    def with_values(self, values: Mapping[str, int]) -> "MemorySystem":
+        """Keys are like `axi1.rlatency`."""
+        ports = list(self.ports)
+        for key, value in values.items():
+            port, _, field = key.lower().partition(".")
+            if port not in ("axi0", "axi1") or field not in Adapter._fields or not 0 <= value <= 0xFFFF:
+                known = ", ".join(Adapter._fields)
+                raise InputError(
+                    f"bad timing adapter value {key}={value}; give axi0.NAME or axi1.NAME, 0 to 65535, of {known}"
+                )
+            ports[int(port[3])] = ports[int(port[3])]._replace(**{field: value})
+        if any(port.pulse_off and not port.pulse_on for port in ports):
+            raise InputError("a timing adapter with pulse_on=0 never lets an address pass; raise it")
+        return self._replace(ports=(ports[0], ports[1]))
+
+
+# The settings of Arm's ML embedded evaluation kit.
+_U55 = Adapter(8, 8, 0, 32, 32, 3999, 1, 4000), Adapter(2, 0, 0, 64, 0, 320, 80, 50)
+_U65 = Adapter(16, 16, 0, 32, 32, 3999, 1, 4000), Adapter(24, 12, 0, 500, 250, 4000, 1000, 1172)
+
+
+def corstone_300(accelerator: Accelerator, has_dedicated_sram: bool) -> MemorySystem:
+    return MemorySystem(_U65 if accelerator.is_u65 else _U55, 1, int(has_dedicated_sram))
+
+
+def adapter_of_vela(section: Mapping[str, str], port: int, default: Adapter) -> Adapter:
+    """From a `System_Config`, whose clock scale is the share of cycles in which the memory moves a word."""
+    memory = section.get(f"axi{port}_port", "Sram").lower()
+
+    def number(name: str, otherwise: float) -> float:
+        text = section.get(f"{memory}_{name}", str(otherwise))
+        try:
+            if 0 <= float(text) <= 0xFFFF:
+                return float(text)
+        except ValueError:
+            pass
+        raise InputError(f"{memory}_{name} is {text!r} in the system configuration; give a number from 0 to 65535")
+
+    limits = int(number("max_reads", default.maxr)), int(number("max_writes", default.maxw)), 0
+    latencies = int(number("read_latency", 0)), int(number("write_latency", 0))
+    share, period = min(number("clock_scale", 1), 1), default.pulse_on + default.pulse_off
+    pulses = (period - 1, 1) if share == 1 else (default.pulse_on, default.pulse_off)
+    return Adapter(*limits, *latencies, *pulses, max(round(share * period), 1))
