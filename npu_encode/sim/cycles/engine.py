@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from npu_encode.sim.cycles.tasks import AFTER, AFTER_TOO, AMOUNT, BURSTS, COMMANDS, PORT, STEP, UNIT, UNITS, WRITE_OUTPUT
+from npu_encode.sim.cycles.tasks import AFTER, AFTER_TOO, AMOUNT, BURST_BEATS, BURSTS, COMMANDS, PORT, STEP, UNIT, UNITS, WRITE_OUTPUT
 
 _MAXR, _MAXW, _MAXRW, _RLATENCY, _WLATENCY, _PULSE_ON, _PULSE_OFF, _BWCAP = range(8)
 _RING = 128  # more than can be in flight
@@ -29,7 +29,7 @@ def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) ->
 
 @njit(cache=True, nogil=True)
 def play(
-    tasks: np.ndarray, adapters: np.ndarray, in_flight: np.ndarray, burst_beats: int, bus_cycles: int, steps: int
+    tasks: np.ndarray, adapters: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each step: when it ends, the cycles for which each unit is busy with it, and its beats by port and direction.
 
@@ -68,7 +68,7 @@ def play(
             if bursts > 0:
                 beats = amount * (sent[unit] + 1) // bursts - sent_beats[unit]
             else:  # a stream: its bursts run on from one task to the next
-                beats = min(burst_beats, amount - sent_beats[unit])
+                beats = min(BURST_BEATS, amount - sent_beats[unit])
             writes, adapter, start = 1 if unit >= WRITE_OUTPUT else 0, adapters[port], time
             for kind in (writes, 2):
                 if 0 < adapter[kind] < _RING:

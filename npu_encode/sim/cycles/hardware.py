@@ -12,10 +12,10 @@ class Hardware(NamedTuple):
     bus_cycles: int = 4  # that the NPU and the interconnect add to each burst's latency
     job_cycles: int = 0  # between two jobs of the MAC unit
     kernel_cycles: int = 20  # to start a kernel or a copy
-    weight_buffer_beats: int = 96  # how far one core's weight fetch runs ahead
-    command_buffer_bytes: int = 128  # how far the command fetch runs ahead
-    feature_map_bursts: int = 8  # that one core's input or output channel keeps in flight
-    copy_bursts: int = 32  # that a copy keeps in flight
+    weight_bursts: int = 12  # how far one core's weight fetch runs ahead
+    command_bursts: int = 2  # how far the command fetch runs ahead
+    feature_map_bursts: int = 16  # that one core's input or output channel keeps in flight
+    copy_bursts: int = 24  # that a copy keeps in flight
 
 
 WEIGHTS_PER_CYCLE = 8  # one core's decoder

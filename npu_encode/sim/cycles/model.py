@@ -58,11 +58,10 @@ def estimate_steps(
         raise InputError(f"the NPU's work comes to over {MAX_TASKS:,} block jobs, which is past the limit; split the model")
     tasks = np.zeros((units.fill_tasks(np.zeros((0, 7), np.int32), *rest), 7), np.int32)
     units.fill_tasks(tasks, *rest)
-    burst_beats = units.BURST_BYTES // beat
-    in_flight = np.full(units.UNITS, hardware.weight_buffer_beats // burst_beats)
+    in_flight = np.full(units.UNITS, hardware.weight_bursts)
     in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
     in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
-    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, burst_beats, hardware.bus_cycles, len(steps))
+    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, hardware.bus_cycles, len(steps))
     # A wait is charged to the operation that follows it.
     firsts = np.concatenate([[0], np.flatnonzero(is_operation)[:-1] + 1])
     cycles = np.diff(np.maximum.accumulate(finishes), prepend=0)

@@ -17,8 +17,8 @@ UNITS = 11
 # A task's columns. The amount is cycles, or beats for a transfer. Task 0 is done from the start.
 UNIT, STEP, PORT, AMOUNT, BURSTS, AFTER, AFTER_TOO = range(7)
 
-BURST_BYTES = 64
-_COPY_CHUNK_BYTES = 1024
+BURST_BEATS = 8
+_COPY_CHUNK_BYTES = 4096
 _SUB_KERNEL_SIDE = 8
 # What later tasks wait for, as the latest few of each kind, newest first.
 _JOB, _BLOCK, _WRITTEN, _KERNEL, _COPY, _COUNT = range(6)
@@ -55,8 +55,10 @@ def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> t
         runs, length = height, width * depth * fm.element_bytes
     else:
         runs, length = height * width, depth * fm.element_bytes
-    length = _up(length, min(fm.grain, beat)) * min(fm.grain, beat)
-    return _up(runs * (length + beat - min(fm.grain, beat)), beat), _up(runs * (length + BURST_BYTES - fm.grain), BURST_BYTES)
+    grain, burst = min(fm.grain, beat), BURST_BEATS * beat
+    length = _up(length, grain) * grain
+    beats = _up(runs * (length + beat - grain), beat)
+    return beats, min(beats, _up(runs * (length + burst - fm.grain), burst))
 
 
 @njit(cache=True)
@@ -95,7 +97,7 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                 scales, computed = 0, 0
                 if s.scale_port != NO_PORT:
                     beats = (z + depth) * s.scale_bytes // (s.ofm.depth * beat) - z * s.scale_bytes // (s.ofm.depth * beat)
-                    scales = _add(tasks, latest, SCALES, s.scale_port, beats, _up(beats * beat, BURST_BYTES), issued, latest[_BLOCK, 1])
+                    scales = _add(tasks, latest, SCALES, s.scale_port, beats, _up(beats, BURST_BEATS), issued, latest[_BLOCK, 1])
                 share = z * jobs
                 for first in range(0, s.ifm.depth, slice_depth):
                     channels = min(slice_depth, s.ifm.depth - first) if s.slice_depth else depth
@@ -120,7 +122,8 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                                 shares = share, share + depth, jobs * s.ofm.depth
                                 computed = _mac_job(tasks, latest, s, cycles, shares, issued, loaded, beat, hardware)
                             job, share = job + 1, share + depth
-                cycles = int(np.ceil(height * width * depth * s.output_cycles))
+                lanes = _up(depth, 16) * 16 if s.kind == ELEMENTWISE and s.ofm.is_bricked else depth
+                cycles = int(np.ceil(height * width * lanes * s.output_cycles))
                 if s.kind == ELEMENTWISE:
                     _note(latest, _JOB, _add(tasks, latest, OUTPUT, 0, cycles, 0, computed, latest[_WRITTEN, 1]))
                     _note(latest, _BLOCK, latest[_JOB, 0])
@@ -149,7 +152,7 @@ def _mac_job(
             task = _add(tasks, latest, WEIGHTS + core, s.weight_port, beats, -1, issued, latest[_JOB, 3])
             first, second, most = task, first, max(most, beats)
     # Weights stream in while the MACs work. Only what the last burst feeds must wait for the whole transfer.
-    tail = min(cycles, cycles * BURST_BYTES // (most * beat)) if most else 0
+    tail = min(cycles, cycles * BURST_BEATS // most) if most else 0
     done = _add(tasks, latest, MAC, 0, cycles - tail, 0, loaded, latest[_BLOCK, 1])
     if most:
         done = _add(tasks, latest, MAC, 0, tail, 0, first, second)
@@ -162,7 +165,7 @@ def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int)
     done = 0
     for offset in range(0, s.count, _COPY_CHUNK_BYTES):
         beats = _up(min(_COPY_CHUNK_BYTES, s.count - offset), beat)
-        bursts = _up(beats * beat, BURST_BYTES)
+        bursts = _up(beats, BURST_BEATS)
         if s.ofm.port == NO_PORT:
             done = _add(tasks, latest, READ_COPY, s.ifm.port, beats, bursts, issued, 0)
             continue
@@ -181,16 +184,17 @@ def fill_tasks(
 ) -> int:
     """Returns how many tasks there are, even if `tasks` is too short. `ends` has each step's last command byte."""
     latest = np.zeros((_COUNT + 1, 4), np.int64)
-    readers = np.zeros(_up(ends[-1], BURST_BYTES) + 1, np.int64)  # the task that is done with each burst of commands
-    ahead, fetched, parsed, arrived, accumulators = hardware.command_buffer_bytes // BURST_BYTES, 0, 0, 0, 48
+    burst = BURST_BEATS * beat
+    readers = np.zeros(_up(ends[-1], burst) + 1, np.int64)  # the task that is done with each burst of commands
+    ahead, fetched, parsed, arrived, accumulators = hardware.command_bursts, 0, 0, 0, 48
     for step, end in enumerate(ends):
         latest[_COUNT, 1] = min(step, len(indices) - 1)
         while parsed < end:
-            if parsed == fetched * BURST_BYTES:
-                beats = _up(min(BURST_BYTES, ends[-1] - parsed), beat)
+            if parsed == fetched * burst:
+                beats = _up(min(burst, ends[-1] - parsed), beat)
                 arrived = _add(tasks, latest, COMMANDS, command_port, beats, 1, readers[fetched - ahead] if fetched >= ahead else 0, 0)
                 fetched += 1
-            words = (min(end, fetched * BURST_BYTES) - parsed) // 4
+            words = (min(end, fetched * burst) - parsed) // 4
             readers[fetched - 1] = _add(tasks, latest, CONTROL, 0, words, 0, arrived, 0)
             parsed += 4 * words
         if step == len(indices):
