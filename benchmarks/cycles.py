@@ -35,7 +35,11 @@ class Build(NamedTuple):
 def builds_in(folder: Path) -> list[Build]:
     with (folder / "counters.csv").open() as file:
         return [
-            Build(row["file"].rsplit("_", 1)[0], open_model((folder / "builds" / row["file"]).read_bytes()), np.array([int(row[column]) for column in COLUMNS]))
+            Build(
+                row["file"].rsplit("_", 1)[0],
+                open_model((folder / "builds" / row["file"]).read_bytes()),
+                np.array([int(row[column]) for column in COLUMNS]),
+            )
             for row in csv.DictReader(file)
         ]
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from npu_encode.cli.console import DONE, print_json, print_lines
+from npu_encode.cli.flags import add_memory_flags
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.report.text import compilation_text
 from npu_encode.vela.options import PASSED_ON, VelaOptions
@@ -23,15 +24,19 @@ class _PassOn(argparse.Action):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a quantised .tflite file, or one that Vela compiled")
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the file to write")
+    parser.add_argument(
+        "--encoder",
+        choices=("vela", "search"),
+        default="vela",
+        help="search gives smaller weights, in streams that no FVP or silicon has read yet",
+    )
     parser.add_argument("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
     parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))
-    vela.add_argument("--config", metavar="FILE.ini", action="append", default=[], help="for example Arm/vela.ini")
-    vela.add_argument("--system-config", metavar="NAME", help="for example Ethos_U55_High_End_Embedded")
-    vela.add_argument("--memory-mode", metavar="NAME", help="for example Shared_Sram")
     vela.add_argument("--optimise", choices=("Size", "Performance"), help="less SRAM, or fewer cycles (the default)")
     vela.add_argument("--arena-cache-size", metavar="BYTES", type=int, help="the SRAM that Vela aims for")
+    add_memory_flags(parser)
     for flag, takes_value in PASSED_ON.items():
         vela.add_argument(
             flag, action=_PassOn, nargs=None if takes_value else 0, dest="vela_args", default=[], help=argparse.SUPPRESS

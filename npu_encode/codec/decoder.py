@@ -8,6 +8,9 @@ from npu_encode.errors import InputError
 MAX_SLICE_WEIGHTS = 32767
 NO_ZERO_RUNS, END_OF_STREAM = 6, 7  # values of ZDIV
 FIXED_WIDTH = 7  # a value of WDIV
+SLICE = np.dtype(
+    [(name, "i4") for name in ("weights", "wdiv", "is_truncated", "is_new", "palette_size", "largest_index")]
+)
 _SLACK_BYTES = 128  # more than a header or a chunk can read between two bounds checks
 
 _TRUNCATED, _BAD_HEADER, _NO_PALETTE, _BAD_VALUE, _TOO_MANY, _TRAILING = range(1, 7)
@@ -23,14 +26,19 @@ _PROBLEMS = {
 
 def decode_weights(stream: bytes, count: int) -> np.ndarray:
     """The stream's weights as int16, in stream order. It must hold exactly `count`."""
+    return decode_with_slices(stream, count)[0]
+
+
+def decode_with_slices(stream: bytes, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weights, and a `SLICE` record for each slice."""
     data = np.frombuffer(stream + bytes(_SLACK_BYTES), np.uint8)
-    weights = np.zeros(count, np.int16)
-    problem, decoded = _decode(data, 8 * len(stream), weights)
+    weights, slices = np.zeros(count, np.int16), np.empty((len(stream) // 2 + 1, len(SLICE)), np.int32)
+    problem, decoded, slice_count = _decode(data, 8 * len(stream), weights, slices)
     if problem:
         raise InputError(f"bad weight stream: {_PROBLEMS[problem]}")
     if decoded != count:
         raise InputError(f"bad weight stream: it holds {decoded} weights, but the kernel reads {count}")
-    return weights
+    return weights, slices[:slice_count].view(SLICE).ravel()
 
 
 @njit(inline="always")
@@ -101,27 +109,27 @@ def _read_body(
 
 
 @njit(cache=True, nogil=True)
-def _decode(data: np.ndarray, end: int, weights: np.ndarray) -> tuple[int, int]:
-    """Returns a problem's code, or 0, and the number of weights."""
+def _decode(data: np.ndarray, end: int, weights: np.ndarray, slices: np.ndarray) -> tuple[int, int, int]:
+    """Returns a problem's code, or 0, and the numbers of weights and slices."""
     indices = np.empty(MAX_SLICE_WEIGHTS + 32, np.int64)
     runs = np.empty(MAX_SLICE_WEIGHTS + 32, np.int64)
     palette = np.zeros(32, np.int64)
-    position = count = palette_size = palette_bits = direct_offset = 0
+    position = count = slice_count = palette_size = palette_bits = direct_offset = 0
     had_runs = False
     while position + 3 <= end:
         run_bits = _bits(data, position, 3)
         if run_bits == END_OF_STREAM:
             for bit in range(position, end):
                 if not _bits(data, bit, 1):
-                    return _TRAILING, count
-            return 0, count
+                    return _TRAILING, count, slice_count
+            return 0, count, slice_count
         index_count, index_bits = _bits(data, position + 3, 15) + 1, _bits(data, position + 18, 3)
         is_truncated, is_new = _bits(data, position + 21, 1) == 1, _bits(data, position + 22, 1)
         has_runs, is_fixed = run_bits != NO_ZERO_RUNS, index_bits == FIXED_WIDTH
         if run_bits == 4 or run_bits == 5 or index_bits == 6:
-            return _BAD_HEADER, count
+            return _BAD_HEADER, count, slice_count
         if not is_new and (position == 0 or has_runs != had_runs):
-            return _NO_PALETTE, count
+            return _NO_PALETTE, count, slice_count
         position, had_runs = position + 23, has_runs
         if is_new:
             direct_offset, palette_size = _bits(data, position, 5), _bits(data, position + 5, 5)
@@ -131,6 +139,16 @@ def _decode(data: np.ndarray, end: int, weights: np.ndarray) -> tuple[int, int]:
             for entry in range(palette_size):
                 palette[entry] = _bits(data, position, palette_bits)
                 position += palette_bits
+        record = slices[slice_count]
+        record[0], record[1], record[2], record[3], record[4], record[5] = (
+            index_count,
+            index_bits,
+            is_truncated,
+            is_new,
+            palette_size,
+            0,
+        )
+        slice_count += 1
         if is_fixed:
             index_bits = 0 if palette_size else palette_bits
             while 1 << index_bits < palette_size:
@@ -147,9 +165,10 @@ def _decode(data: np.ndarray, end: int, weights: np.ndarray) -> tuple[int, int]:
             index = indices[symbol]
             code = palette[index] if index < palette_size else index - palette_size + direct_offset
             if index > 511 or code > 511:
-                return _BAD_VALUE, count
+                return _BAD_VALUE, count, slice_count
+            record[5] = max(record[5], index)
             if count >= len(weights):
-                return _TOO_MANY, count
+                return _TOO_MANY, count, slice_count
             weights[count] = (code >> 1) * (1 - 2 * (code & 1))
             count += 1 + (runs[symbol + is_new] if has_runs else 0)
-    return _TRUNCATED, count
+    return _TRUNCATED, count, slice_count

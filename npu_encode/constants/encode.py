@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from npu_encode.constants.fills import shrink_fills
 from npu_encode.constants.pack import pack_constants
 from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.staging import stage_pieces
 from npu_encode.constants.trace import trace_constants
-from npu_encode.constants.weights import WeightStreams
+from npu_encode.constants.weights import Encoder, WeightStreams
 from npu_encode.npu.checks import check_alignment
 from npu_encode.npu.operations import Copy, WeightedKernel
 from npu_encode.npu.program import Program, blaming
 from npu_encode.vela.blocks import with_block
 
 
-def encode_programs(programs: Sequence[Program]) -> list[Program]:
+def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA) -> list[Program]:
     """Encodes each constant once, and stores it once, across all the programs."""
     programs = [_with_weight_orders(program) for program in programs]
     traces = [trace_constants(program) for program in programs]
@@ -22,8 +23,9 @@ def encode_programs(programs: Sequence[Program]) -> list[Program]:
     pieces = [
         find_pieces(program, trace.streams, weight_streams) for program, trace in zip(programs, traces, strict=True)
     ]
-    weight_streams.compress()
-    staged = pack_constants([stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)])
+    weight_streams.compress(encoder)
+    staged = [stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)]
+    staged = pack_constants(shrink_fills(staged))
     for program in staged:
         for index, operation in enumerate(program.operations):
             if isinstance(operation, Copy):

@@ -1,15 +1,30 @@
 """Compresses each distinct sequence of weights once."""
 
 import hashlib
+from contextlib import nullcontext
+from enum import Enum
 
 import numpy as np
 
 from npu_encode.codec.decoder import decode_weights
 from npu_encode.codec.order import WeightOrder, to_stream_order
+from npu_encode.codec.search.encoder import searched
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import Span
 from npu_encode.progress import track
 from npu_encode.vela import compressor
+
+
+class Encoder(Enum):
+    VELA = "vela"
+    SEARCH = "search"
+
+    @staticmethod
+    def named(name: str) -> "Encoder":
+        try:
+            return Encoder(name)
+        except ValueError:
+            raise InputError(f"unknown encoder {name!r}; choose vela or search") from None
 
 
 class WeightStream:
@@ -51,9 +66,15 @@ class WeightStreams:
                 self._by_source[key] = self._of_values(to_stream_order(weights[core :: len(orders)], order))
         return [self._by_source[key] for key in keys]
 
-    def compress(self) -> None:
-        for stream in track(self._by_digest.values(), "encoding weights"):
-            stream.offer(compressor.compress(stream.values))
+    def compress(self, encoder: Encoder) -> None:
+        streams = list(self._by_digest.values())
+        searching = searched([stream.values for stream in streams]) if encoder is Encoder.SEARCH else nullcontext(())
+        with searching as found:
+            # Vela's compressor holds the GIL and the search does not, so the two run side by side.
+            for stream in track(streams, "encoding weights"):
+                stream.offer(compressor.compress(stream.values))
+            for content, stream in zip(found, track(streams, "searching") if found else (), strict=False):
+                stream.offer(content)
 
     def _of_values(self, values: np.ndarray) -> WeightStream:
         return self._by_digest.setdefault(hashlib.sha256(values.data).digest(), WeightStream(values))

@@ -1,27 +1,30 @@
 """The EncodeConstants pass."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import tvm
 
 from npu_encode.constants.encode import encode_programs
+from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.passes.program_pass import program_pass
 from npu_encode.tir.attributes import attach_constants, detach_constants
 from npu_encode.tir.reader import dialect_functions
 
 
-def EncodeConstants(accelerator: str | None = None) -> tvm.transform.Pass:  # noqa: N802
+def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tvm.transform.Pass:  # noqa: N802
     """Encodes each constant once, stores it once, and rewrites all that refers to it.
 
-    `accelerator` is needed only for functions without the attribute `ethosu.accelerator`.
+    `accelerator` is needed only for functions without the attribute `ethosu.accelerator`. With `encoder="search"`
+    each weight stream is the smaller of Vela's and our own.
     """
-    return program_pass("EncodeConstants", encode_programs, accelerator)
+    return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
 
 
 def encode_constants(
-    mod: tvm.IRModule, const_dict: Mapping[int, np.ndarray], accelerator: str | None = None
+    mod: tvm.IRModule, const_dict: Mapping[int, np.ndarray], accelerator: str | None = None, encoder: str = "vela"
 ) -> tuple[tvm.IRModule, dict[int, np.ndarray]]:
     """`EncodeConstants` for a module with one NPU function, whose constants are kept beside it.
 
@@ -33,6 +36,6 @@ def encode_constants(
     [(name, function)] = functions.items()
     attached = mod.clone()
     attached[name] = attach_constants(function, const_dict)
-    encoded = EncodeConstants(accelerator)(attached)
+    encoded = EncodeConstants(accelerator, encoder)(attached)
     encoded[name], new_const_dict = detach_constants(encoded[name])
     return encoded, new_const_dict

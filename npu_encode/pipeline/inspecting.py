@@ -1,7 +1,7 @@
 """What a compiled model holds and reads."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
@@ -10,16 +10,27 @@ from npu_encode.npu.commands import disassemble
 from npu_encode.npu.memory import Buffer
 from npu_encode.npu.operations import kind_name
 from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
-from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator
+from npu_encode.pipeline.timing import ConfigFiles, memory_system_for
+from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator, OperationCost
+from npu_encode.sim.cycles.counters import total
+from npu_encode.sim.cycles.memory_system import MemorySystem
+from npu_encode.sim.cycles.model import estimate
 
 _KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature map": "constant feature maps"}
 
 
-def inspect(model: ModelSource) -> Inspection:
-    """Describes a compiled model, given as a path or as bytes."""
+def inspect(
+    model: ModelSource,
+    *,
+    config: ConfigFiles = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    timing_adapter: Mapping[str, int] | None = None,
+) -> Inspection:
+    """Describes a compiled model, given as a path or as bytes. The keywords choose the memories for its cycles."""
     with opened(model) as container:
         require_compiled(container)
-        return describe(container)
+        return describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
 
 
 def commands_text(model: ModelSource) -> Iterator[str]:
@@ -39,8 +50,8 @@ def tir_text(model: ModelSource) -> str:
         return module_text(to_module(programs))
 
 
-def describe(container: Container) -> Inspection:
-    operators, all_uses, flash_reads = [], [], 0
+def describe(container: Container, system: MemorySystem) -> Inspection:
+    operators, all_uses, counters, flash_reads = [], [], [], 0
     for call in container.calls:
         program = call.stream.program(call.name)
         uses, fetched = constant_uses(program)
@@ -49,8 +60,11 @@ def describe(container: Container) -> Inspection:
         constants = tuple(
             Constant(u.kind, u.span.offset, u.span.length, tuple(u.readers), u.flash_read_bytes) for u in uses
         )
-        operations = dict(Counter(map(kind_name, program.operations)))
-        operators.append(NpuOperator(call.name, len(call.payload.commands), operations, constants))
+        kinds, timing = list(map(kind_name, program.operations)), estimate(call.stream, system)
+        counters.append(timing.counters)
+        costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
+        operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))
+    beats = total(counters)._asdict()
     return Inspection(
         format=container.format,
         accelerator=container.accelerator.name,
@@ -59,6 +73,8 @@ def describe(container: Container) -> Inspection:
         sram_bytes=container.sram_bytes,
         arena_bytes=container.arena_bytes,
         flash_read_bytes=flash_reads,
+        cycles=beats.pop("active_cycles"),
+        beats=beats,
         npu_operators=tuple(operators),
         cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
     )

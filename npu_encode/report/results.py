@@ -1,7 +1,7 @@
-"""What the public functions return. Sizes and reads are counted from the file, not estimated."""
+"""What the public functions return. Bytes are counted from the file; cycles and beats are modelled."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,25 @@ class Constant:
     flash_read_bytes: int
 
 
+class OperationCost(NamedTuple):
+    """Modelled. Operations overlap, so each is charged the time by which it ends after those before it."""
+
+    kind: str
+    cycles: int
+    bound: str  # the unit or channel that is busy with it for longest
+    axi0_read_beats: int
+    axi0_write_beats: int
+    axi1_read_beats: int
+    axi1_write_beats: int
+
+
 @dataclass(frozen=True)
 class NpuOperator:
     name: str
     command_bytes: int
     operations: dict[str, int]  # how many of each kind
     constants: tuple[Constant, ...]
+    costs: tuple[OperationCost, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -37,11 +50,16 @@ class Inspection:
     sram_bytes: int
     arena_bytes: int
     flash_read_bytes: int  # constants fetched in one inference
+    cycles: int  # modelled, for one run of each NPU operator
+    beats: dict[str, int]  # modelled
     npu_operators: tuple[NpuOperator, ...]
     cpu_operators: tuple[CpuOperator, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        result = {**asdict(self), "cycles_label": "modelled"}
+        for operator in result["npu_operators"]:
+            operator["costs"] = [cost._asdict() for cost in operator["costs"]]
+        return result
 
 
 @dataclass(frozen=True)
@@ -57,9 +75,10 @@ class Compilation:
     vela_log: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes")
+        totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
         return {
             "accelerator": self.after.accelerator,
+            "cycles_label": "modelled",
             "from_source": self.from_source,
             "before": {name: getattr(self.before, name) for name in totals},
             "after": {name: getattr(self.after, name) for name in totals},

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Verification
 
-_READERS_SHOWN = 6
+_READERS_SHOWN, _SLOWEST_SHOWN = 6, 10
 
 
 def printable(text: str) -> str:
@@ -38,6 +38,7 @@ def compilation_text(result: Compilation, model: str, output: str) -> Iterator[s
             _change("file", before.file_bytes, after.file_bytes, with_share=True),
             _change("flash reads per inference", before.flash_read_bytes, after.flash_read_bytes, with_share=True),
             _change("SRAM", before.sram_bytes, after.sram_bytes),
+            _change("NPU cycles (modelled)", before.cycles, after.cycles, with_share=True),
         ]
     )
     yield from _cpu_operators(result.cpu_operators)
@@ -55,7 +56,7 @@ def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
     yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
 
 
-def inspection_text(result: Inspection, model: str) -> Iterator[str]:
+def inspection_text(result: Inspection, model: str, all_operations: bool = False) -> Iterator[str]:
     yield printable(f"{model}: {result.format} for {result.accelerator}")
     yield from table(
         [
@@ -65,11 +66,14 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
             ("flash reads per inference", result.flash_read_bytes),
             ("SRAM", result.sram_bytes),
             ("arena", result.arena_bytes),
+            ("NPU cycles (modelled)", result.cycles),
+            *((f"  {name.replace('_', ' ').replace('axi', 'AXI')}", beats) for name, beats in result.beats.items()),
         ]
     )
     yield from _cpu_operators(result.cpu_operators)
     for operator in result.npu_operators:
         yield from _npu_operator(operator)
+        yield from _costs(operator, all_operations)
 
 
 def _npu_operator(operator: NpuOperator) -> Iterator[str]:
@@ -83,6 +87,15 @@ def _npu_operator(operator: NpuOperator) -> Iterator[str]:
     ]
     if rows:
         yield from table([("constant", "offset", "bytes", "reads", "from flash", "by operations"), *rows], left=(0, 5))
+
+
+def _costs(operator: NpuOperator, all_operations: bool) -> Iterator[str]:
+    rows = [(number, *cost) for number, cost in enumerate(operator.costs)]
+    if not all_operations and len(rows) > _SLOWEST_SHOWN:
+        rows = sorted(sorted(rows, key=lambda row: -operator.costs[row[0]].cycles)[:_SLOWEST_SHOWN])
+        yield f"  The {_SLOWEST_SHOWN} slowest operations; --operations lists all:"
+    titles = ("operation", "", "cycles (modelled)", "bound by", "AXI0 read", "written", "AXI1 read", "written")
+    yield from table([titles, *rows], left=(1, 3))
 
 
 def _some(numbers: Sequence[int]) -> str:

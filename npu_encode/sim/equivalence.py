@@ -14,7 +14,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from npu_encode.codec.decoder import decode_weights
+from npu_encode.codec.decoder import decode_weights, decode_with_slices
+from npu_encode.codec.limits import broken_limit
 from npu_encode.codec.order import core_orders
 from npu_encode.codec.scales import core_record_bytes
 from npu_encode.errors import CheckError, InputError
@@ -177,8 +178,9 @@ class _Comparison:
                 was, now = contents.get(name, (b"", b""))
                 key = was, now, order.stream_length
                 if was != now and key not in self._equal_streams:
-                    if not np.array_equal(
-                        decode_weights(was, order.stream_length), decode_weights(now, order.stream_length)
-                    ):
+                    values, slices = decode_with_slices(now, order.stream_length)
+                    if not np.array_equal(decode_weights(was, order.stream_length), values):
                         raise CheckError(f"its {name} differ")
+                    if broken := broken_limit(slices):
+                        raise CheckError(f"its {name} break a limit that Vela keeps: {broken}")
                     self._equal_streams.add(key)

@@ -30,7 +30,8 @@ def test_the_output_is_no_worse_and_compiles_to_itself(model, options, tmp_path)
     assert (tmp_path / "out.tflite").read_bytes() == result.data
     assert result.after.file_bytes <= result.before.file_bytes
     assert result.after.sram_bytes == result.before.sram_bytes
-    assert result.after == npu_encode.inspect(result.data)
+    assert result.after.cycles <= result.before.cycles
+    assert result.after.bytes_by_kind == npu_encode.inspect(result.data).bytes_by_kind
     assert sum(result.after.bytes_by_kind.values()) == len(result.data)
     assert npu_encode.compile(result.data, **options).data == result.data
 

@@ -3,7 +3,19 @@
 import numpy as np
 from numba import njit
 
-from npu_encode.sim.cycles.tasks import AFTER, AFTER_TOO, AMOUNT, BURST_BEATS, BURSTS, COMMANDS, PORT, STEP, UNIT, UNITS, WRITE_OUTPUT
+from npu_encode.sim.cycles.tasks import (
+    AFTER,
+    AFTER_TOO,
+    AMOUNT,
+    BURST_BEATS,
+    BURSTS,
+    COMMANDS,
+    PORT,
+    STEP,
+    UNIT,
+    UNITS,
+    WRITE_OUTPUT,
+)
 
 _MAXR, _MAXW, _MAXRW, _RLATENCY, _WLATENCY, _PULSE_ON, _PULSE_OFF, _BWCAP = range(8)
 _RING = 128  # more than can be in flight

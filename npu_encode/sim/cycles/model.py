@@ -18,7 +18,19 @@ from npu_encode.sim.cycles.memory_system import MemorySystem
 from npu_encode.sim.cycles.steps import step_records
 
 MAX_TASKS = 30_000_000
-_BOUNDS = ("commands", "MACs", "output unit", "commands", "input", "weights", "weights", "scales", "copy", "output", "copy")
+_BOUNDS = (
+    "commands",
+    "MACs",
+    "output unit",
+    "commands",
+    "input",
+    "weights",
+    "weights",
+    "scales",
+    "copy",
+    "output",
+    "copy",
+)
 _FITTED = Hardware()
 
 
@@ -45,7 +57,11 @@ def estimate(stream: Stream, system: MemorySystem, hardware: Hardware = _FITTED)
 
 
 def estimate_steps(
-    steps: Sequence[Step], positions: Sequence[int], accelerator: Accelerator, system: MemorySystem, hardware: Hardware = _FITTED
+    steps: Sequence[Step],
+    positions: Sequence[int],
+    accelerator: Accelerator,
+    system: MemorySystem,
+    hardware: Hardware = _FITTED,
 ) -> Estimate:
     """`positions` has the word at which each step's command stands."""
     is_operation = np.array([not isinstance(step, Wait) for step in steps], bool)
@@ -55,7 +71,9 @@ def estimate_steps(
     beat, ends = beat_bytes(accelerator), 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
     rest = records, indices, ends, system.constants_port, accelerator.copies_in_flight, beat, hardware
     if _most_tasks(records)[indices].sum() > MAX_TASKS:
-        raise InputError(f"the NPU's work comes to over {MAX_TASKS:,} block jobs, which is past the limit; split the model")
+        raise InputError(
+            f"the NPU's work comes to over {MAX_TASKS:,} block jobs, which is past the limit; split the model"
+        )
     tasks = np.zeros((units.fill_tasks(np.zeros((0, 7), np.int32), *rest), 7), np.int32)
     units.fill_tasks(tasks, *rest)
     in_flight = np.full(units.UNITS, hardware.weight_bursts)

@@ -42,7 +42,11 @@ def _map(feature_map: ops.FeatureMap, shape: tuple[int, int, int], system: Memor
     size = feature_map.element_bytes
     is_bricked, is_dense = feature_map.layout is ops.Layout.NHCWB16, feature_map.stride_x_bytes == shape[2] * size
     # The largest power of two that divides the address of every run of bytes.
-    steps = 64 | feature_map.stride_y_bytes * (shape[0] > 1) | (16 if is_bricked else feature_map.stride_x_bytes * (shape[1] > 1))
+    steps = (
+        64
+        | feature_map.stride_y_bytes * (shape[0] > 1)
+        | (16 if is_bricked else feature_map.stride_x_bytes * (shape[1] > 1))
+    )
     return _port(feature_map, system), *shape, size, is_bricked, is_dense, steps & -steps
 
 
@@ -57,7 +61,10 @@ def _kernel(kernel: ops.Kernel, accelerator: Accelerator, system: MemorySystem) 
         if isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.SUM:
             kind, slice_depth = DEPTH_FIRST, 32 // kernel.ifm.element_bytes
         if kernel.scales:
-            scales = system.port_of(kernel.scales.buffer.region), sum(s.length for s in (kernel.scales, kernel.scales1) if s)
+            scales = (
+                system.port_of(kernel.scales.buffer.region),
+                sum(s.length for s in (kernel.scales, kernel.scales1) if s),
+            )
     if isinstance(kernel, ops.WeightedKernel):
         order = core_orders(kernel, accelerator)[0]
         kind = DEPTHWISE if order.is_depthwise else PART_KERNEL if order.is_part_kernel else DEPTH_FIRST
@@ -87,7 +94,9 @@ def _placeless(operand: Any) -> Any:
     return operand
 
 
-def step_records(steps: Sequence[Step], accelerator: Accelerator, system: MemorySystem) -> tuple[np.ndarray, np.ndarray]:
+def step_records(
+    steps: Sequence[Step], accelerator: Accelerator, system: MemorySystem
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct records, and the index of each step's."""
     numbers: dict[Any, int] = {}
     records, indices = [], []
@@ -98,8 +107,12 @@ def step_records(steps: Sequence[Step], accelerator: Accelerator, system: Memory
             if isinstance(step, Wait):
                 records.append(_record(DMA_WAIT if step.queue is Queue.DMA else KERNEL_WAIT, step.unfinished))
             elif isinstance(step, ops.Copy):
-                ports = [NO_PORT if b is TABLES else system.port_of(b.region) for b, _ in (step.source, step.destination)]
-                records.append(_record(COPY, step.total_bytes, [(ports[0], *_NO_MAP[1:]), _NO_MAP, (ports[1], *_NO_MAP[1:])]))
+                ports = [
+                    NO_PORT if b is TABLES else system.port_of(b.region) for b, _ in (step.source, step.destination)
+                ]
+                records.append(
+                    _record(COPY, step.total_bytes, [(ports[0], *_NO_MAP[1:]), _NO_MAP, (ports[1], *_NO_MAP[1:])])
+                )
             else:
                 records.append(_kernel(step, accelerator, system))
         indices.append(numbers[key])

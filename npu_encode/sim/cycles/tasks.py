@@ -1,7 +1,7 @@
 """Breaks steps into the tasks of the NPU's units and DMA channels, and says what each must wait for.
 
 A kernel is a series of output blocks, depth first. A block is a series of jobs, one for each slice of input
-channels and each sub-kernel. The input buffer and the accumulators each have two halves.
+channels and each sub-kernel. The accumulators hold two blocks.
 """
 
 from typing import Any
@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from npu_encode.sim.cycles.steps import COPY, DEPTH_FIRST, DEPTHWISE, DMA_WAIT, ELEMENTWISE, KERNEL_WAIT, NO_PORT, PART_KERNEL
+from npu_encode.sim.cycles.steps import (
+    COPY,
+    DEPTH_FIRST,
+    DEPTHWISE,
+    DMA_WAIT,
+    ELEMENTWISE,
+    KERNEL_WAIT,
+    NO_PORT,
+    PART_KERNEL,
+)
 
 # Each does its own tasks in order. Those from COMMANDS on move bytes, and those from WRITE_OUTPUT on write.
 CONTROL, MAC, OUTPUT, COMMANDS, INPUT, WEIGHTS, WEIGHTS1, SCALES, READ_COPY, WRITE_OUTPUT, WRITE_COPY = range(11)
@@ -20,6 +29,7 @@ UNIT, STEP, PORT, AMOUNT, BURSTS, AFTER, AFTER_TOO = range(7)
 BURST_BEATS = 8
 _COPY_CHUNK_BYTES = 4096
 _SUB_KERNEL_SIDE = 8
+_FIRST_INPUT_BANK = 2
 # What later tasks wait for, as the latest few of each kind, newest first.
 _JOB, _BLOCK, _WRITTEN, _KERNEL, _COPY, _COUNT = range(6)
 
@@ -31,7 +41,9 @@ def _up(value: int, step: int) -> int:
 
 # With a signature, or Numba compiles it anew for each combination of literal arguments.
 @njit("i8(i4[:, ::1], i8[:, ::1], i8, i8, i8, i8, i8, i8)", cache=True)
-def _add(tasks: np.ndarray, latest: np.ndarray, unit: int, port: int, amount: int, bursts: int, after: int, after_too: int) -> int:
+def _add(
+    tasks: np.ndarray, latest: np.ndarray, unit: int, port: int, amount: int, bursts: int, after: int, after_too: int
+) -> int:
     task = latest[_COUNT, 0] = latest[_COUNT, 0] + 1
     if task < len(tasks):
         for column, value in enumerate((unit, latest[_COUNT, 1], port, amount, bursts, after, after_too)):
@@ -41,7 +53,18 @@ def _add(tasks: np.ndarray, latest: np.ndarray, unit: int, port: int, amount: in
 
 @njit("void(i8[:, ::1], i8, i8)", cache=True)
 def _note(latest: np.ndarray, kind: int, task: int) -> None:
-    latest[kind, 3], latest[kind, 2], latest[kind, 1], latest[kind, 0] = latest[kind, 2], latest[kind, 1], latest[kind, 0], task
+    latest[kind, 3], latest[kind, 2], latest[kind, 1], latest[kind, 0] = (
+        latest[kind, 2],
+        latest[kind, 1],
+        latest[kind, 0],
+        task,
+    )
+
+
+@njit("i8(i8[:, ::1], i8, i8, i8)", cache=True)
+def _room_after(latest: np.ndarray, capacity: int, size: int, most: int) -> int:
+    """The job that must be done before a buffer has room. It holds the data of two jobs, or of as many as fit."""
+    return latest[_JOB, min(max(capacity // max(size, 1), 2), most) - 1]
 
 
 @njit(cache=True)
@@ -78,7 +101,7 @@ def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elem
         return step * _up(elements * s.ifm.element_bytes, 4) * _up(channels, 8) * columns
     if s.kind == DEPTHWISE:
         return max(4 * positions * s.ifm.element_bytes, s.decode_cycles // 8) * _up(elements, 4) * columns
-    return max(4, elements) * positions * columns * s.ifm.element_bytes
+    return 4 * max(4, elements) * positions * columns * s.ifm.element_bytes
 
 
 @njit(cache=True)
@@ -87,7 +110,9 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
     side_y, side_x = _SUB_KERNEL_SIDE // s.dilation_y, _SUB_KERNEL_SIDE // s.dilation_x
     slice_depth = s.slice_depth if s.slice_depth else s.ifm.depth
     jobs = _up(s.ifm.depth, slice_depth) * _up(s.window_height, side_y) * _up(s.window_width, side_x)
-    stays_loaded = s.slice_depth > 0 and jobs == _up(s.ifm.depth, slice_depth) <= 2  # the next block of channels finds its input in the buffer
+    stays_loaded = (
+        s.slice_depth > 0 and jobs == _up(s.ifm.depth, slice_depth) <= 2
+    )  # the next block of channels finds its input in the buffer
     job = 0
     for y in range(0, s.ofm.height, s.block_height):
         for x in range(0, s.ofm.width, s.block_width):
@@ -96,8 +121,12 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                 depth = min(s.block_depth, s.ofm.depth - z)
                 scales, computed = 0, 0
                 if s.scale_port != NO_PORT:
-                    beats = (z + depth) * s.scale_bytes // (s.ofm.depth * beat) - z * s.scale_bytes // (s.ofm.depth * beat)
-                    scales = _add(tasks, latest, SCALES, s.scale_port, beats, _up(beats, BURST_BEATS), issued, latest[_BLOCK, 1])
+                    beats = (z + depth) * s.scale_bytes // (s.ofm.depth * beat) - z * s.scale_bytes // (
+                        s.ofm.depth * beat
+                    )
+                    scales = _add(
+                        tasks, latest, SCALES, s.scale_port, beats, _up(beats, BURST_BEATS), issued, latest[_BLOCK, 1]
+                    )
                 share = z * jobs
                 for first in range(0, s.ifm.depth, slice_depth):
                     channels = min(slice_depth, s.ifm.depth - first) if s.slice_depth else depth
@@ -106,24 +135,43 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                             rows, columns = min(side_y, s.window_height - top), min(side_x, s.window_width - left)
                             start_y = y * s.stride_y + top * s.dilation_y - s.pad_top
                             start_x = x * s.stride_x + left * s.dilation_x - s.pad_left
-                            tall = _input_span(start_y, height, s.stride_y, (rows - 1) * s.dilation_y + 1, s.ifm.height, s.upscale)
-                            wide = _input_span(start_x, width, s.stride_x, (columns - 1) * s.dilation_x + 1, s.ifm.width, s.upscale)
-                            beats, bursts = _block_traffic(s.ifm, 0 if z and stays_loaded else tall, wide, channels, beat)
+                            tall = _input_span(
+                                start_y, height, s.stride_y, (rows - 1) * s.dilation_y + 1, s.ifm.height, s.upscale
+                            )
+                            wide = _input_span(
+                                start_x, width, s.stride_x, (columns - 1) * s.dilation_x + 1, s.ifm.width, s.upscale
+                            )
+                            beats, bursts = _block_traffic(
+                                s.ifm, 0 if z and stays_loaded else tall, wide, channels, beat
+                            )
                             if job <= s.count:
                                 _add(tasks, latest, INPUT, 0, 0, 0, issued, earlier_blocks[s.count - job])
-                            loaded = _add(tasks, latest, INPUT, s.ifm.port, beats, bursts, latest[_JOB, 1], 0)
+                            size = (
+                                tall
+                                * wide
+                                * _up(channels, 8)
+                                * 8
+                                * s.ifm.element_bytes
+                                * (1 + (s.ifm2.port != NO_PORT))
+                            )
+                            room = _room_after(latest, (s.ifm_end - _FIRST_INPUT_BANK) * 1024, size, 3)
+                            loaded = _add(tasks, latest, INPUT, s.ifm.port, beats, bursts, room, 0)
                             if s.ifm2.port != NO_PORT:
                                 fm = s.ifm2
-                                beats, bursts = _block_traffic(fm, min(height, fm.height), min(width, fm.width), min(depth, fm.depth), beat)
+                                beats, bursts = _block_traffic(
+                                    fm, min(height, fm.height), min(width, fm.width), min(depth, fm.depth), beat
+                                )
                                 loaded = _add(tasks, latest, INPUT, fm.port, beats, bursts, 0, 0)
                             computed = loaded
                             if s.kind != ELEMENTWISE:
-                                cycles = _mac_cycles(s, height, width, depth, channels, rows * columns) + hardware.job_cycles
+                                cycles = (
+                                    _mac_cycles(s, height, width, depth, channels, rows * columns) + hardware.job_cycles
+                                )
                                 shares = share, share + depth, jobs * s.ofm.depth
                                 computed = _mac_job(tasks, latest, s, cycles, shares, issued, loaded, beat, hardware)
                             job, share = job + 1, share + depth
-                lanes = _up(depth, 16) * 16 if s.kind == ELEMENTWISE and s.ofm.is_bricked else depth
-                cycles = int(np.ceil(height * width * lanes * s.output_cycles))
+                lanes = 16 if s.kind == ELEMENTWISE and s.ofm.is_bricked else s.micro_depth
+                cycles = int(np.ceil(height * width * _up(depth, lanes) * lanes * s.output_cycles))
                 if s.kind == ELEMENTWISE:
                     _note(latest, _JOB, _add(tasks, latest, OUTPUT, 0, cycles, 0, computed, latest[_WRITTEN, 1]))
                     _note(latest, _BLOCK, latest[_JOB, 0])
@@ -141,7 +189,15 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
 
 @njit(cache=True)
 def _mac_job(
-    tasks: np.ndarray, latest: np.ndarray, s: Any, cycles: int, shares: tuple[int, int, int], issued: int, loaded: int, beat: int, hardware: Any
+    tasks: np.ndarray,
+    latest: np.ndarray,
+    s: Any,
+    cycles: int,
+    shares: tuple[int, int, int],
+    issued: int,
+    loaded: int,
+    beat: int,
+    hardware: Any,
 ) -> int:
     """`shares` says which part of the weight streams the job reads: from, to, and of how many."""
     first = second = most = 0
@@ -149,7 +205,8 @@ def _mac_job(
         length = s.weight1_bytes if core else s.weight_bytes
         beats = length // beat * shares[1] // shares[2] - length // beat * shares[0] // shares[2]
         if beats:
-            task = _add(tasks, latest, WEIGHTS + core, s.weight_port, beats, -1, issued, latest[_JOB, 3])
+            room = _room_after(latest, hardware.weight_bursts * BURST_BEATS, beats, 4)
+            task = _add(tasks, latest, WEIGHTS + core, s.weight_port, beats, -1, issued, room)
             first, second, most = task, first, max(most, beats)
     # Weights stream in while the MACs work. Only what the last burst feeds must wait for the whole transfer.
     tail = min(cycles, cycles * BURST_BEATS // most) if most else 0
@@ -180,7 +237,14 @@ def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int)
 
 @njit(cache=True, nogil=True)
 def fill_tasks(
-    tasks: np.ndarray, records: np.ndarray, indices: np.ndarray, ends: np.ndarray, command_port: int, copies: int, beat: int, hardware: Any
+    tasks: np.ndarray,
+    records: np.ndarray,
+    indices: np.ndarray,
+    ends: np.ndarray,
+    command_port: int,
+    copies: int,
+    beat: int,
+    hardware: Any,
 ) -> int:
     """Returns how many tasks there are, even if `tasks` is too short. `ends` has each step's last command byte."""
     latest = np.zeros((_COUNT + 1, 4), np.int64)
@@ -192,7 +256,16 @@ def fill_tasks(
         while parsed < end:
             if parsed == fetched * burst:
                 beats = _up(min(burst, ends[-1] - parsed), beat)
-                arrived = _add(tasks, latest, COMMANDS, command_port, beats, 1, readers[fetched - ahead] if fetched >= ahead else 0, 0)
+                arrived = _add(
+                    tasks,
+                    latest,
+                    COMMANDS,
+                    command_port,
+                    beats,
+                    1,
+                    readers[fetched - ahead] if fetched >= ahead else 0,
+                    0,
+                )
                 fetched += 1
             words = (min(end, fetched * burst) - parsed) // 4
             readers[fetched - 1] = _add(tasks, latest, CONTROL, 0, words, 0, arrived, 0)
@@ -203,10 +276,16 @@ def fill_tasks(
         if s.kind == DMA_WAIT or s.kind == KERNEL_WAIT:
             _add(tasks, latest, CONTROL, 0, 0, 0, latest[_COPY if s.kind == DMA_WAIT else _KERNEL, s.count], 0)
         elif s.kind == COPY:
-            _copy(tasks, latest, s, _add(tasks, latest, CONTROL, 0, hardware.kernel_cycles, 0, latest[_COPY, copies - 1], 0), beat)
+            _copy(
+                tasks,
+                latest,
+                s,
+                _add(tasks, latest, CONTROL, 0, hardware.kernel_cycles, 0, latest[_COPY, copies - 1], 0),
+                beat,
+            )
         else:
-            # A larger input buffer has to wait for the accumulators that it overlaps.
-            overlapped = latest[_BLOCK, 0] if s.ifm_end > accumulators else 0
+            # SHRAM can be divided anew only once the previous kernel is done with it.
+            overlapped = latest[_BLOCK, 0] if s.accumulator_start != accumulators else 0
             issued = _add(tasks, latest, CONTROL, 0, hardware.kernel_cycles, 0, latest[_KERNEL, 1], 0)
             _add(tasks, latest, INPUT, 0, 0, 0, overlapped, 0)
             _kernel(tasks, latest, s, issued, beat, hardware)
