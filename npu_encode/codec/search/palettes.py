@@ -91,9 +91,9 @@ def _take(palette: np.ndarray, ranked: np.ndarray, totals: np.ndarray, size: int
     palette[DIRECT_OFFSET], palette[SIZE], palette[ENTRY_BITS] = offset, size, bit_length(widest)
 
 
-@njit("i8(i8[::1], i8[:, ::1], i8)", cache=True)
-def fit_palette(palette: np.ndarray, counts: np.ndarray, most_entries: int) -> int:
-    """Overwrites all of `palette` but HAS_RUNS, and returns the bits. Each row of `counts` will get a mode of its own."""
+@njit("i8(i8[::1], i8[:, ::1], i8, i8)", cache=True)
+def fit_palette(palette: np.ndarray, counts: np.ndarray, fewest_entries: int, most_entries: int) -> int:
+    """Overwrites all of `palette` but HAS_RUNS, and returns the bits. Each row of `counts` gets its own mode."""
     totals, by_code, distinct = np.zeros(CODES, np.int64), np.empty(CODES, np.int64), 0
     for row in range(len(counts)):
         for code in range(CODES):
@@ -116,6 +116,8 @@ def fit_palette(palette: np.ndarray, counts: np.ndarray, most_entries: int) -> i
             size = min(wanted, max(len(ranked), 2))
             if size > most_entries:
                 break
+            if size < fewest_entries:
+                continue
             _take(trial, ranked, totals, size)
             fill_indices(trial, by_code, indices)
             bits = header_bits(trial)

@@ -4,13 +4,15 @@ import numpy as np
 from numba import njit
 
 from npu_encode.codec.decoder import MAX_SLICE_WEIGHTS
-from npu_encode.codec.search.palettes import CODES, HAS_RUNS, MODES, PALETTE_WIDTH, best_mode, fill_indices, fit_palette
+from npu_encode.codec.search.palettes import CODES, DIVISORS, FIXED, HAS_RUNS, MODES, PALETTE_WIDTH, best_mode, fill_indices, fit_palette
 from npu_encode.codec.search.slicing import RUN_DIVISORS, cheapest_slices
 from npu_encode.codec.search.writer import write_slice
 
-# The palettes on offer: whether each has zero runs, and its most entries. Small ones are cheap to switch to.
-_OFFERS = ((0, 32), (1, 32), (0, 2), (1, 0), (0, 32))
-_ROUNDS = 2
+# The first palettes on offer: whether each has zero runs, and its fewest and most entries. Small ones are cheap
+# to switch to, and only one without entries can write any weight at a fixed width.
+_OFFERS = ((0, 0, 32), (1, 0, 32), (0, 0, 0), (1, 0, 0), (0, 2, 2))
+# Then one more for each kind of slice that the first search made: by zero runs, and a range of divisors.
+_SPECIALISTS = ((0, 0, 1), (0, 2, 3), (0, 4, 4), (0, 5, 5), (0, 0, 5), (1, 0, 5))
 _MOST_BITS_PER_WEIGHT = 64
 
 
@@ -32,22 +34,25 @@ def _counts_by_mode(codes: np.ndarray, slices: np.ndarray, has_runs: int) -> np.
 @njit("i8[:, ::1](i2[::1])", cache=True)
 def _search(codes: np.ndarray) -> np.ndarray:
     """Slices as `cheapest_slices` gives them, with the palette's HAS_RUNS added to twice its number."""
-    palettes = np.zeros((len(_OFFERS), PALETTE_WIDTH), np.int64)
-    slices = np.zeros((1, 4), np.int64)
-    slices[0, 1] = len(codes)
-    for turn in range(_ROUNDS):
-        for number, (has_runs, most_entries) in enumerate(_OFFERS):
-            own, count = np.empty_like(slices), 0
+    palettes = np.zeros((len(_OFFERS) + len(_SPECIALISTS), PALETTE_WIDTH), np.int64)
+    whole = np.zeros((1, 4), np.int64)
+    whole[0, 1] = len(codes)
+    for number, (has_runs, fewest, most) in enumerate(_OFFERS):
+        palettes[number, HAS_RUNS] = has_runs
+        fit_palette(palettes[number], _counts_by_mode(codes, whole, has_runs), fewest, most)
+    slices, count = cheapest_slices(codes, palettes[: len(_OFFERS)]), len(_OFFERS)
+    if len(slices) > 1:
+        for has_runs, lowest, highest in _SPECIALISTS:
+            own, used = slices.copy(), 0
             for row in range(len(slices)):
-                if turn == 0 or slices[row, 2] == number:
-                    own[count, 0], own[count, 1], own[count, 3] = slices[row, 0], slices[row, 1], slices[row, 3]
-                    count += 1
-            if turn == 0 and number == len(_OFFERS) - 1:
-                own[0, 0] = len(codes) // 2  # a second opinion, for weights that drift
-            if count and (turn == 0 or most_entries > 2):
-                palettes[number, HAS_RUNS] = has_runs
-                fit_palette(palettes[number], _counts_by_mode(codes, own[:count], has_runs), most_entries)
-        slices = cheapest_slices(codes, palettes)
+                if palettes[slices[row, 2], HAS_RUNS] == has_runs and lowest <= slices[row, 3] % DIVISORS <= highest:
+                    own[used, 0], own[used, 1], own[used, 3] = slices[row, 0], slices[row, 1], slices[row, 3]
+                    used += slices[row, 3] != FIXED
+            if used:
+                palettes[count, HAS_RUNS] = has_runs
+                fit_palette(palettes[count], _counts_by_mode(codes, own[:used], has_runs), 0, 32)
+                count += 1
+        slices = cheapest_slices(codes, palettes[:count])
     for row in range(len(slices)):
         slices[row, 2] = 2 * slices[row, 2] + palettes[slices[row, 2], HAS_RUNS]
     return slices
@@ -70,7 +75,7 @@ def _best_run_divisor(runs: np.ndarray) -> int:
 def _write_section(out: np.ndarray, position: int, codes: np.ndarray, slices: np.ndarray) -> int:
     has_runs, start, end = slices[0, 2] & 1, slices[0, 0], slices[-1, 1]
     palette = np.zeros(PALETTE_WIDTH, np.int64)
-    fit_palette(palette, _counts_by_mode(codes, slices, has_runs), 32)
+    fit_palette(palette, _counts_by_mode(codes, slices, has_runs), 0, 32)
     places, coded = np.empty(end - start + 1, np.int64), 0
     for place in range(start, end):
         places[coded] = place

@@ -13,7 +13,7 @@ GROUP = 4  # weights between two places where a slice may start
 RUN_DIVISORS = 4
 SLICE_BITS = 23 + 6  # the header, and on average half a chunk of padding
 # What a header costs the hardware's decoder is unknown, so a cut must save this much more than it takes.
-SLICE_MARGIN_BITS, PALETTE_MARGIN_BITS = 8, 8
+MARGIN_BITS = 8
 _RUN_PADDING_BITS = 8
 _STATE_BITS = 9  # a cost carries its state in its low bits, so that a minimum tells which state it is
 _FORBIDDEN = 4096
@@ -58,8 +58,8 @@ def cheapest_slices(codes: np.ndarray, palettes: np.ndarray) -> np.ndarray:
     for number in range(count):
         has_runs = palettes[number, HAS_RUNS]
         firsts[number + 1] = firsts[number] + MODES * (RUN_DIVISORS if has_runs else 1)
-        slice_cost[number] = SLICE_BITS + SLICE_MARGIN_BITS + _RUN_PADDING_BITS * has_runs
-        palette_cost[number] = slice_cost[number] + header_bits(palettes[number]) + PALETTE_MARGIN_BITS
+        slice_cost[number] = SLICE_BITS + MARGIN_BITS + _RUN_PADDING_BITS * has_runs
+        palette_cost[number] = slice_cost[number] + header_bits(palettes[number])
     table, symbols, states = _cost_table(palettes, firsts), _symbols(codes), firsts[-1]
     groups = len(symbols) // GROUP
     costs, began = np.full(states, _FORBIDDEN << _STATE_BITS, np.int32), np.zeros(states, np.int32)
@@ -85,7 +85,7 @@ def cheapest_slices(codes: np.ndarray, palettes: np.ndarray) -> np.ndarray:
             least, own = np.int32(2**31 - 1), costs[firsts[number] : firsts[number + 1]]
             for state in range(len(own)):
                 least = min(least, own[state])
-            own_best[number], best = least, min(best, least)
+            own_best[number], best = least, min(best, int(least))
     slices, used = np.empty((groups, 4), np.int64), groups
     state, start, end = best & mask, began[best & mask], groups
     while end:

@@ -30,7 +30,7 @@ _NO_MAP = (NO_PORT, 0, 0, 0, 0, 0, 0, 0)
 
 def _record(kind: int, count: int, maps: Sequence[tuple[int, ...]] = (_NO_MAP,) * 3, *rest: float) -> tuple[Any, ...]:
     """`count` is a kernel's BLOCKDEP, a wait's parameter or a copy's bytes."""
-    return kind, count, *maps, *rest, *[0] * (len(STEP) - 5 - len(rest))
+    return kind, count, *maps, *rest, *[0] * (len(STEP.descr) - 5 - len(rest))
 
 
 def _port(feature_map: ops.FeatureMap, system: MemorySystem) -> int:
@@ -99,7 +99,8 @@ def step_records(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct records, and the index of each step's."""
     numbers: dict[Any, int] = {}
-    records, indices = [], []
+    records: list[tuple[Any, ...]] = []
+    indices = []
     for step in steps:
         key = _timing_of(step) if isinstance(step, ops.Kernel) else step
         if key not in numbers:
