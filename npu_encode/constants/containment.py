@@ -5,11 +5,30 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from npu_encode.npu.memory import ALIGNMENT, padded
+from npu_encode.npu.memory import ALIGNMENT, aligned, padded
 
 
 def find_hosts(contents: Iterable[bytes]) -> dict[bytes, tuple[bytes, int]]:
-    """For each content: the content that stores it, which may be itself, and its aligned offset there."""
+    """For each content: the content that stores it, which may be itself or a new one, and its aligned offset there."""
+    hosts = _nested(contents)
+    joined = _fills_run_into_neighbours([content for content, (host, _) in hosts.items() if host == content])
+    return _nested([*hosts, *joined]) if joined else hosts
+
+
+def _fills_run_into_neighbours(stored: list[bytes]) -> list[bytes]:
+    """A constant of one byte value can end inside another that starts with that value, as softmax tables do."""
+    joined, taken = [], set()
+    for fill in stored:
+        if len(fill) > ALIGNMENT and fill.count(fill[0]) == len(fill):
+            runs = {other: len(other) - len(other.lstrip(fill[:1])) for other in stored if other[0] == fill[0]}
+            others = [other for other, run in runs.items() if run < min(len(other), len(fill)) and other not in taken]
+            if (best := max(others, key=runs.__getitem__, default=None)) and runs[best] >= ALIGNMENT:
+                joined.append(fill[:1] * aligned(len(fill) - runs[best]) + best)
+                taken.add(best)
+    return joined
+
+
+def _nested(contents: Iterable[bytes]) -> dict[bytes, tuple[bytes, int]]:
     longest_first = sorted(dict.fromkeys(contents), key=len, reverse=True)
     if not longest_first:
         return {}

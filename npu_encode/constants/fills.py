@@ -1,8 +1,9 @@
-"""Stores a quarter of a constant feature map that holds one value, by pointing all four tiles at it."""
+"""Stores less of constant feature maps that hold one value: all four tiles point at one quarter."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,15 @@ class _Fill(NamedTuple):
 def shrink_fills(programs: Sequence[Program]) -> list[Program]:
     """Fills of one value share one block, as large as the largest quarter. Those that fit it whole are not tiled."""
     changes: dict[tuple[int, int], dict[str, Any]] = defaultdict(dict)
-    for element, fills in _find_fills(programs).items():
+    found = _find_fills(programs)
+    # Each lone element would otherwise be padded to 16 bytes. The widest come first, which aligns them all.
+    lone = sorted((e for e, fills in found.items() if all(f.stored_bytes == len(e) for f in fills)), key=len, reverse=True)
+    scalars = Address(encoded_constant("scalars", b"".join(lone)), 0)
+    for element, offset in zip(lone, accumulate(map(len, lone), initial=0), strict=False):
+        for fill in found.pop(element):
+            tiles = tuple(tile and scalars.plus(offset) for tile in fill.feature_map.tiles)
+            changes[fill.program, fill.kernel][fill.operand] = fill.feature_map._replace(tiles=tiles)
+    for element, fills in found.items():
         needed = max(fill.quarter[0] * fill.quarter[1] * fill.pixel_bytes for fill in fills)
         too_large = [fill for fill in fills if fill.stored_bytes > needed]
         if max(fill.stored_bytes for fill in fills) - needed > _TILING_COMMAND_BYTES * len(too_large):

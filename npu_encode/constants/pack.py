@@ -59,8 +59,10 @@ def pack_constants(programs: Sequence[Program]) -> list[Program]:
             for operand, span in by_operand.items():
                 names.setdefault(stretch_at(span)[1], "table" if is_table else _NAMES.get(operand, operand))
     hosts = find_hosts(names)
-    stored = [content for content in names if hosts[content][0] == content]
-    buffers: dict[bytes, Buffer] = {c: encoded_constant(f"{names[c]}_{n}", padded(c)) for n, c in enumerate(stored)}
+    buffers: dict[bytes, Buffer] = {}
+    for content, name in names.items():
+        if (host := hosts[content][0]) not in buffers:
+            buffers[host] = encoded_constant(f"{name}_{len(buffers)}", padded(host))
 
     def move(address: Address) -> Address:
         if address.buffer.space is not Space.CONSTANT:

@@ -33,6 +33,7 @@ class Box(NamedTuple):
 
 
 def _box(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Box:
+    strides = tuple(stride * (length > 1) for length, stride in zip(shape, strides, strict=True))
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
     return Box(offset, shape, strides, offset + low, offset + high + 1)

@@ -52,7 +52,7 @@ def compile(  # noqa: A001
         from npu_encode.pipeline.rewriting import rewrite
 
         data = rewrite(baseline.container, [EncodeConstants(encoder=encoder)], dump_tir)
-        if len(data) > before.file_bytes:
+        if len(data) >= before.file_bytes:
             data = baseline.container.data
         after = describe(read_back_and_prove(baseline.container, data), system)
     if output is not None:

@@ -7,6 +7,7 @@ from typing import Any
 from npu_encode.constants.link import link_constants
 from npu_encode.formats.container import CallContent, Container, NpuCall
 from npu_encode.formats.files import FilePath, write_file
+from npu_encode.npu.idle_registers import reuse_idle_registers
 from npu_encode.npu.stream import write_stream
 from npu_encode.tir.memo import remembering
 from npu_encode.tir.reader import to_programs
@@ -24,7 +25,7 @@ def rewrite(container: Container, passes: Sequence[Any], dump_tir: FilePath | No
                 module = each(module)
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
             content, programs = link_constants(to_programs(module))
-        streams = {program.name: write_stream(program) for program in programs}
+        streams = {program.name: write_stream(reuse_idle_registers(program)) for program in programs}
         contents |= {call: CallContent(streams[call.name], content) for call in calls}
     return container.rewritten(contents)
 

@@ -19,7 +19,7 @@ from npu_encode.codec.limits import broken_limit
 from npu_encode.codec.order import core_orders
 from npu_encode.codec.scales import core_record_bytes
 from npu_encode.errors import CheckError, InputError
-from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
+from npu_encode.npu.addressing import buffer_of, gather, parts, perform_copy, scatter, tile_address
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
 from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, WeightedKernel, kind_name
 from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
@@ -80,7 +80,10 @@ def _output_bytes(kernel: Kernel) -> int:
 
 
 def _place(feature_map: FeatureMap) -> tuple[Any, ...]:
-    return feature_map[:-1], [tile and (tile.buffer.region, tile.offset) for tile in feature_map.tiles]
+    """Equal if every element has the same address and meaning."""
+    found = parts(feature_map)
+    bases = [tile_address(feature_map, part.tile).offset for part in found]
+    return _meaning(feature_map), buffer_of(feature_map).region, bases, [(part.box, part.place) for part in found]
 
 
 def _meaning(feature_map: FeatureMap) -> tuple[Any, ...]:

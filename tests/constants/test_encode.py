@@ -99,4 +99,5 @@ def test_a_guest_lies_aligned_in_a_host_wherever_one_holds_it(contents):
         fits = any(
             other != content and other[at:].startswith(content) for other in contents for at in range(0, len(other), 16)
         )
-        assert (host != content) == fits
+        assert host != content or not fits
+    assert sum(map(len, {host for host, _ in hosts.values()})) <= sum(map(len, set(contents))) + 8 * len(contents)

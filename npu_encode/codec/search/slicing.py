@@ -13,7 +13,7 @@ GROUP = 4  # weights between two places where a slice may start
 RUN_DIVISORS = 4
 SLICE_BITS = 23 + 6  # the header, and on average half a chunk of padding
 # What a header costs the hardware's decoder is unknown, so a cut must save this much more than it takes.
-MARGIN_BITS = 8
+MARGIN_BITS = 6
 _RUN_PADDING_BITS = 8
 _STATE_BITS = 9  # a cost carries its state in its low bits, so that a minimum tells which state it is
 _FORBIDDEN = 4096
