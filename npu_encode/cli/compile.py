@@ -30,12 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="vela",
         help="search gives smaller weights, in streams that no FVP or silicon has read yet",
     )
+    parser.add_argument(
+        "--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB"
+    )
+    parser.add_argument("--flash-budget", metavar="SIZE", help="the largest that the file may be")
+    parser.add_argument("--no-placement", dest="placement", action="store_false", help="keep no constants in SRAM")
     parser.add_argument("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
     parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))
     vela.add_argument("--optimise", choices=("Size", "Performance"), help="less SRAM, or fewer cycles (the default)")
-    vela.add_argument("--arena-cache-size", metavar="BYTES", type=int, help="the SRAM that Vela aims for")
+    vela.add_argument("--arena-cache-size", metavar="SIZE", help="the SRAM that Vela aims for")
     add_memory_flags(parser)
     for flag, takes_value in PASSED_ON.items():
         vela.add_argument(

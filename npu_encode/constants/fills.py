@@ -40,7 +40,9 @@ def shrink_fills(programs: Sequence[Program]) -> list[Program]:
     changes: dict[tuple[int, int], dict[str, Any]] = defaultdict(dict)
     found = _find_fills(programs)
     # Each lone element would otherwise be padded to 16 bytes. The widest come first, which aligns them all.
-    lone = sorted((e for e, fills in found.items() if all(f.stored_bytes == len(e) for f in fills)), key=len, reverse=True)
+    lone = sorted(
+        (e for e, fills in found.items() if all(f.stored_bytes == len(e) for f in fills)), key=len, reverse=True
+    )
     scalars = Address(encoded_constant("scalars", b"".join(lone)), 0)
     for element, offset in zip(lone, accumulate(map(len, lone), initial=0), strict=False):
         for fill in found.pop(element):

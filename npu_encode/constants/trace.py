@@ -13,6 +13,7 @@ from npu_encode.npu.operations import Copy, Kernel
 from npu_encode.npu.program import Program, blaming, streams
 
 _NO_COPY = -1
+_LARGEST_BRICK_BYTES = 64  # less could lie in a brick's unused channels, which a kernel may overwrite
 
 
 class Read(NamedTuple):
@@ -31,6 +32,8 @@ class Trace:
     fixed: set[int] = field(default_factory=set)
     # Copies that are read after a part of their destination was overwritten.
     torn: set[int] = field(default_factory=set)
+    # Copies of constants that their destination holds already.
+    repeats: set[int] = field(default_factory=set)
     # For each copy of nothing but constant bytes, and each other copy: the copies that wrote its source.
     constant_copies: dict[int, set[int]] = field(default_factory=dict)
     other_copies: dict[int, set[int]] = field(default_factory=dict)
@@ -97,6 +100,9 @@ class _Tracer:
     def _copy(self, index: int, copy: Copy) -> None:
         runs = self._runs(copy.source.span(copy.total_bytes))
         self._origins[index] = self._resolve(runs)
+        if self._origins[index] and not copy.rows and copy.length >= _LARGEST_BRICK_BYTES:
+            held = self._resolve(self._runs(copy.destination.span(copy.length)))
+            self._trace.repeats.update([index] * (held == self._origins[index]))
         kind = self._trace.constant_copies if self._origins[index] else self._trace.other_copies
         kind[index] = {run.copy for run in runs} - {_NO_COPY}
         destination_box(copy).view(self._last_copy[copy.destination.buffer], copy.destination.offset)[...] = index

@@ -25,7 +25,7 @@ def stream_passes(kernel: Kernel) -> int:
     return -(-kernel.ofm.height // kernel.block.height) * -(-kernel.ofm.width // kernel.block.width)
 
 
-def _direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
+def direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
     """The bytes that each operand takes straight from the constants."""
     reads = {}
     for operand, span in constant_extents(operation).items():
@@ -61,7 +61,7 @@ def constant_uses(program: Program) -> tuple[list[Use], int]:
         note(read.operand.rstrip("1"), read.origin, read.kernel, fetches * read.origin.length)
     total = 0
     for index, operation in enumerate(program.operations):
-        for (operand, span), fetched in _direct_reads(operation).items():
+        for (operand, span), fetched in direct_reads(operation).items():
             total += fetched
             if operand.startswith("ifm") or (operand == "source" and index in trace.fixed and index not in delivered):
                 note("feature map", span, index, fetched)

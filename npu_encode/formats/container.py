@@ -43,6 +43,7 @@ class NpuCall:
 class CallContent(NamedTuple):
     commands: bytes
     constants: bytes
+    region_bytes: Mapping[int, int] = {}  # a region that is not listed, or listed as smaller, keeps its size
 
 
 class CpuOperator(NamedTuple):
@@ -72,6 +73,14 @@ class Container(ABC):
         """The memory that the file's plan needs for its tensors."""
         return self.region_bytes(ARENA_REGION)
 
+    def room_for(self, region: int, sram_bytes: int) -> int:
+        """The size to which a region can grow if the model may use so much SRAM."""
+        return sram_bytes
+
+    def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
+        """The tensors that lie in the arena when a call starts: name, start and end."""
+        return []
+
     @abstractmethod
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
         """The file with new content for each call, and all else as it was. A group's calls get the same constants."""
@@ -97,7 +106,7 @@ class Container(ABC):
     def region_bytes(self, region: int) -> int:
         return max((call.regions[region].size_bytes for call in self.calls if region in call.regions), default=0)
 
-    @property
+    @cached_property
     def has_dedicated_sram(self) -> bool:
         """Whether the fast memory is a region apart from the arena. Vela's old core lists one size twice if not."""
         if not any(FAST_REGION in call.regions for call in self.calls):
@@ -105,6 +114,16 @@ class Container(ABC):
         if self.region_bytes(FAST_REGION) != self.region_bytes(ARENA_REGION):
             return True
         return any(FAST_REGION in call.stream.regions_used for call in self.calls)
+
+    @property
+    def sram_region(self) -> int:
+        return FAST_REGION if self.has_dedicated_sram else ARENA_REGION
+
+    def sram_growth(self, contents: Mapping[NpuCall, CallContent]) -> int:
+        """How many bytes the fast memory's region gains with the new contents."""
+        region = self.sram_region
+        sizes = [content.region_bytes.get(region, 0) for content in contents.values()]
+        return max(max(sizes) - self.region_bytes(region), 0)
 
     @property
     def sram_bytes(self) -> int:

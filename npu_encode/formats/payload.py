@@ -10,6 +10,7 @@ MAX_STREAM_BYTES = 2**24 - 4
 
 _CONFIG, _STREAM, _PADDING = 1, 2, 5  # COP1 actions
 _COP2_HEADER = struct.Struct("<4sIQIII4sIIIIIQ")
+_COP2_STAGING_AT = _COP2_HEADER.size - 8  # the size of the fast memory
 _LOCAL_ADDRESSING = 2  # COP2: inputs and outputs have regions of their own
 
 
@@ -24,7 +25,7 @@ class Payload:
     def format(self) -> str:
         return self.header[:4].decode()
 
-    def with_commands(self, commands: bytes) -> bytes:
+    def with_commands(self, commands: bytes, staging_growth: int = 0) -> bytes:
         if len(commands) > MAX_STREAM_BYTES:
             raise InputError(f"the command stream has {len(commands):,} bytes, over the NPU's 16 MiB; split the model")
         header = bytearray(self.header)
@@ -35,6 +36,8 @@ class Payload:
             total = len(header) + len(commands)
             struct.pack_into("<Q", header, 8, total - 16)
             struct.pack_into("<I", header, 20, total - 24)
+            (staging_bytes,) = struct.unpack_from("<Q", header, _COP2_STAGING_AT)
+            struct.pack_into("<Q", header, _COP2_STAGING_AT, (staging_bytes + staging_growth) % 2**64)
         return bytes(header) + commands
 
 

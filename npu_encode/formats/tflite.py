@@ -16,6 +16,7 @@ from npu_encode.formats.tflite_schema import (
     MODEL,
     NPU_OPERATOR,
     TENSOR_BUFFER_SLOT,
+    called_subgraphs,
     indices,
     operator_kind,
     schema,
@@ -148,7 +149,13 @@ class TfliteModel(Container):
         if constants.buffer not in self._pools:
             content = self.buffer_content(constants.buffer)
             self._pools[constants.buffer] = memory.encoded_constant("constants", content, memory.CONSTANT_REGION)
-        live_out = self._arena_spans(site, self._needed_later(site), own[2])
+        needed = self._needed_later(site)
+        if payload.separate_io:
+            needed = {tensor for tensor in needed if subgraph.tensors[tensor].isVariable}
+        live_out = self._arena_spans(site.subgraph, needed, self._arena_start(site))
+        if live_out is not None and not payload.separate_io:
+            for other, tensors in self._needed_elsewhere(site.subgraph).items():
+                live_out += self._arena_spans(other, tensors, self._arena_start(site)) or ()
         regions = {
             memory.CONSTANT_REGION: self._pools[constants.buffer],
             memory.ARENA_REGION: caller_region(memory.ARENA_REGION, tensor_bytes(arena), live_out),
@@ -156,18 +163,35 @@ class TfliteModel(Container):
         if own[3] != own[2]:
             regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), ())
         if payload.separate_io:
-            io = {
-                memory.INPUT_REGION: indices(operator.inputs)[OWN_INPUTS:],
-                memory.OUTPUT_REGION: indices(operator.outputs),
-            }
-            for region, tensors in io.items():
-                spans = self._arena_spans(site, set(tensors), None) or []
+            io = indices(operator.inputs)[OWN_INPUTS:], indices(operator.outputs)
+            for region, operands in zip((memory.INPUT_REGION, memory.OUTPUT_REGION), io, strict=True):
+                spans = self._arena_spans(site.subgraph, set(operands), 0) or []
                 regions[region] = caller_region(region, max((end for _, end in spans), default=0), spans)
-            state = {tensor for tensor in self._needed_later(site) if subgraph.tensors[tensor].isVariable}
-            regions[memory.ARENA_REGION] = caller_region(
-                memory.ARENA_REGION, tensor_bytes(arena), self._arena_spans(site, state, own[2])
-            )
         return NpuCall(name, payload, regions)
+
+    def _arena_start(self, site: Site) -> int:
+        return self.arena_plan[site.subgraph][self._own_tensors(site)[2]]
+
+    def _needed_elsewhere(self, number: int) -> dict[int, set[int]]:
+        """By subgraph: its variables, and what it may hold while it waits for this one to return."""
+        needed: dict[int, set[int]] = {}
+        for other, graph in enumerate(self.model.subgraphs):
+            needed[other] = {t for t, tensor in enumerate(graph.tensors or ()) if tensor.isVariable}
+        callers: dict[int, list[tuple[Site, list[int]]]] = {}
+        for other, position, operator in self.operators() if len(needed) > 1 else ():
+            callees = called_subgraphs(operator)
+            for callee in callees:
+                callers.setdefault(callee, []).append((Site(other, position), callees))
+        pending = [number]
+        while pending:
+            for site, callees in callers.pop(pending.pop(), ()):
+                operator = self.model.subgraphs[site.subgraph].operators[site.operator]
+                needed[site.subgraph] |= self._needed_later(site) | {t for t in indices(operator.inputs) if t >= 0}
+                # A loop keeps its state in the inputs of its condition and its body.
+                for sibling in (callee for callee in callees if callee != number and callee in needed):
+                    needed[sibling] |= set(indices(self.model.subgraphs[sibling].inputs))
+                pending.append(site.subgraph)
+        return needed
 
     def _needed_later(self, site: Site) -> set[int]:
         """The tensors whose values matter once this operator is done."""
@@ -178,13 +202,13 @@ class TfliteModel(Container):
         variables = {number for number, tensor in enumerate(subgraph.tensors) if tensor.isVariable}
         return made & read | variables | set(indices(done[-1].outputs))
 
-    def _arena_spans(self, site: Site, tensors: set[int], origin: int | None) -> list[tuple[int, int]] | None:
-        """Relative to the tensor `origin`. None if the file has no plan to tell."""
-        plan, all_tensors = self.arena_plan[site.subgraph], self.model.subgraphs[site.subgraph].tensors
-        base = 0 if origin is None else plan[origin]
+    def _arena_spans(self, subgraph: int, tensors: set[int], base: int) -> list[tuple[int, int]] | None:
+        """Relative to the arena's byte `base`. None if the file has no plan to tell."""
         if base < 0:
             return None
-        return [(plan[t] - base, plan[t] - base + tensor_bytes(all_tensors[t])) for t in tensors if plan[t] >= base]
+        plan, all_tensors = self.arena_plan[subgraph], self.model.subgraphs[subgraph].tensors
+        spans = [(plan[t] - base, plan[t] - base + tensor_bytes(all_tensors[t])) for t in tensors if plan[t] >= 0]
+        return [(max(start, 0), end) for start, end in spans if end > 0]
 
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
         """Vela gives each subgraph a pool of its own. Afterwards all their tensors name the first pool's buffer."""
@@ -192,32 +216,54 @@ class TfliteModel(Container):
         patches: dict[int, bytes] = {}
         home = next(iter(index for index, pool in self._pools.items() if pool.size_bytes), None)
 
+        root = self._flatbuffer.root
+
+        def resize(subgraph: int, tensor: int, size: int) -> None:
+            table = root["subgraphs"][subgraph]["tensors"][tensor]
+            for shape in (table["shape"], table["shape_signature"]):
+                if shape and shape.length:
+                    patches[shape.start] = np.array([1] * (shape.length - 1) + [size], "<i4").tobytes()
+
         def store(subgraph: int, tensor: int, content: bytes, index: int | None) -> None:
             old_index = self.model.subgraphs[subgraph].tensors[tensor].buffer
             index = old_index if index is None else index
-            table, buffers = (
-                self._flatbuffer.root["subgraphs"][subgraph]["tensors"][tensor],
-                self._flatbuffer.root["buffers"],
-            )
-            if buffers[old_index]["data"] is None or not table["shape"]:
-                raise InputError(
-                    "its NPU data lies outside the flatbuffer, as in a model of over 2 GiB; split the model"
-                )
+            buffers = root["buffers"]
+            if buffers[old_index]["data"] is None:
+                raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB; split it")
             if index != old_index:
                 vectors[buffers[old_index]["data"]] = b""
+                table = root["subgraphs"][subgraph]["tensors"][tensor]
                 patches[table.positions[TENSOR_BUFFER_SLOT]] = struct.pack("<I", index)
             vectors[buffers[index]["data"]] = content
-            for shape in (table["shape"], table["shape_signature"]):
-                if shape and shape.length:
-                    patches[shape.start] = np.array([1] * (shape.length - 1) + [len(content)], "<i4").tobytes()
+            resize(subgraph, tensor, len(content))
 
+        growth = self.sram_growth(contents)
         for call, site in self.sites.items():
-            commands, constants = self._own_tensors(site)[:2]
-            store(site.subgraph, commands, call.payload.with_commands(contents[call].commands), None)
+            commands, constants, arena, fast = self._own_tensors(site)
+            store(site.subgraph, commands, call.payload.with_commands(contents[call].commands, growth), None)
             if call.constants.size_bytes:
                 # TFLite Micro would take a tensor that lost all its data for one that it has to allocate.
                 store(site.subgraph, constants, contents[call].constants or bytes(memory.ALIGNMENT), home)
+            if contents[call].region_bytes.get(self.sram_region, 0) > call.regions[self.sram_region].size_bytes:
+                # Without a dedicated SRAM the two tensors are one memory, and have one size.
+                for tensor in (fast,) if self.has_dedicated_sram else (arena, fast):
+                    resize(site.subgraph, tensor, self.region_bytes(self.sram_region) + growth)
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
+
+    def room_for(self, region: int, sram_bytes: int) -> int:
+        starts = map(self._arena_start, self.sites.values())
+        return sram_bytes - (max(0, *starts) if region == memory.ARENA_REGION else 0)
+
+    def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
+        site = self.sites[call]
+        graph = self.model.subgraphs[site.subgraph]
+        operator = graph.operators[site.operator]
+        present = self._needed_later(site) - set(indices(operator.outputs)) | set(indices(operator.inputs)[OWN_INPUTS:])
+        return [
+            (text(graph.tensors[tensor].name), *span)
+            for tensor in sorted(present)
+            for span in self._arena_spans(site.subgraph, {tensor}, self._arena_start(site)) or ()
+        ]
 
     def surroundings(self) -> object:
         model = schema.ModelT.InitFromPackedBuf(self.data, 0)
@@ -228,6 +274,9 @@ class TfliteModel(Container):
         }
         others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
         others |= {entry.buffer for entry in model.metadata or ()}
+        for site in self.sites.values():
+            for scratch in self._own_tensors(site)[2:]:  # the caller checks their sizes against its budget
+                tensors[site.subgraph, scratch].shape = tensors[site.subgraph, scratch].shapeSignature = None
         for tensor in (tensors[key] for key in own):
             size = len(self.buffer_content(tensor.buffer))
             tensor.shape, tensor.shapeSignature = size == 0 or tensor_bytes(tensor) == size, None

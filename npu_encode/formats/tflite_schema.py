@@ -97,3 +97,8 @@ def tensor_info(tensor: Any) -> TensorInfo:
     if quantization is None or quantization.scale is None or not len(quantization.scale):
         return info
     return info._replace(scale=float(quantization.scale[0]), zero_point=[*indices(quantization.zeroPoint), 0][0])
+
+
+def called_subgraphs(operator: Any) -> list[int]:
+    options = [vars(each) for each in (operator.builtinOptions, getattr(operator, "builtinOptions2", None)) if each]
+    return [int(value) for fields in options for name, value in fields.items() if name.endswith("SubgraphIndex")]

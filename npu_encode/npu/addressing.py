@@ -1,5 +1,6 @@
 """Which bytes an operation touches: tiles, strides and bricks as strided NumPy views."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -149,6 +150,10 @@ class Access(NamedTuple):
     @property
     def extent(self) -> Span:
         return Span(self.buffer, self.base + self.box.low, self.box.high - self.box.low)
+
+    @property
+    def view_bytes(self) -> int:
+        return math.prod(self.box.shape)
 
     def view(self, cells: np.ndarray) -> np.ndarray:
         return self.box.view(cells, self.base)

@@ -91,3 +91,8 @@ def write_steps(steps: Iterable[Step], accelerator: Accelerator) -> bytes:
         words += (*waits, *command_words(command, parameter))
         waits.clear()
     return np.array([*words, *waits, *command_words("STOP", STOP_MASK)], "<u4").tobytes()
+
+
+def step_positions(commands: bytes) -> list[int]:
+    """The word at which each wait and each operation stands."""
+    return [position for position, name, _ in read_commands(commands) if name not in REGISTERS and name != "STOP"]

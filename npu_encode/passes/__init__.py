@@ -1,5 +1,6 @@
 """TVM passes over the Ethos-U dialect."""
 
 from npu_encode.passes.encode import EncodeConstants, encode_constants
+from npu_encode.passes.place import PlaceConstants
 
-__all__ = ["EncodeConstants", "encode_constants"]
+__all__ = ["EncodeConstants", "PlaceConstants", "encode_constants"]

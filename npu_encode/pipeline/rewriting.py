@@ -25,8 +25,11 @@ def rewrite(container: Container, passes: Sequence[Any], dump_tir: FilePath | No
                 module = each(module)
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
             content, programs = link_constants(to_programs(module))
-        streams = {program.name: write_stream(reuse_idle_registers(program)) for program in programs}
-        contents |= {call: CallContent(streams[call.name], content) for call in calls}
+        by_name = {program.name: program for program in programs}
+        for call in calls:
+            program = by_name[call.name]
+            sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
+            contents[call] = CallContent(write_stream(reuse_idle_registers(program)), content, sizes)
     return container.rewritten(contents)
 
 

@@ -1,7 +1,8 @@
 """Gets from what the user passed to a model that Vela has compiled."""
 
+from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
@@ -10,9 +11,11 @@ from npu_encode.formats.shared_weights import separate_shared_weights
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import schema
 from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.npu.operations import Kernel
 from npu_encode.report.results import CpuOperator
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.config import VelaConfig
+from npu_encode.vela.layers import source_operators
 from npu_encode.vela.options import VelaOptions
 
 _QUANTISED = (schema.TensorType.INT8, schema.TensorType.UINT8, schema.TensorType.INT16)
@@ -22,6 +25,7 @@ _QUANTISED = (schema.TensorType.INT8, schema.TensorType.UINT8, schema.TensorType
 class Baseline:
     container: Container
     from_source: bool
+    options: VelaOptions
     notices: list[str] = field(default_factory=list)
     cpu_reasons: dict[str, str] = field(default_factory=dict)
     vela_log: str = ""
@@ -35,9 +39,9 @@ class Baseline:
         )
 
 
-def baseline_of(container: Container, options: VelaOptions, meanwhile: Callable[[], object]) -> Baseline:
+def baseline_of(container: Container, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> Baseline:
     if container.calls:
-        return Baseline(container, False, _check_flags(container, options))
+        return Baseline(container, False, options, _check_flags(container, options))
     assert isinstance(container, TfliteModel)
     return _build(container, options, meanwhile)
 
@@ -46,10 +50,9 @@ def _build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], ob
     tensors = [tensor for subgraph in source.model.subgraphs for tensor in subgraph.tensors or ()]
     if not any(t.type in _QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
         raise InputError("this is a float model, and the NPU runs only integers; quantise it to int8 or int16 first")
-    is_old_core = "--debug-force-legacy-core" in options.extra  # it does not have the fault
-    data, endangered = (source.data, []) if is_old_core else separate_shared_weights(source)
+    data, endangered = _for_vela(source, options)
     result = run_vela(data, options, meanwhile)
-    built = Baseline(open_model(result.model), True, [], result.cpu_reasons, result.log)
+    built = Baseline(open_model(result.model), True, options, [], result.cpu_reasons, result.log)
     if not built.container.calls:
         first = next((f" ({op.kind}: {op.reason})" for op in built.cpu_operators), "")
         raise InputError(f"Vela put no operator on the NPU{first}; quantise weights and activations to int8 or int16")
@@ -61,6 +64,30 @@ def _build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], ob
     if options.accelerator_config is None:
         built.notices.append(f"no --accelerator-config was given, so Vela chose {built.container.accelerator.name}")
     return built
+
+
+def _for_vela(source: TfliteModel, options: VelaOptions) -> tuple[bytes, list[str]]:
+    is_old_core = "--debug-force-legacy-core" in options.extra  # it does not have the fault
+    return (source.data, []) if is_old_core else separate_shared_weights(source)
+
+
+def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | None]]:
+    """Each kernel's source layer, by the layer's output. It takes another run of Vela, so only reports ask."""
+    if not isinstance(source, TfliteModel) or source.calls or len(source.model.subgraphs) > 1:
+        return {}
+    options = replace(baseline.options, extra=[*baseline.options.extra, "--enable-debug-db"])
+    streams = source_operators(run_vela(_for_vela(source, options)[0], options).debug_database)
+    layers = dict(enumerate(f"{op.kind} {', '.join(op.outputs)!r}" for op in source.cpu_operators))
+    names = {}
+    for call, ends in zip(baseline.container.calls, streams, strict=False):
+        words = [
+            word
+            for word, step in zip(call.stream.positions, call.stream.steps, strict=True)
+            if isinstance(step, Kernel)
+        ]
+        found = [bisect_left(ends, (4 * word, -1)) for word in words]
+        names[call.name] = [layers.get(ends[place][1]) if place < len(ends) else None for place in found]
+    return names
 
 
 def _check_flags(container: Container, options: VelaOptions) -> list[str]:

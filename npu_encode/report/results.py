@@ -63,6 +63,13 @@ class Inspection:
 
 
 @dataclass(frozen=True)
+class MemoryUse:
+    in_use: tuple[int, ...]  # bytes of the fast memory during each operation
+    peak_layer: str
+    peak_holders: tuple[tuple[str, int], ...]  # what the bytes hold then, largest first
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`before` is the input, or Vela's build of it if that was a source model."""
 

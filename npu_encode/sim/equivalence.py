@@ -42,8 +42,8 @@ def prove_equivalent(before: Stream, after: Stream) -> None:
 
 
 class _Machine:
-    def __init__(self, stream: Stream, first_symbols: dict[int, int], dtype: type) -> None:
-        self.stream, self._first_symbols, self._dtype = stream, first_symbols, dtype
+    def __init__(self, stream: Stream, symbols: dict[int, range], dtype: type) -> None:
+        self.stream, self._symbols, self._dtype = stream, symbols, dtype
         self._cells: dict[Buffer, np.ndarray] = {TABLES: np.full(TABLES.size_bytes, _UNDEFINED, dtype)}
 
     def cells(self, buffer: Buffer) -> np.ndarray:
@@ -52,8 +52,8 @@ class _Machine:
                 self._cells[buffer] = np.frombuffer(buffer.content, np.uint8)
             else:
                 assert buffer.region is not None
-                first = self._first_symbols[buffer.region]
-                self._cells[buffer] = np.arange(first, first + buffer.size_bytes, dtype=self._dtype)
+                symbols = self._symbols[buffer.region]
+                self._cells[buffer] = np.arange(symbols.start, symbols.stop, dtype=self._dtype)
         return self._cells[buffer]
 
     def read(self, span: Span) -> np.ndarray:
@@ -96,13 +96,15 @@ def _is_constant(cells: np.ndarray) -> bool:
 
 class _Comparison:
     def __init__(self, before: Stream, after: Stream) -> None:
-        first_symbols, self._next_symbol = {}, _FIRST_SYMBOL
+        symbols, self._next_symbol = {}, _FIRST_SYMBOL
         for region in sorted({*before.regions, *after.regions}):
-            first_symbols[region] = self._next_symbol
-            self._next_symbol += max(s.regions[region].size_bytes for s in (before, after) if region in s.regions)
+            # Both get the larger size, since a region that grew may now cover a tensor that lay beyond it.
+            size = max(s.regions[region].size_bytes for s in (before, after) if region in s.regions)
+            symbols[region] = range(self._next_symbol, self._next_symbol + size)
+            self._next_symbol += size
         self._kernels = [step for step in before.steps if isinstance(step, Kernel)]
         self._dtype = np.int32 if self._next_symbol + sum(map(_output_bytes, self._kernels)) < 2**31 else np.int64
-        self._old, self._new = (_Machine(stream, first_symbols, self._dtype) for stream in (before, after))
+        self._old, self._new = (_Machine(stream, symbols, self._dtype) for stream in (before, after))
         self._equal_streams: set[tuple[bytes, bytes, int]] = set()
 
     def run(self) -> None:
@@ -116,7 +118,6 @@ class _Comparison:
                 raise CheckError(f"kernel {number} ({kind_name(new[1])} at word {new[0]}): {error}") from None
         for region, buffer in self._old.stream.regions.items():
             for start, end in buffer.spans_read_later:
-                end = min(end, buffer.size_bytes)  # noqa: PLW2901
                 other = self._new.stream.regions.get(region)
                 if other is None or not np.array_equal(
                     self._old.cells(buffer)[start:end], self._new.cells(other)[start:end]

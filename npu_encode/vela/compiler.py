@@ -26,6 +26,7 @@ class VelaResult(NamedTuple):
     model: bytes
     cpu_reasons: dict[str, str]  # by the name of the operator's output
     log: str
+    debug_database: str  # empty without --enable-debug-db
 
 
 def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> VelaResult:
@@ -64,4 +65,7 @@ def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callab
         cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).removeprefix("vela: ")
         raise InputError(f"Vela failed ({cause.strip(chr(39))}); check the model and Vela's flags")
     reasons = {match["tensor"]: match["reason"].strip() for pattern in _REFUSALS for match in pattern.finditer(log)}
-    return VelaResult(output.read_bytes(), reasons, log)
+    database = folder / "model_debug.xml"
+    return VelaResult(
+        output.read_bytes(), reasons, log, database.read_text("utf-8", "replace") if database.exists() else ""
+    )

@@ -4,7 +4,17 @@ import numpy as np
 from numba import njit
 
 from npu_encode.codec.decoder import MAX_SLICE_WEIGHTS
-from npu_encode.codec.search.palettes import CODES, DIVISORS, FIXED, HAS_RUNS, MODES, PALETTE_WIDTH, best_mode, fill_indices, fit_palette
+from npu_encode.codec.search.palettes import (
+    CODES,
+    DIVISORS,
+    FIXED,
+    HAS_RUNS,
+    MODES,
+    PALETTE_WIDTH,
+    best_mode,
+    fill_indices,
+    fit_palette,
+)
 from npu_encode.codec.search.slicing import RUN_DIVISORS, cheapest_slices
 from npu_encode.codec.search.writer import write_slice
 

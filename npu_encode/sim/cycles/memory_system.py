@@ -20,6 +20,13 @@ class Adapter(NamedTuple):
     pulse_off: int
     bwcap: int  # bus words in one period
 
+    @property
+    def cycles_per_beat(self) -> float:
+        """Of a long transfer, roughly."""
+        return max(
+            (self.pulse_on + self.pulse_off) / self.bwcap if self.bwcap else 0, self.rlatency / 8 / (self.maxr or 32), 1
+        )
+
 
 class MemorySystem(NamedTuple):
     ports: tuple[Adapter, Adapter]

@@ -88,7 +88,9 @@ def estimate_steps(
 
 def _most_tasks(records: np.ndarray) -> np.ndarray:
     ofm = records["ofm"]
-    pairs: list[tuple[np.ndarray, np.ndarray | int]] = [(ofm[axis], records[f"block_{axis}"]) for axis in ("height", "width", "depth")]
+    pairs: list[tuple[np.ndarray, np.ndarray | int]] = [
+        (ofm[axis], records[f"block_{axis}"]) for axis in ("height", "width", "depth")
+    ]
     pairs += [(records["ifm"]["depth"] * (records["slice_depth"] > 0), records["slice_depth"])]
     pairs += [(records[f"window_{axis}"], 4) for axis in ("height", "width")]
     jobs = np.prod([np.maximum(np.ceil(size / np.maximum(step, 1)), 1) for size, step in pairs], axis=0)

@@ -40,7 +40,10 @@ def _port(feature_map: ops.FeatureMap, system: MemorySystem) -> int:
 
 def _map(feature_map: ops.FeatureMap, shape: tuple[int, int, int], system: MemorySystem) -> tuple[int, ...]:
     size = feature_map.element_bytes
-    is_bricked, is_dense = feature_map.layout is ops.Layout.NHCWB16, shape[1] == 1 or feature_map.stride_x_bytes == shape[2] * size
+    is_bricked, is_dense = (
+        feature_map.layout is ops.Layout.NHCWB16,
+        shape[1] == 1 or feature_map.stride_x_bytes == shape[2] * size,
+    )
     # The largest power of two that divides the address of every run of bytes.
     steps = (
         64

@@ -1,0 +1,121 @@
+"""The work of the PlaceConstants pass."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_encode.constants.fetches import find_fetches
+from npu_encode.constants.link import link_constants
+from npu_encode.constants.moves import LEAST_SAVING_BYTES, Move, Planner, apply_moves, saving
+from npu_encode.constants.pack import pack_constants
+from npu_encode.constants.trace import Trace, trace_constants
+from npu_encode.npu.idle_registers import reuse_idle_registers
+from npu_encode.npu.memory import FAST_REGION, Buffer, Space
+from npu_encode.npu.operations import Kernel
+from npu_encode.npu.program import Program, reads_constants
+from npu_encode.npu.stream import step_positions, write_steps
+from npu_encode.npu.waits import with_waits
+from npu_encode.sim.cycles.hardware import beat_bytes
+from npu_encode.sim.cycles.memory_system import MemorySystem, corstone_300
+from npu_encode.sim.cycles.model import Estimate, estimate_steps
+
+_MOST_RETREATS = 8
+
+
+class Placement(NamedTuple):
+    fast_region: int | None = None  # None: the one to which the programs copy weights already
+    region_bytes: int | None = None  # to which that region may grow
+    system: MemorySystem | None = None  # None: Corstone-300
+
+
+def place_programs(programs: Sequence[Program], placement: Placement) -> list[Program]:
+    """Reads less from flash, in no more modelled cycles. Programs that lack addresses or schedules stay as they are."""
+    ready = [
+        program for program in programs if _is_scheduled(program) and any(map(reads_constants, program.operations))
+    ]
+    traces = {program.name: trace_constants(program) for program in ready}
+    region = placement.fast_region
+    if region is None:
+        staged = {read.span.buffer.region for trace in traces.values() for read in trace.streams if read.copies}
+        region = max(filter(None, staged), default=None)
+    placed = {}
+    for program in ready:
+        if any(buffer.region == region for buffer in program.parameters):
+            system = placement.system or corstone_300(program.accelerator, region == FAST_REGION)
+            placed[program.name] = _to_fixed_point(
+                program, traces[program.name], Placement(region, placement.region_bytes, system)
+            )
+    if all(placed.get(program.name, program) is program for program in programs):
+        return list(programs)
+    return pack_constants([placed.get(program.name, program) for program in programs])
+
+
+def _is_scheduled(program: Program) -> bool:
+    return all(op.block and op.shram for op in program.operations if isinstance(op, Kernel)) and all(
+        buffer.region is not None or (buffer.space in (Space.CONSTANT, Space.TABLES) and not buffer.is_raw)
+        for buffer in program.buffers()
+    )
+
+
+def _timing(program: Program, system: MemorySystem) -> Estimate:
+    """Of the commands as they would be emitted."""
+    [linked] = link_constants([program])[1]
+    steps = list(with_waits(reuse_idle_registers(linked).operations, program.accelerator))
+    return estimate_steps(steps, step_positions(write_steps(steps, program.accelerator)), program.accelerator, system)
+
+
+def _to_fixed_point(program: Program, trace: Trace, placement: Placement) -> Program:
+    """Each round reads less than the one before, and may free memory for the next."""
+    while (better := _without_repeats(program, trace, placement) or _with_moves(program, trace, placement)) is not None:
+        [program] = pack_constants([better])
+        trace = trace_constants(program)
+    return program
+
+
+def _without_repeats(program: Program, trace: Trace, placement: Placement) -> Program | None:
+    if not trace.repeats:
+        return None
+    assert placement.system
+    fewer = replace(program, operations=tuple(op for n, op in enumerate(program.operations) if n not in trace.repeats))
+    is_slower = _timing(fewer, placement.system).cycles.sum() > _timing(program, placement.system).cycles.sum()
+    return None if is_slower else fewer
+
+
+def _with_moves(program: Program, trace: Trace, placement: Placement) -> Program | None:
+    fast: Buffer = next(buffer for buffer in program.parameters if buffer.region == placement.fast_region)
+    found = find_fetches(program, trace, fast)
+    candidates = {source: fetches for source, fetches in found.items() if saving(source, fetches) >= LEAST_SAVING_BYTES}
+    if not candidates:
+        return None
+    system = placement.system
+    assert system
+    before, limit = _timing(program, system), max(fast.size_bytes, placement.region_bytes or 0)
+    cycles_per_byte = system.ports[system.constants_port].cycles_per_beat / beat_bytes(program.accelerator)
+    moves = Planner(program, fast, limit, before, cycles_per_byte).moves(candidates)
+    for _ in range(_MOST_RETREATS):
+        if not moves:
+            break
+        moved = apply_moves(program, fast, moves)
+        after = _timing(moved, system)
+        if after.cycles.sum() <= before.cycles.sum():
+            return moved
+        moves = _less_harmful(moves, program, _kernel_ends(moved, after) - _kernel_ends(program, before))
+    return None
+
+
+def _kernel_ends(program: Program, timing: Estimate) -> np.ndarray:
+    is_kernel = [isinstance(operation, Kernel) for operation in program.operations]
+    return np.concatenate([[0], np.cumsum(timing.cycles)[is_kernel]])
+
+
+def _less_harmful(moves: list[Move], program: Program, delays: np.ndarray) -> list[Move]:
+    """Drops the moves that cost most cycles for the bytes that they save, until the loss should be made up."""
+    kernels_before = np.cumsum([0, *(isinstance(operation, Kernel) for operation in program.operations)])
+    harms = [int(delays[kernels_before[move.last + 1]] - delays[kernels_before[move.issued]]) for move in moves]
+    worst_first = sorted(range(len(moves)), key=lambda n: harms[n] / moves[n].saved_bytes, reverse=True)
+    recovered = np.cumsum([max(harms[n], 0) for n in worst_first])
+    count = int(np.searchsorted(recovered, delays[-1])) + 1
+    dropped = set(worst_first[: count if count <= len(moves) else (len(moves) + 1) // 2])
+    return [move for n, move in enumerate(moves) if n not in dropped]

@@ -1,0 +1,59 @@
+"""Finds the build that keeps the budgets in the fewest modelled cycles."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from npu_encode.errors import CheckError
+from npu_encode.formats.container import Container
+from npu_encode.pipeline.budgets import alternatives, flash_failure, sram_failure
+from npu_encode.pipeline.inspecting import describe
+from npu_encode.pipeline.memory_use import KernelNames, memory_use, operation_labels
+from npu_encode.pipeline.optimising import Result, Settings, optimise
+from npu_encode.pipeline.sources import Baseline, baseline_of, kernel_names
+from npu_encode.progress import track
+from npu_encode.report.results import Inspection
+from npu_encode.sim.cycles.memory_system import MemorySystem
+
+
+class Choice(NamedTuple):
+    baseline: Baseline
+    result: Result
+
+
+def choose(source: Container, first: Baseline, before: Inspection, system: MemorySystem, settings: Settings) -> Choice:
+    """`first` is the build with the user's own flags. Raises `CheckError` if nothing fits."""
+    budgets, tried = settings.budgets, [first]
+    choices: list[Choice] = []
+
+    def consider(baseline: Baseline) -> None:
+        if budgets.allow_sram(baseline.container.sram_bytes):
+            start = Result(baseline.container, before if baseline is first else describe(baseline.container, system))
+            choices.append(Choice(baseline, optimise(start, system, settings)))
+
+    consider(first)
+    if first.from_source and (budgets.sram_bytes is not None or not budgets.allow(choices[0].result.inspection)):
+        sram_bytes = before.sram_bytes if budgets.sram_bytes is None else budgets.sram_bytes
+        for options in track(list(alternatives(first.options, sram_bytes)), "trying Vela's schedules"):
+            baseline = baseline_of(source, options)
+            is_new = all(baseline.container.data != other.container.data for other in tried)
+            if is_new and (baseline.container.sram_bytes <= sram_bytes or not choices):
+                tried.append(baseline)
+                consider(baseline)
+    if fitting := [choice for choice in choices if budgets.allow(choice.result.inspection)]:
+        return min(fitting, key=lambda choice: choice.result.inspection.cycles)
+    if not choices:
+        least = min(tried, key=lambda baseline: baseline.container.sram_bytes)
+        use = memory_use(least.container, kernel_names(source, least))
+        raise CheckError(sram_failure(budgets.sram_bytes or 0, least.container.sram_bytes, use, first.from_source))
+    baseline, result = min(choices, key=lambda choice: choice.result.inspection.file_bytes)
+    layers = _constant_bytes_by_layer(result, kernel_names(source, baseline))
+    raise CheckError(flash_failure(budgets.flash_bytes or 0, result.inspection, layers, settings.encoder == "search"))
+
+
+def _constant_bytes_by_layer(result: Result, names: KernelNames) -> list[tuple[str, int]]:
+    sizes: Counter[str] = Counter()
+    for call, operator in zip(result.container.calls, result.inspection.npu_operators, strict=True):
+        labels = operation_labels(call.stream.program(call.name), names)
+        for constant in operator.constants:
+            sizes[labels[constant.readers[0]]] += constant.size_bytes
+    return sizes.most_common()

@@ -1,0 +1,58 @@
+"""Runs the passes over one compiled model, and keeps the best result that is no worse than it."""
+
+from typing import NamedTuple
+
+from npu_encode.formats.container import Container
+from npu_encode.formats.files import FilePath
+from npu_encode.pipeline.budgets import Budgets
+from npu_encode.pipeline.inspecting import describe
+from npu_encode.pipeline.proving import read_back_and_prove
+from npu_encode.report.results import Inspection
+from npu_encode.sim.cycles.memory_system import MemorySystem
+
+
+class Settings(NamedTuple):
+    encoder: str
+    placement: bool
+    knows_memories: bool  # whether Vela's flags say which memory is fast
+    budgets: Budgets
+    dump_tir: FilePath | None
+
+
+class Result(NamedTuple):
+    container: Container
+    inspection: Inspection
+
+
+def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
+    """Whatever it returns has been read back and proved."""
+    from npu_encode.passes import EncodeConstants, PlaceConstants  # TVM takes seconds to import
+    from npu_encode.pipeline.rewriting import rewrite
+
+    container, before = start
+    region = container.sram_region
+    encode = EncodeConstants(encoder=settings.encoder)
+    attempts = [[encode]]
+    if settings.placement and system.ports[system.constants_port] != system.ports[system.port_of(region)]:
+        # A budget is for the whole plan, which may start before the region does.
+        room = container.room_for(region, settings.budgets.sram_bytes or container.sram_bytes)
+        attempts.insert(
+            0, [encode, PlaceConstants(region if settings.knows_memories else None, room, memory_system=system)]
+        )
+    kept = None
+    for passes in attempts:
+        result = read_back_and_prove(container, rewrite(container, passes, settings.dump_tir))
+        after = describe(result, system)
+        if _improves(after, before, settings.budgets):
+            kept = Result(result, after)
+            if settings.budgets.allow(after):
+                break
+        elif after.flash_read_bytes == before.flash_read_bytes and after.cycles == before.cycles:
+            break  # placement moved nothing, so leaving it out would give the same
+    return kept or Result(read_back_and_prove(container, container.data), before)
+
+
+def _improves(after: Inspection, before: Inspection, budgets: Budgets) -> bool:
+    if after.cycles > before.cycles or after.sram_bytes > max(before.sram_bytes, budgets.sram_bytes or 0):
+        return False
+    return after.file_bytes < before.file_bytes or after.flash_read_bytes < before.flash_read_bytes

@@ -1,0 +1,25 @@
+"""Sizes as people type them."""
+
+import re
+from decimal import Decimal
+
+from npu_encode.errors import InputError
+
+_SIZE = re.compile(r"(?:(0x[0-9a-f_]+)|(\d{1,3}(?:,\d{3})+|\d[\d_]*(?:\.\d+)?))\s*(?:([kmg])i?b?|b|bytes?)?", re.ASCII)
+_UNITS = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_LARGEST = 2**40
+
+
+def parse_size(size: int | str, what: str) -> int:
+    """`262144`, `256K`, `256 KiB`, `0.25MB` and `0x40000` are the same: in firmware a kilobyte is 1,024 bytes."""
+    match = _SIZE.fullmatch(" ".join(str(size).lower().split())[:64])
+    if match:
+        hexadecimal, decimal, unit = match.groups()
+        number = (
+            int(hexadecimal.replace("_", "")[2:] or "0", 16) if hexadecimal else Decimal(re.sub("[,_]", "", decimal))
+        )
+        # `1,500K` and `1.500` each mean two things, depending on where one lives.
+        is_ambiguous = decimal and (("," in decimal and unit) or ("." in decimal and not unit))
+        if not is_ambiguous and number * _UNITS[unit] <= _LARGEST:
+            return int(number * _UNITS[unit])
+    raise InputError(f"{what} is {size!r}, which is no size; write it like 262144, 256K, 1.5MiB or 0x40000")
