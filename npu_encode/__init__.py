@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from npu_encode.errors import CheckError, InputError, NpuEncodeError
 
 if TYPE_CHECKING:
-    from npu_encode import passes
+    from npu_encode import passes, target
+    from npu_encode.pipeline.building import build, load
+    from npu_encode.pipeline.built import BuiltModel
     from npu_encode.pipeline.compiling import compile  # noqa: A004
     from npu_encode.pipeline.inspecting import inspect
     from npu_encode.pipeline.interpreter import Interpreter
@@ -14,9 +16,12 @@ if TYPE_CHECKING:
     from npu_encode.pipeline.verifying import verify
     from npu_encode.report.results import Compilation, Inspection, Verification
     from npu_encode.report.runs import Run
+    from npu_encode.tir.builder import Builder
 
 __version__ = "0.1.0"
 __all__ = [
+    "Builder",
+    "BuiltModel",
     "CheckError",
     "Compilation",
     "InputError",
@@ -25,15 +30,22 @@ __all__ = [
     "NpuEncodeError",
     "Run",
     "Verification",
+    "build",
     "compile",
     "inspect",
+    "load",
     "passes",
     "run",
+    "target",
     "verify",
 ]
 
 # Loaded on first use, so that importing the package costs neither TVM's seconds nor NumPy's.
 _HOMES = {
+    "build": "pipeline.building",
+    "load": "pipeline.building",
+    "Builder": "tir.builder",
+    "BuiltModel": "pipeline.built",
     "compile": "pipeline.compiling",
     "inspect": "pipeline.inspecting",
     "run": "pipeline.running",

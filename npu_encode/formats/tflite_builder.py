@@ -6,11 +6,12 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from npu_encode.formats.tflite_schema import IDENTIFIER, schema
+from npu_encode.formats.tflite_schema import IDENTIFIER, NPU_OPERATOR, schema
 from npu_encode.npu.memory import ALIGNMENT
 
 _SCHEMA_VERSION = 3
 _LAST_SHORT_CODE = 127
+_NPU_OPTIONS = (1, 4, 1)  # the flexbuffer with which Vela marks its operators
 
 
 class _AlignedBuffer:
@@ -54,6 +55,7 @@ class GraphBuilder:
         self._operators: list[Any] = []
         self._codes: dict[str, int] = {}
         self._contents = [b""]
+        self._metadata: list[Any] = []
 
     def tensor(
         self,
@@ -91,7 +93,15 @@ class GraphBuilder:
         if options is not None:
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+        if kind == NPU_OPERATOR:
+            operator.customOptions = list(_NPU_OPTIONS)
         self._operators.append(operator)
+
+    def metadata(self, name: str, content: bytes) -> None:
+        entry = schema.MetadataT()
+        entry.name, entry.buffer = name, len(self._contents)
+        self._contents.append(content)
+        self._metadata.append(entry)
 
     def serialise(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
         subgraph = schema.SubGraphT()
@@ -99,9 +109,13 @@ class GraphBuilder:
         subgraph.inputs, subgraph.outputs = list(inputs), list(outputs)
         model = schema.ModelT()
         model.version, model.subgraphs, model.operatorCodes = _SCHEMA_VERSION, [subgraph], []
+        model.metadata = self._metadata or None
         for kind in self._codes:
             code = schema.OperatorCodeT()
-            code.builtinCode = getattr(schema.BuiltinOperator, kind)
+            if kind == NPU_OPERATOR:
+                code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, kind
+            else:
+                code.builtinCode = getattr(schema.BuiltinOperator, kind)
             code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_SHORT_CODE)
             model.operatorCodes.append(code)
         return pack_model(model, self._contents)

@@ -56,6 +56,17 @@ def with_block(kernel: AnyKernel, accelerator: Accelerator) -> AnyKernel:
     return replace(kernel, **chosen)
 
 
+def with_shram(kernel: AnyKernel, accelerator: Accelerator) -> AnyKernel:
+    """Divides SHRAM for the kernel's block. Keeps a layout that is given."""
+    assert kernel.block is not None
+    is_part_kernel = isinstance(kernel, ops.WindowKernel) and kernel.traversal is ops.Traversal.PART_KERNEL_FIRST
+    shram, ifm2_start = _layout(_query(kernel, accelerator), kernel.block, is_part_kernel)
+    chosen: dict[str, Any] = {"shram": kernel.shram or shram}
+    if isinstance(kernel, ops.Binary) and (kernel.ifm2_start is None or kernel.shram is None):
+        chosen["ifm2_start"] = ifm2_start
+    return replace(kernel, **chosen)
+
+
 def _query(kernel: ops.Kernel, accelerator: Accelerator) -> _Query:
     has_scalar = isinstance(kernel, ops.Binary) and kernel.scalar is not None
     return _Query(
@@ -102,3 +113,17 @@ def _best_block(query: _Query) -> tuple[ops.Block, ops.Traversal]:
     is_part_kernel = best.is_partkernel and query.kind is NpuBlockType.ConvolutionMxN
     block = ops.Block(int(best.ofm_block.height), int(best.ofm_block.width), int(best.ofm_block.depth))
     return block, ops.Traversal(int(is_part_kernel))
+
+
+@lru_cache(maxsize=1024)
+def _layout(query: _Query, block: ops.Block, is_part_kernel: bool) -> tuple[ops.Shram, int]:
+    """The layout, and the bank at which a second input starts."""
+    vela_block = features.Block(block.width, block.height, block.depth)
+    found = allocator.try_block_config(vela_block, is_partkernel=is_part_kernel, **_arguments(query))
+    if found is None:
+        raise InputError(
+            f"block: {tuple(block)} does not suit the micro-block or the SHRAM of {query.accelerator}; "
+            "give 0, 0, 0 to have one chosen"
+        )
+    accumulator = ops.Accumulator.INT40 if found.acc_type == features.SHRAMElements.Acc40 else ops.Accumulator.INT32
+    return ops.Shram(int(found.layout.ib_end), int(found.layout.ab_start), accumulator), int(found.layout.ib_start2)

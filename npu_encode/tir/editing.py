@@ -1,0 +1,77 @@
+"""Operands by name, for passes that change calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from npu_encode.errors import InputError
+from npu_encode.tir.dialect import CALLS
+
+
+class NamedCall:
+    """A call of the dialect. `call["activation"]` is the list of that operand's TIR arguments."""
+
+    def __init__(self, name: str, operands: dict[str, list[Any]]) -> None:
+        self.name, self._operands = name, operands
+
+    def __getitem__(self, operand: str) -> list[Any]:
+        if operand not in self:
+            raise InputError(f"this {self.name} has no {operand!r}; it has {', '.join(self._operands)}")
+        return list(self._operands[operand])
+
+    def __contains__(self, operand: str) -> bool:
+        return operand in self._operands
+
+    def replace(self, **operands: Sequence[Any] | None) -> "NamedCall":
+        """Arguments are TIR expressions, numbers or words. None removes a keyword."""
+        call = CALLS[self.name]
+        kinds = call.positional | call.keywords
+        for operand, arguments in operands.items():
+            if operand not in kinds:
+                raise InputError(f"{self.name} has no operand {operand!r}; choose from {', '.join(kinds)}")
+            is_list = isinstance(arguments, list | tuple) and len(arguments) == kinds[operand].width
+            if not is_list and (arguments is not None or operand in call.positional):
+                raise InputError(f"{self.name}: {operand} takes a list of {kinds[operand].width} argument(s)")
+        merged = {**self._operands, **operands}
+        return NamedCall(self.name, {name: list(found) for name, found in merged.items() if found is not None})
+
+    def statement(self) -> tirx.Evaluate:
+        arguments: list[Any] = []
+        for operand, own in self._operands.items():
+            arguments += own if operand in CALLS[self.name].positional else [operand, *own]
+        return tirx.Evaluate(tirx.call_extern("handle", self.name, *arguments))
+
+
+def rewrite_calls(
+    function: tirx.PrimFunc, change: Callable[[NamedCall], NamedCall | Sequence[NamedCall]]
+) -> tirx.PrimFunc:
+    """Puts what `change` returns, one call or any number, in place of each call of the dialect."""
+
+    def rewritten(statement: tirx.Evaluate) -> Any:
+        call = _named(statement.value)
+        if call is None or (result := change(call)) is call:
+            return statement
+        statements = [each.statement() for each in ([result] if isinstance(result, NamedCall) else result)]
+        return tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Evaluate, rewritten)))
+
+
+def _named(expression: Any) -> NamedCall | None:
+    if not isinstance(expression, ir.Call) or getattr(expression.op, "name", None) != "tirx.call_extern":
+        return None
+    first, *rest = expression.args
+    if (name := str(getattr(first, "value", ""))) not in CALLS:
+        return None
+    operands = {}
+    for operand, kind in CALLS[name].positional.items():
+        operands[operand], rest = rest[: kind.width], rest[kind.width :]
+    while rest:
+        keyword = str(getattr(rest[0], "value", rest[0]))
+        if keyword not in CALLS[name].keywords:
+            raise InputError(f"{name} has {keyword!r} where only a keyword may follow; check its arguments")
+        end = 1 + CALLS[name].keywords[keyword].width
+        operands[keyword], rest = rest[1:end], rest[end:]
+    return NamedCall(name, operands)

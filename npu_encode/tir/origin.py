@@ -1,0 +1,48 @@
+"""What a model has and its calls cannot say: the file around a lifted module, and the scales of parameters."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from npu_encode.errors import InputError
+
+MODEL = "ethosu.model"
+QUANTISATION = "ethosu.quantisation"
+
+
+def as_module(module: object) -> tvm.IRModule:
+    if isinstance(module, tirx.PrimFunc):
+        return tvm.IRModule({"main": module})
+    if not isinstance(module, tvm.IRModule):
+        raise InputError(f"a {type(module).__name__} is no IRModule; get one from npu_encode.load or Builder.module")
+    return module
+
+
+def only_function(module: tvm.IRModule, name: str) -> tvm.IRModule:
+    return tvm.IRModule({name: module[name]})
+
+
+def with_model(module: tvm.IRModule, data: bytes) -> tvm.IRModule:
+    return module.with_attr(MODEL, tvm.runtime.tensor(np.frombuffer(data, np.uint8)))
+
+
+def model_of(module: tvm.IRModule) -> bytes | None:
+    tensor = (module.attrs or {}).get(MODEL)
+    if tensor is not None and not isinstance(tensor, tvm.runtime.Tensor):
+        raise InputError(f"the attribute {MODEL} must hold a model's bytes; leave it as npu_encode.load set it")
+    return None if tensor is None else bytes(tensor.numpy())
+
+
+def declared_quantisation(function: tirx.PrimFunc) -> dict[str, tuple[float, int]]:
+    entries = function.attrs.get(QUANTISATION, {})
+    try:
+        plain = {str(name): [getattr(item, "value", item) for item in pair] for name, pair in entries.items()}
+        return {name: (float(scale), int(zero_point)) for name, (scale, zero_point) in plain.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"the attribute {QUANTISATION} must map parameter names to [scale, zero point]") from None
+
+
+def with_quantisation(function: tirx.PrimFunc, pairs: Mapping[str, tuple[float, int]]) -> tirx.PrimFunc:
+    return function.with_attr(QUANTISATION, {name: list(pair) for name, pair in pairs.items()})

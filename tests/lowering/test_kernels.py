@@ -1,0 +1,61 @@
+"""The choices that `build` makes, against those that Vela's compiler made for the same kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import npu_encode
+from models.layers import Network
+from npu_encode.formats.detect import open_model
+from npu_encode.lowering.kernels import without_stale_dependencies
+from npu_encode.npu.operations import Kernel
+from npu_encode.vela.blocks import with_shram
+from npu_encode.vela.compiler import run_vela
+from npu_encode.vela.options import VelaOptions
+from tests.support.paths import MODELS
+
+SHIPPED = open_model((MODELS / "striped_vela.tflite").read_bytes()).calls[0].stream.program()
+
+
+def kernels(program):
+    return [operation for operation in program.operations if isinstance(operation, Kernel)]
+
+
+def test_shram_layouts_are_velas():
+    for kernel in kernels(SHIPPED):
+        assert with_shram(replace(kernel, shram=None), SHIPPED.accelerator) == kernel
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_integer_scales_and_the_payloads_header_are_velas(dtype):
+    accelerator, shape = "ethos-u65-512" if dtype == "int8" else "ethos-u55-32", (1, 6, 6, 8)
+    net, builder = Network(0, dtype), npu_encode.Builder(accelerator)
+    a, b = net.input(*shape), net.input(*shape)
+    first = net.add(a, b, "SUB")
+    second = net.pool("AVERAGE", first, (3, 3))
+    third = net.add(second, second)
+    x, y, out = (builder.parameter(n, t.shape, dtype, *t[2:]) for n, t in zip("abc", (a, b, third), strict=True))
+    difference, mean = (builder.allocate(n, t.shape, dtype, *t[2:]) for n, t in zip("de", (first, second), strict=True))
+    builder.binary("SUB", x, y, difference)
+    builder.pooling("AVG", difference, mean, 3)
+    builder.binary("ADD", mean, mean, out)
+
+    def choices(model):
+        [call] = open_model(model).calls
+        found = [
+            (k.ofm_scale, getattr(k, "operand_scales", None), k.rounding, k.ifm.zero_point, k.shram.accumulator)
+            for k in kernels(call.stream.program())
+        ]
+        return call.payload.header[:-3], found
+
+    velas = run_vela(net.serialise(third), VelaOptions(accelerator)).model
+    assert choices(npu_encode.build(builder.module()).data) == choices(velas)
+
+
+def test_blockdep_is_kept_only_between_the_kernels_that_it_was_made_for():
+    assert without_stale_dependencies(SHIPPED, SHIPPED) == SHIPPED
+    own = kernels(SHIPPED)
+    index = int(np.flatnonzero([kernel.block_dependency for kernel in own[1:]])[0]) + 1
+    reordered = without_stale_dependencies(replace(SHIPPED, operations=(own[-1], own[index])), SHIPPED)
+    assert reordered.operations[1] == replace(own[index], block_dependency=0)
