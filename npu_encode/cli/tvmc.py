@@ -1,0 +1,106 @@
+"""The `tvmc` command: `tvmc compile` as TVM 0.18 took it for Ethos-U."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from npu_encode import __version__
+from npu_encode.cli.console import DONE, Parser, guarded, run_process
+from npu_encode.cli.tvmc_flags import DEFAULT_ACCELERATOR, Request, add_flags, read_flags
+from npu_encode.errors import CheckError, InputError
+from npu_encode.formats.c_names import identifier, require_identifier
+from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.report.text import printable
+
+if TYPE_CHECKING:
+    from npu_encode.formats.container import Container
+
+PROGRAM = "tvmc"
+_GONE = {"run": "use `npu-encode run`", "tune": "Vela needs no tuning", "micro": "use your firmware's own build"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog=PROGRAM, description="Compiles a model for Ethos-U to Model Library Format, as TVM 0.18 did.")
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} from npu-encode {__version__}")
+    parser.add_argument("-v", "--verbose", action="count", help=argparse.SUPPRESS)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    epilog = "TVM 0.18's other flags are honoured, listed as having no effect, or refused."
+    add_flags(commands.add_parser("compile", help="write module.tar", epilog=epilog), words)
+
+    def dispatch() -> int:
+        if words and words[0] in _GONE:
+            raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`; {_GONE[words[0]]}")
+        return _compile(parser.parse_args(words))
+
+    return guarded(PROGRAM, dispatch)
+
+
+def _compile(arguments: argparse.Namespace) -> int:
+    request = read_flags(arguments)
+    require_identifier(arguments.module_name, "module name")
+    if odd := [pool for pool in request.pools if identifier(pool) != pool]:
+        raise InputError(f"the pool {odd[0]!r} cannot be a member of a C struct; rename it")
+
+    from npu_encode.formats.detect import open_model
+    from npu_encode.formats.files import write_file
+    from npu_encode.formats.inference_plan import plan_inference
+    from npu_encode.formats.mlf import model_library
+    from npu_encode.pipeline.compiling import compile as compile_model
+    from npu_encode.pipeline.inputs import naming, opened
+
+    with opened(arguments.model) as source:
+        _check_shapes(source, request)
+        options = _compile_options(request, is_source=not source.calls)
+    result = compile_model(arguments.model, **options)
+    with naming(arguments.model):
+        compiled = open_model(result.data)
+        needed, limit = plan_inference(compiled).arena_bytes, request.arena_limit_bytes
+        if limit is not None and needed > limit:
+            raise CheckError(
+                f"it needs {needed} bytes of the pool {request.arena_pool!r}, which has {limit}; "
+                "enlarge the pool, or add --target-ethos-u-enable_striping=1"
+            )
+        archive = model_library(compiled, arguments.module_name, request.pools, request.arena_pool)
+    write_file(arguments.output, archive)
+    ignored = [f"these flags have no effect here: {', '.join(request.ignored)}"] if request.ignored else []
+    for notice in (*ignored, *result.notices):
+        print(f"{PROGRAM}: notice: {printable(notice)}", file=sys.stderr)
+    print(
+        printable(
+            f"{arguments.model} -> {arguments.output} for {compiled.accelerator.name}, workspace {needed:,} bytes"
+        )
+    )
+    return DONE
+
+
+def _check_shapes(model: "Container", request: Request) -> None:
+    shapes = {info.name: info.shape for info in model.inputs}
+    for name, shape in request.input_shapes.items():
+        if shapes.get(name) != shape:
+            own = " ".join(f"{info.name}:{list(info.shape)}" for info in model.inputs)
+            raise InputError(f"--input-shapes cannot change its inputs, which are {own}; export it with the new shape")
+
+
+def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "accelerator_config": request.accelerator,
+        "optimise": "Size" if request.minimise_sram else None,
+        "vela_args": [] if request.copy_constants else ["--disable-buffering"],
+    }
+    if not is_source:
+        return options
+    # TVM's code had one workspace, so the NPU shares the SRAM with the CPU.
+    accelerator = accelerator_named(request.accelerator or DEFAULT_ACCELERATOR)
+    return options | {
+        "accelerator_config": accelerator.name,
+        "config": "Arm/vela.ini",
+        "system_config": "Ethos_U65_Embedded" if accelerator.is_u65 else "Ethos_U55_High_End_Embedded",
+        "memory_mode": "Shared_Sram",
+        "arena_cache_size": request.arena_limit_bytes,
+    }
+
+
+def run() -> NoReturn:
+    run_process(main)

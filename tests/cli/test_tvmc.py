@@ -1,0 +1,130 @@
+"""`tvmc compile`, from a Makefile's command line to the outputs of the generated C."""
+
+import json
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from npu_encode.cli.tvmc import main
+from npu_encode.formats.detect import open_model
+from tests.support.firmware import Firmware, application
+from tests.support.oracles import old_litert, seeded_runs
+from tests.support.paths import MODELS, shared
+
+LINE = """--target=ethos-u,cmsis-nn,c --target-ethos-u-accelerator_config=ethos-u55-256
+    --target-cmsis-nn-mcpu=cortex-m55 --target-c-mcpu=cortex-m55 --runtime=crt --executor=aot
+    --executor-aot-interface-api=c --executor-aot-unpacked-api=1
+    --pass-config tir.usmp.enable=1 --pass-config tir.usmp.algorithm=hill_climb
+    --pass-config tir.disable_storage_rewrite=1 --pass-config tir.disable_vectorize=1 --output-format=mlf""".split()
+PLATFORM_HOOKS = """
+#include <tvm/runtime/c_runtime_api.h>
+#include <tvm/runtime/crt/stack_allocator.h>
+tvm_crt_error_t TVMPlatformMemoryFree(void* p, DLDevice d) { (void)p, (void)d; return kTvmErrorNoError; }
+TVM_DLL int TVMFuncRegisterGlobal(const char* name, TVMFunctionHandle f, int o) { return name == f && o; }
+"""
+KEYWORD = MODELS / "keyword.tflite"
+
+
+def unpacked(folder, model, name="default", pools=()):
+    with tarfile.open(folder / "module.tar") as archive:
+        archive.extractall(folder, filter="data")
+    container, prefix = open_model(model.read_bytes()), f"tvmgen_{name}"
+    members = [[re.sub(r"\W", "_", info.name) for info in side] for side in (container.inputs, container.outputs)]
+    code = PLATFORM_HOOKS + application(f"{prefix}.h", prefix, *members, pools)
+    includes = [folder / "codegen/host/include", folder / "runtime/include"]
+    return Firmware(folder, list(folder.glob("codegen/host/src/*.c")), includes, code)
+
+
+def assert_equals_litert(firmware, model):
+    runs = seeded_runs(model.read_bytes(), 2)
+    for inputs, outputs in zip(runs, old_litert(model.read_bytes(), runs), strict=True):
+        expected = [each.tobytes() for each in outputs]
+        assert firmware.infer([each.tobytes() for each in inputs], list(map(len, expected))) == (0, expected)
+
+
+def test_the_makefile_line_writes_a_module_that_equals_litert(tmp_path):
+    command = [Path(sys.executable).with_name("tvmc"), "compile", *LINE, KEYWORD]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    [notice] = result.stderr.splitlines()
+    assert "--target-c-mcpu" in notice and "tir.usmp.algorithm" in notice and "--executor" not in notice
+    firmware = unpacked(tmp_path, KEYWORD)
+    assert_equals_litert(firmware, KEYWORD)
+    firmware.fails = True
+    assert firmware.infer([bytes(490)], [12])[0] == -1
+    metadata = json.loads((tmp_path / "metadata.json").read_text())
+    [memory] = metadata["modules"]["default"]["memory"]["functions"]["main"]
+    header = (tmp_path / "codegen/host/include/tvmgen_default.h").read_text()
+    assert metadata["version"] == 7
+    assert f"#define TVMGEN_DEFAULT_WORKSPACE_SIZE {memory['workspace_size_bytes']}\n" in header
+    assert "#define TVMGEN_DEFAULT_FEATURES_SIZE 490\n" in header
+    assert all((tmp_path / path).exists() for path in ("parameters/default.params", "src/default.relay", "templates"))
+    assert b".rodata.tvm" in (tmp_path / "default_lib0.o").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["zoo_kws_micronet_m_u55-128", "cp_kws_cnn_small_u65-512"])
+def test_the_c_gives_the_golden_outputs(name, tmp_path):
+    model = shared(f"golden/{name}/model.tflite")
+    assert main(["compile", str(model), "--target=ethos-u,c", "-o", str(tmp_path / "module.tar")]) == 0
+    expected = model.with_name("expected.bin").read_bytes()
+    assert unpacked(tmp_path, model).infer([model.with_name("input.bin").read_bytes()], [len(expected)]) == (
+        0,
+        [expected],
+    )
+
+
+def test_a_module_name_pools_and_options_within_the_target(tmp_path, capsys):
+    target = "ethos-u -accelerator_config=ethos-u65-512 -enable_striping=1, c -mcpu=cortex-m55 -mattr=+a,+b"
+    pools = [
+        "--workspace-pools=dram,sram",
+        "--workspace-pools-targets=dram:c",
+        "--workspace-pools-targets=sram:ethos-u",
+    ]
+    line = ["compile", str(KEYWORD), "--target", target, "--module-name=wake", *pools, "-f", "mlf", "-O3"]
+    line += ["--input-shapes", "features:[1,49,10,1]", "--target-ethos-u-disable_copying_constants=1"]
+    assert main([*line, "-o", str(tmp_path / "module.tar")]) == 0
+    assert "for ethos-u65-512" in capsys.readouterr().out
+    assert_equals_litert(unpacked(tmp_path, KEYWORD, "wake", ["dram", "sram"]), KEYWORD)
+    assert main([*line, "-o", str(tmp_path / "small.tar"), "--workspace-pools-size-hint-bytes=sram:1024"]) == 1
+    assert "which has 1024" in capsys.readouterr().err
+    assert not (tmp_path / "small.tar").exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--executor=graph", "use aot"),
+        ("--runtime=cpp", "use crt"),
+        ("--output-format=so", "use mlf"),
+        ("--executor-aot-interface-api=packed", "use c"),
+        ("--executor-aot-unpacked-api=0", "use 1"),
+        ("--target=llvm", "'llvm' cannot be honoured"),
+        ("--target=cmsis-nn,c", "add ethos-u"),
+        ("--target=ethos-u -colour=red", "is unknown"),
+        ("--target-ethos-u-accelerator_config=ethos-u85-128", "U85 is not supported"),
+        ("--pass-config=tir.usmp.use_workspace_io=1", "cannot be honoured"),
+        ("--input-shapes=features:[2,49,10,1]", "cannot change its inputs"),
+        ("--module-name=a-b", "part of C names"),
+        ("--workspace-pools=int", "rename it"),
+        ("--mixed-precision", "unrecognized arguments"),
+    ],
+)
+def test_flags_that_cannot_be_honoured_are_errors(flag, message, tmp_path, capsys):
+    assert main(["compile", str(KEYWORD), *LINE, flag, "-o", str(tmp_path / "module.tar")]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line and not list(tmp_path.iterdir())
+
+
+def test_cpu_operators_are_refused_by_name(tmp_path, capsys):
+    assert main(["compile", str(MODELS / "mixed.tflite"), *LINE, "-o", str(tmp_path / "module.tar")]) == 2
+    assert re.search("L2_NORMALIZATION would run on the CPU.*TFLite Micro", capsys.readouterr().err)
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_runs_as_a_module_and_names_the_way_for_other_commands():
+    command = [sys.executable, "-m", "npu_encode.tvmc", "run", "module.tar"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 2 and "use `npu-encode run`" in result.stderr
