@@ -3,9 +3,10 @@
 import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
-from npu_encode.report.runs import run_text
+from npu_encode.cli.flags import add_memory_flags
+from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, run_text
 
-HELP = "run a compiled or source model on this computer"
+HELP = "run a compiled or source model, on this computer or on a virtual board"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs, in the model's order")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    board = parser.add_argument_group("where the NPU operators run")
+    board.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="sim",
+        help="the simulator (the default), firmware on Arm's Corstone-300 FVP, or the same firmware on an emulator",
+    )
+    board.add_argument("--fvp", metavar="PATH", help="the FVP or its folder (default: $NPU_ENCODE_FVP, then PATH)")
+    board.add_argument(
+        "--time-limit", metavar="SECONDS", type=float, help=f"for each NPU operator ({DEFAULT_TIME_LIMIT_SECONDS})"
+    )
+    board.add_argument("--keep", metavar="DIR", help="save each firmware image and what it printed")
+    add_memory_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,6 +10,11 @@ from npu_encode.report.text import notes, printable, table
 if TYPE_CHECKING:
     import numpy as np
 
+    from npu_encode.sim.cycles.counters import Counters
+
+BACKENDS = ("sim", "fvp", "emulator")
+DEFAULT_TIME_LIMIT_SECONDS = 600
+
 _CLASSES_SHOWN, _VALUES_SHOWN = 5, 16
 
 
@@ -34,11 +39,21 @@ class Run:
     outputs: tuple[Tensor, ...]
     backend: str
     notices: tuple[str, ...] = ()
+    counters: "Counters | None" = None  # summed over the NPU's runs; None for a source model
+    cycles_label: str | None = None  # "measured" on the FVP, and "modelled" elsewhere
+
+    @property
+    def cycles(self) -> int | None:
+        """The NPU's active cycles. CPU operators are not counted."""
+        return self.counters.active_cycles if self.counters else None
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "backend": self.backend,
             "outputs": [each.to_dict() for each in self.outputs],
+            "cycles": self.cycles,
+            "cycles_label": self.cycles_label,
+            "counters": self.counters._asdict() if self.counters else None,
             "notices": list(self.notices),
         }
 
@@ -47,7 +62,20 @@ def run_text(result: Run) -> Iterator[str]:
     for number, output in enumerate(result.outputs):
         yield printable(f"output {number} {output.name!r}: {output.values.dtype} {list(output.values.shape)}")
         yield from _values(output)
+    if result.counters:
+        yield from _counters(result.counters, result.cycles_label)
     yield from notes(result.notices)
+
+
+def _counters(counters: "Counters", label: str | None) -> Iterator[str]:
+    yield f"NPU active cycles ({label}): {counters.active_cycles:,}"
+    yield from table(
+        [
+            (f"beats ({label})", "read", "written"),
+            ("AXI0", counters.axi0_read_beats, counters.axi0_write_beats),
+            ("AXI1", counters.axi1_read_beats, counters.axi1_write_beats),
+        ]
+    )
 
 
 def _values(output: Tensor) -> Iterator[str]:

@@ -1,0 +1,90 @@
+"""A Cortex-M33 under Unicorn, wired to the board's memories and peripherals."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from npu_encode.corstone.emulator.memory import PAGE_BYTES, BoardMemory
+from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError
+from npu_encode.corstone.memory_map import ITCM
+from npu_encode.errors import InputError
+
+_NO_END_ADDRESS = 0xFFFF_FFFE
+_STOP_RETRY_SECONDS = 0.02
+
+
+def load_unicorn() -> Any:
+    try:
+        import unicorn
+        import unicorn.arm_const
+    except ImportError:
+        raise InputError("the emulator needs Unicorn; install it with `pip install 'npu-encode[emulator]'`") from None
+    return unicorn
+
+
+class Cpu:
+    def __init__(
+        self, memory: BoardMemory, peripherals: Mapping[int, Peripheral], has_ended: Callable[[], bool]
+    ) -> None:
+        self._unicorn = unicorn = load_unicorn()
+        self._memory, self._has_ended = memory, has_ended
+        self._failure: BaseException | None = None
+        self._core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        self._core.ctl_set_cpu_model(unicorn.arm_const.UC_CPU_ARM_CORTEX_M33)
+        for bank, content in memory.banks.items():
+            rights = unicorn.UC_PROT_READ | (unicorn.UC_PROT_EXEC if bank is ITCM else unicorn.UC_PROT_WRITE)
+            self._core.mem_map_ptr(bank.base, len(content), rights, content.ctypes.data)
+        for base, peripheral in peripherals.items():
+            self._core.mmio_map(base, PAGE_BYTES, self._on_read, peripheral, self._on_write, peripheral)
+
+    def run(self, time_limit_seconds: float, stopping: threading.Event) -> bool:
+        """Whether the program ended in time. `stopping` is set when a peripheral should give up what it is doing.
+
+        The CPU has its own thread, because Unicorn would swallow a KeyboardInterrupt raised in a callback.
+        """
+        finished = threading.Event()
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(self._execute, finished), daemon=True)
+        try:
+            thread.start()
+            in_time = finished.wait(time_limit_seconds)
+        finally:
+            stopping.set()
+            while thread.is_alive():
+                self._core.emu_stop()  # has no effect before the CPU has started, hence the loop
+                thread.join(_STOP_RETRY_SECONDS)
+        if in_time and self._failure:
+            raise self._failure
+        return in_time
+
+    def _execute(self, finished: threading.Event) -> None:
+        registers = self._unicorn.arm_const
+        stack, entry = self._memory.banks[ITCM][:8].view("<u4").tolist()
+        try:
+            self._core.reg_write(registers.UC_ARM_REG_SP, stack)
+            self._core.emu_start(entry, _NO_END_ADDRESS)
+        except self._unicorn.UcError as error:
+            address = self._core.reg_read(registers.UC_ARM_REG_PC)
+            self._failure = self._failure or ProtocolError(f"crashed near {address:#x}: {error}")
+        finally:
+            finished.set()
+
+    def _on_read(self, _core: Any, offset: int, size: int, peripheral: Peripheral) -> int:
+        return self._access(size, peripheral.read, offset) or 0
+
+    def _on_write(self, _core: Any, offset: int, size: int, value: int, peripheral: Peripheral) -> None:
+        self._access(size, peripheral.write, offset, value)
+        if self._has_ended():
+            self._core.emu_stop()
+
+    def _access(self, size: int, action: Callable[..., int | None], *arguments: int) -> int | None:
+        """Unicorn may run a few more instructions after it is told to stop, and those must change nothing."""
+        if self._failure is None:
+            try:
+                if size != 4:
+                    raise ProtocolError(f"made an access of {size} byte(s) to a 32-bit register")
+                return action(*arguments)
+            except Exception as error:
+                self._failure = error
+        self._core.emu_stop()
+        return None

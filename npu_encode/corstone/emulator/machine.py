@@ -1,0 +1,45 @@
+"""Boots an ELF file on the emulated Corstone-300."""
+
+import threading
+
+from npu_encode.corstone.emulator.cpu import Cpu, load_unicorn
+from npu_encode.corstone.emulator.engine import Engine
+from npu_encode.corstone.emulator.memory import BoardMemory
+from npu_encode.corstone.emulator.npu import Npu
+from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError, TimingAdapters, Uart
+from npu_encode.corstone.memory_map import NPU_BASE, TIMING_ADAPTERS_BASE, UART0_BASE
+from npu_encode.corstone.transcript import LOOK_CLOSER, Transcript
+from npu_encode.npu.accelerators import Accelerator
+
+
+class Emulator:
+    """Like the FVP, it is told which NPU it has and gets nothing else but the ELF file."""
+
+    cycles_label = "modelled"
+
+    def __init__(self, accelerator: Accelerator, time_limit_seconds: float) -> None:
+        load_unicorn()
+        self._time_limit_seconds = time_limit_seconds
+        self._stopping = threading.Event()
+        self._engine = Engine(accelerator, self._give_up_if_stopping)
+
+    @property
+    def notices(self) -> set[str]:
+        return {assumption.value for assumption in self._engine.simulator.assumptions}
+
+    def boot(self, elf: bytes) -> Transcript:
+        memory, uart, adapters = BoardMemory(elf), Uart(), TimingAdapters()
+        npu = Npu(self._engine, memory, adapters)
+        peripherals: dict[int, Peripheral] = {UART0_BASE: uart, NPU_BASE: npu, TIMING_ADAPTERS_BASE: adapters}
+        self._stopping.clear()
+        trouble = None
+        try:
+            if not Cpu(memory, peripherals, lambda: uart.has_ended).run(self._time_limit_seconds, self._stopping):
+                trouble = f"the emulator did not finish in {self._time_limit_seconds:g} s; raise --time-limit"
+        except ProtocolError as error:
+            trouble = f"the firmware {error}; {LOOK_CLOSER}"
+        return Transcript(uart.sent.decode(errors="replace"), trouble, npu.fault_detail)
+
+    def _give_up_if_stopping(self) -> None:
+        if self._stopping.is_set():
+            raise TimeoutError

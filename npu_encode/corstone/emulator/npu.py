@@ -1,0 +1,141 @@
+"""The NPU's registers. They refuse any sequence but the one that Arm's driver is known to follow."""
+
+from npu_encode.corstone.emulator.engine import Engine, Fault, FaultError, Setup
+from npu_encode.corstone.emulator.memory import BoardMemory
+from npu_encode.corstone.emulator.peripherals import ProtocolError, TimingAdapters
+from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES
+from npu_encode.sim.cycles.counters import Counters
+from npu_encode.sim.cycles.memory_system import MemorySystem
+
+ID, STATUS, CMD, RESET, QBASE = range(0x00, 0x14, 4)
+QREAD, QCONFIG, QSIZE, PROT, CONFIG = range(0x18, 0x2C, 4)
+REGIONCFG, PMCR, PMCNTENSET = 0x3C, 0x180, 0x184
+AXI_LIMITS, BASEPS = range(0x40, 0x50, 4), range(0x80, 0xC0, 8)
+PMEVCNTRS, PMEVTYPERS = range(0x300, 0x310, 4), range(0x380, 0x390, 4)
+
+_ADDRESS_WORDS = [word for low in (QBASE, *BASEPS) for word in (low, low + 4)]
+_SETTINGS = {*_ADDRESS_WORDS, QCONFIG, QSIZE, REGIONCFG, *AXI_LIMITS, PMCR, PMCNTENSET, *PMEVTYPERS}
+_NEEDED = {"QBASE": QBASE, "QSIZE": QSIZE, "QCONFIG": QCONFIG, "REGIONCFG": REGIONCFG}
+_EVENTS = dict(zip((35, 130, 135, 386, 391), Counters._fields, strict=True))
+
+_RUNNING, _IRQ, _RESETTING, _END_REACHED = 1 << 0, 1 << 1, 1 << 3, 1 << 5  # STATUS
+_START, _CLEAR_IRQ, _GATING = 1 << 0, 1 << 1, 0b1100  # CMD
+_NON_SECURE = 1 << 1  # RESET and PROT
+_PMU_ON, _RESET_EVENTS = 1 << 0, 1 << 1  # PMCR
+_ARCHITECTURE_ID = 0x1006_0000  # 1.0.6, which Vela writes into its payloads
+_BUSY_POLLS = 3  # a reset or a run lasts for this many reads of STATUS, so that firmware which does not wait fails
+
+
+class Npu:
+    def __init__(self, engine: Engine, memory: BoardMemory, adapters: TimingAdapters) -> None:
+        self.fault_detail: str | None = None
+        self._engine, self._memory, self._adapters = engine, memory, adapters
+        self._protection: int | None = None  # until the first reset
+        self._settings: dict[int, int] = {}
+        self._counts = dict.fromkeys(PMEVCNTRS, 0)
+        self._status = self._polls_left = 0
+        self._is_gated = True
+        self._started: Setup
+
+    def read(self, offset: int) -> int:
+        if offset == STATUS:
+            return self._poll()
+        self._require_reset_over()
+        progress = self._settings.get(QSIZE, 0) if self._status & _END_REACHED else 0
+        fixed = {ID: _ARCHITECTURE_ID, CONFIG: self._engine.accelerator.config_word}
+        readable = {**fixed, PROT: self._protection or 0, QREAD: progress, **self._counts}
+        if offset not in readable and offset not in _SETTINGS:
+            raise ProtocolError(f"read the NPU at {offset:#x}, which is not emulated")
+        return readable.get(offset, self._settings.get(offset, 0))
+
+    def write(self, offset: int, value: int) -> None:
+        if offset == RESET:
+            self._protection, self._settings, self._counts = value & 3, {}, dict.fromkeys(PMEVCNTRS, 0)
+            self._status, self._polls_left, self._is_gated = _RESETTING, _BUSY_POLLS, True
+            return
+        if self._protection is None:
+            raise ProtocolError(f"wrote to the NPU at {offset:#x} before resetting it")
+        self._require_reset_over()
+        if self._status & _RUNNING:
+            raise ProtocolError(f"wrote to the NPU at {offset:#x} while it was running")
+        if offset == CMD:
+            self._command(value)
+        elif offset not in _SETTINGS:
+            raise ProtocolError(f"wrote to the NPU at {offset:#x}, which is read-only or not emulated")
+        elif offset in PMEVTYPERS and value not in _EVENTS:
+            raise ProtocolError(f"asked the PMU for event {value}, which is not modelled")
+        else:
+            self._require_awake()
+            self._settings[offset] = value | (self._settings.get(offset, 0) if offset == PMCNTENSET else 0)
+            if offset == PMCR and value & _RESET_EVENTS:
+                self._counts = dict.fromkeys(PMEVCNTRS, 0)
+
+    def _require_reset_over(self) -> None:
+        if self._status & _RESETTING:
+            raise ProtocolError("used the NPU without waiting for its reset to end")
+
+    def _require_awake(self) -> None:
+        if self._is_gated:
+            raise ProtocolError("used the NPU with clock or power gating allowed")
+
+    def _command(self, value: int) -> None:
+        self._is_gated = bool(value & _GATING)
+        if value & _CLEAR_IRQ:
+            self._status &= ~_IRQ
+        if value & _START:
+            self._require_awake()
+            if self._status & (_IRQ | Fault.BUS | Fault.PARSE):
+                raise ProtocolError("started the NPU without clearing its last interrupt or fault")
+            self._started = self._setup()
+            self._status, self._polls_left = _RUNNING, _BUSY_POLLS
+
+    def _setup(self) -> Setup:
+        settings, accelerator = self._settings, self._engine.accelerator
+        if missing := [name for name, offset in _NEEDED.items() if offset not in settings]:
+            raise ProtocolError(f"started the NPU without setting {', '.join(missing)}")
+        limit = 0x1F3F_0000 if accelerator.is_u65 else 0x0F1F_0000
+        if any(settings.get(offset) != limit for offset in AXI_LIMITS):
+            raise ProtocolError(f"started the NPU with an AXI limit other than {limit:#x}, which is not modelled")
+        if settings[QSIZE] % 4 or not settings[QSIZE]:
+            raise ProtocolError(f"set QSIZE to {settings[QSIZE]}, which is no whole number of commands")
+        bases = [self._address(f"BASEP{region}", BASEPS[region]) for region in range(len(REGION_NAMES))]
+        return Setup(self._address("QBASE", QBASE), settings[QSIZE], bases, self._memory_system())
+
+    def _address(self, name: str, offset: int) -> int:
+        address = self._settings.get(offset + 4, 0) << 32 | self._settings.get(offset, 0)
+        if address % ALIGNMENT:
+            raise ProtocolError(f"set {name} to {address:#x}, which is not aligned to {ALIGNMENT} bytes")
+        return address
+
+    def _memory_system(self) -> MemorySystem:
+        # Of the two bits that choose an AXI limit, the upper one is the port.
+        ports = [self._settings[REGIONCFG] >> 2 * region + 1 & 1 for region in range(len(REGION_NAMES))]
+        adapters = self._adapters.settings(0), self._adapters.settings(1)
+        system = MemorySystem(adapters, ports[CONSTANT_REGION], ports[ARENA_REGION], ports[FAST_REGION])
+        if self._settings[QCONFIG] >> 1 & 1 != system.constants_port or any(
+            port != system.port_of(region) for region, port in enumerate(ports)
+        ):
+            raise ProtocolError("put commands and constants, or tensors and the arena, on different AXI ports")
+        return system
+
+    def _poll(self) -> int:
+        if self._polls_left:
+            self._polls_left -= 1
+            if not self._polls_left:
+                self._status = _IRQ | self._execute() if self._status & _RUNNING else 0
+        return self._status
+
+    def _execute(self) -> int:
+        try:
+            if (self._protection or 0) & _NON_SECURE:
+                raise FaultError(Fault.BUS, "a non-secure NPU cannot reach secure memory")
+            counters = self._engine.execute(self._started, self._memory)
+        except FaultError as error:
+            self.fault_detail = str(error)
+            return error.fault
+        enabled = self._settings.get(PMCNTENSET, 0) if self._settings.get(PMCR, 0) & _PMU_ON else 0
+        for number, (counter, kind) in enumerate(zip(PMEVCNTRS, PMEVTYPERS, strict=True)):
+            if enabled >> number & 1 and kind in self._settings:
+                self._counts[counter] += getattr(counters, _EVENTS[self._settings[kind]])
+                self._counts[counter] &= 0xFFFF_FFFF
+        return _END_REACHED

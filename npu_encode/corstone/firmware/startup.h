@@ -1,0 +1,4 @@
+#pragma once
+
+/* Ends the simulation. */
+_Noreturn void shut_down(void);
