@@ -1,12 +1,16 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from npu_encode.cli.main import main
 from npu_encode.formats.container import CallContent
+from npu_encode.pipeline.timing import memory_system_for
+from npu_encode.sim.cycles.model import estimate
 from tests.support.oracles import installed_litert, seeded_runs
-from tests.support.paths import MODELS
+from tests.support.paths import MODELS, ROOT
 from tests.support.programs import edited, removed
 from tests.support.vela import example
 
@@ -60,6 +64,48 @@ def test_a_bad_input_gets_one_line(save, count, message, tmp_path, capfd):
     assert main(["run", str(SOURCE), *["--input", str(tmp_path / "x.npy")] * count]) == 2
     error = capfd.readouterr().err
     assert message in error and error.count("\n") == 1
+
+
+def test_run_sums_modelled_counters_over_the_npu_operators(tmp_path, capfd):
+    model = example("mixed")
+    (tmp_path / "m").write_bytes(model.data)
+    system = memory_system_for(model, timing_adapter={"axi1.rlatency": 200})
+    first, second = (estimate(call.stream, system).counters for call in model.calls)
+    assert main(["run", str(tmp_path / "m"), "--timing-adapter", "axi1.rlatency=200", "--json"]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert (result["cycles"], result["cycles_label"]) == (first.active_cycles + second.active_cycles, "modelled")
+    assert result["counters"]["axi1_read_beats"] == first.axi1_read_beats + second.axi1_read_beats
+    assert main(["run", str(tmp_path / "m")]) == 0
+    cycles = capfd.readouterr().out.partition("NPU active cycles (modelled): ")[2].split()[0]
+    assert int(cycles.replace(",", "")) < result["cycles"]
+
+
+def test_a_source_model_has_no_cycles(capfd):
+    assert main(["run", str(SOURCE), "--json"]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert (result["backend"], result["cycles"], result["cycles_label"]) == ("reference", None, None)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--backend emulator", "compile it first"),
+        ("--backend board", "invalid choice"),
+        ("--backend emulator --fvp x", "add --backend fvp"),
+        ("--keep x", "are for firmware"),
+        *((f"--backend fvp --time-limit {limit}", "give seconds above 0") for limit in ("0", "nan", "inf")),
+    ],
+)
+def test_a_bad_choice_of_backend_gets_one_line(flags, message, capfd):
+    assert main(["run", str(SOURCE), *flags.split()]) == 2
+    error = capfd.readouterr().err
+    assert message in error and error.count("\n") == 1
+
+
+def test_a_run_on_the_simulator_loads_nothing_of_the_board():
+    program = "import sys, npu_encode; npu_encode.run('models/striped_vela.tflite'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert "npu_encode.sim.simulator" in loaded and not {"unicorn", "npu_encode.corstone"} & set(loaded)
 
 
 def test_a_hazard_exits_with_1(tmp_path, capfd):
