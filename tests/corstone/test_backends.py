@@ -10,6 +10,7 @@ import pytest
 import npu_encode
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.link import link_constants
+from npu_encode.constants.weights import Encoder
 from npu_encode.corstone.board import Board
 from npu_encode.corstone.emulator.machine import Emulator
 from npu_encode.corstone.fvp import VARIABLE, Fvp, find_fvp
@@ -32,6 +33,7 @@ CYCLE_BOUND = 0.08  # of active cycles, between the model and the FVP
 BUILDS = {
     "before": None,
     "after": {},
+    "searched": {"encoder": "search"},
 }
 
 _DEDICATED_SRAM = (
@@ -112,8 +114,8 @@ def test_golden_models_give_their_expected_bytes(backend, name, build):
     assert output.values.tobytes() == model.with_name("expected.bin").read_bytes()
 
 
-@pytest.mark.parametrize("encoded", [False, True], ids=["before", "after"])
-def test_the_golden_bare_stream_gives_its_expected_bytes(backend, encoded):
+@pytest.mark.parametrize("encoder", [None, *Encoder])
+def test_the_golden_bare_stream_gives_its_expected_bytes(backend, encoder):
     folder, accelerator = shared("golden/cp_raw_conv_u55-128"), ACCELERATORS["ethos-u55-128"]
     files = SimpleNamespace(**{path.stem: path.read_bytes() for path in folder.glob("*.bin")})
     arena, output = Memory.undefined(len(files.arena)), (1024, 1152)
@@ -124,8 +126,8 @@ def test_the_golden_bare_stream_gives_its_expected_bytes(backend, encoded):
         return NpuCall("main", Payload(b"", commands, accelerator), regions)
 
     call = call_of(files.cmd, files.weights)
-    if encoded:
-        pool, [program] = link_constants(encode_programs([call.stream.program()]))
+    if encoder:
+        pool, [program] = link_constants(encode_programs([call.stream.program()], encoder))
         call = call_of(write_stream(program), pool)
     board_of(backend, accelerator, corstone_300(accelerator, False)).run(call, [{1: arena}])
     assert arena.content[slice(*output)].tobytes() == files.expected
