@@ -88,6 +88,7 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
         "accelerator_config": request.accelerator,
         "optimise": "Size" if request.minimise_sram else None,
         "vela_args": [] if request.copy_constants else ["--disable-buffering"],
+        "placement": request.copy_constants,
     }
     if not is_source:
         return options

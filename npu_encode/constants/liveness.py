@@ -49,9 +49,11 @@ class Holes:
                 edges = np.flatnonzero(np.diff((rows[::2] | rows[1::2]) != 0, prepend=False, append=False))
                 self._live_after[index] = ALIGNMENT * edges.reshape(-1, 2)
 
-    def during(self, first: int, last: int) -> np.ndarray:
+    def during(self, first: int, last: int, avoided: Collection[tuple[int, int]] = ()) -> np.ndarray:
         """Rows of start and end. A byte that is needed at some time in between is touched then, or needed after."""
-        busy = np.concatenate([self._in_use(first, last), self._live_after[last], [(self._limit, self._limit)]])
+        busy = np.concatenate(
+            [self._in_use(first, last), self._live_after[last], [*avoided, (self._limit, self._limit)]]
+        )
         busy = busy[busy[:, 0].argsort()]
         starts = -(-np.maximum.accumulate(np.concatenate([[0], busy[:-1, 1]])) // ALIGNMENT) * ALIGNMENT
         ends = np.minimum(busy[:, 0] // ALIGNMENT * ALIGNMENT, self._limit)

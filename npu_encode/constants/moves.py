@@ -1,8 +1,9 @@
 """Chooses which constants to keep in which holes of the fast memory, and rewrites a program to match."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,42 +41,71 @@ def saving(source: Span, fetches: Sequence[Fetch]) -> int:
 
 
 class Planner:
-    def __init__(self, program: Program, fast: Buffer, limit: int, timing: Estimate, cycles_per_byte: float) -> None:
-        self._program, self._fast, self._limit = program, fast, limit
+    def __init__(
+        self,
+        program: Program,
+        fast: Buffer,
+        limit: int,
+        fetches: dict[Span, list[Fetch]],
+        timing: Estimate,
+        cycles_per_byte: float,
+    ) -> None:
+        self._program, self._fast, self._fetches = program, fast, dict(fetches)
+        self._holes = Holes(program, fast, limit, {fetch.last for found in fetches.values() for fetch in found})
         self._timing, self._cycles_per_byte = timing, cycles_per_byte
         self._kernels = np.flatnonzero([isinstance(operation, Kernel) for operation in program.operations])
         self._size = fast.size_bytes
 
-    def moves(self, candidates: dict[Span, list[Fetch]]) -> list[Move]:
+    def moves(self, sources: Collection[Span]) -> list[Move]:
         """Where room is short, the constants that hold up the NPU for longest, for their size, go first."""
 
         def urgency(source: Span) -> tuple[float, float]:
-            waiting = {
-                index for fetch in candidates[source] for index in (fetch.first, fetch.copy) if index is not None
-            }
-            stalls = sum(self._timing.cycles[index] for index in waiting if self._timing.bounds[index] in _FLASH_BOUND)
-            return stalls / source.length, saving(source, candidates[source]) / source.length
+            fetches = self._fetches[source]
+            return sum(map(self._stall, fetches)) / source.length, saving(source, fetches) / source.length
 
-        ends = {fetch.last for fetches in candidates.values() for fetch in fetches}
-        holes = Holes(self._program, self._fast, self._limit, ends)
         moves: list[Move] = []
-        for source in sorted(candidates, key=urgency, reverse=True):
-            fetches = candidates[source]
+        for source in sorted(sources, key=urgency, reverse=True):
+            fetches = self._fetches[source]
             while saving(source, fetches) >= LEAST_SAVING_BYTES:
-                count = self._most_that_fit(holes, source, fetches)
+                count = self._most_that_fit(source, fetches)
                 if saving(source, fetches[:count]) >= LEAST_SAVING_BYTES:
-                    moves.append(self._placed(holes, source, tuple(fetches[:count])))
+                    moves.append(self._placed(source, tuple(fetches[:count])))
                     fetches = fetches[count:]
                 else:
                     fetches = fetches[1:]
-        return [self._hoisted(holes, move) for move in moves]
+        return [self._hoisted(move) for move in moves]
 
-    def _most_that_fit(self, holes: Holes, source: Span, fetches: list[Fetch]) -> int:
+    def prefetches(self, cycles: int) -> list[Move]:
+        """Moves that save no reads, but may win about so many cycles by fetching early what the NPU waits for."""
+        once = {
+            source: found[0] for source, found in self._fetches.items() if len(found) == 1 and not saving(source, found)
+        }
+        moves = []
+        for source in sorted(once, key=lambda each: self._stall(once[each]), reverse=True):
+            fetch = once[source]
+            if cycles <= 0 or not self._stall(fetch):
+                break
+            was = fetch.first if fetch.copy is None else fetch.copy
+            # A copy that stood here before may have waited for the running kernels, so even no lead can help.
+            for issued in range(self._earliest(source, was), was + 1):
+                if offsets := self._offsets(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, True):
+                    del self._fetches[source]  # it is offered only once
+                    self._take(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, min(offsets)[-1])
+                    moves.append(Move(source, min(offsets)[-1], issued, (fetch,)))
+                    cycles -= min(self._stall(fetch), int(self._timing.cycles[self._back(issued, 1) : was].sum()))
+                    break
+        return moves
+
+    def _stall(self, fetch: Fetch) -> int:
+        waiting = {fetch.first, fetch.first if fetch.copy is None else fetch.copy}
+        return sum(int(self._timing.cycles[index]) for index in waiting if self._timing.bounds[index] in _FLASH_BOUND)
+
+    def _most_that_fit(self, source: Span, fetches: list[Fetch]) -> int:
         """How many of the leading fetches one hole can serve."""
         low, high = 0, len(fetches)
         while low < high:
             count = high if high == len(fetches) and not low else (low + high + 1) // 2
-            found = holes.during(fetches[0].first, max(fetch.last for fetch in fetches[:count]))
+            found = self._holes.during(fetches[0].first, max(fetch.last for fetch in fetches[:count]))
             low, high = (count, high) if (found[:, 1] - found[:, 0] >= source.length).any() else (low, count - 1)
         return low
 
@@ -84,34 +114,52 @@ class Planner:
         place = int(np.searchsorted(self._kernels, index)) - kernels
         return index if not kernels else int(self._kernels[place]) if place >= 0 else 0
 
-    def _placed(self, holes: Holes, source: Span, fetches: tuple[Fetch, ...]) -> Move:
+    def _offsets(self, source: Span, first: int, last: int, spares_copies: bool) -> list[tuple[int, int, int]]:
+        """For each hole that is large enough: by how much the region must grow, the hole's size, and its start."""
+        avoided = []
+        if spares_copies:  # one that overwrote the constant just after its last reader would have to wait for that
+            place = int(np.searchsorted(self._kernels, last, "right")) + KERNELS_IN_FLIGHT - 1
+            soon = self._program.operations[last + 1 : self._kernels[place] if place < len(self._kernels) else None]
+            spans = [op.destination.span(op.length) for op in soon if isinstance(op, Copy)]
+            avoided = [(span.offset, span.end) for span in spans if span.buffer is self._fast]
+        holes = [
+            (start, end)
+            for start, end in self._holes.during(first, last, avoided).tolist()
+            if end - start >= source.length
+        ]
+        return [(max(start + source.length - self._size, 0), end - start, start) for start, end in holes]
+
+    def _take(self, source: Span, first: int, last: int, offset: int) -> None:
+        self._holes.take(first, last, offset, offset + source.length)
+        self._size = max(self._size, offset + source.length)
+
+    def _placed(self, source: Span, fetches: tuple[Fetch, ...]) -> Move:
         """A hole that the running kernels do not touch lets the copy start without waiting for them."""
         move = Move(source, 0, fetches[0].first, fetches)
-        choices = []
-        for running in range(KERNELS_IN_FLIGHT + 1):
+        for running, spares_copies in product(reversed(range(KERNELS_IN_FLIGHT + 1)), (True, False)):
             first = self._back(move.issued, running)
-            for start, end in holes.during(first, move.last).tolist():
-                if end - start >= source.length:
-                    growth = max(start + source.length - self._size, 0)
-                    choices.append((-running, growth, end - start, start, first))
-        *_, offset, first = min(choices)
-        holes.take(first, move.last, offset, offset + source.length)
-        self._size = max(self._size, offset + source.length)
-        return move._replace(offset=offset)
+            if offsets := self._offsets(source, first, move.last, spares_copies):
+                break
+        self._take(source, first, move.last, min(offsets)[-1])
+        return move._replace(offset=min(offsets)[-1])
 
-    def _hoisted(self, holes: Holes, move: Move) -> Move:
-        """Starts the copy earlier, while its hole is free, until the kernels in between hide it."""
-        end, needed = move.offset + move.source.length, move.source.length * self._cycles_per_byte
-        issued, free_until = move.issued, self._back(move.issued, KERNELS_IN_FLIGHT)
-        while issued > max(move.issued - _LONGEST_LEAD, 0) and isinstance(self._program.operations[issued - 1], Kernel):
-            earlier = self._back(issued - 1, KERNELS_IN_FLIGHT)
-            if self._timing.cycles[issued - 1 : move.issued].sum() >= needed:
+    def _earliest(self, source: Span, index: int) -> int:
+        """Where a copy must be issued for the kernels up to `index` to hide it. It passes no other copy."""
+        issued, needed = index, source.length * self._cycles_per_byte
+        while issued > max(index - _LONGEST_LEAD, 0) and isinstance(self._program.operations[issued - 1], Kernel):
+            if self._timing.cycles[issued - 1 : index].sum() >= needed:
                 break
-            if not holes.is_untouched(earlier, free_until - 1, move.offset, end):
-                break
-            holes.take(earlier, free_until - 1, move.offset, end)
-            issued, free_until = issued - 1, earlier
-        return move._replace(issued=issued)
+            issued -= 1
+        return issued
+
+    def _hoisted(self, move: Move) -> Move:
+        end, free_from = move.offset + move.source.length, self._back(move.issued, KERNELS_IN_FLIGHT)
+        for issued in range(self._earliest(move.source, move.issued), move.issued):
+            first = self._back(issued, KERNELS_IN_FLIGHT)
+            if self._holes.is_untouched(first, free_from - 1, move.offset, end):
+                self._take(move.source, first, free_from - 1, move.offset)
+                return move._replace(issued=issued)
+        return move
 
 
 def apply_moves(program: Program, fast: Buffer, moves: Sequence[Move]) -> Program:

@@ -21,7 +21,7 @@ from npu_encode.sim.cycles.hardware import beat_bytes
 from npu_encode.sim.cycles.memory_system import MemorySystem, corstone_300
 from npu_encode.sim.cycles.model import Estimate, estimate_steps
 
-_MOST_RETREATS = 8
+_MOST_TOP_UPS, _MOST_RETREATS = 4, 8
 
 
 class Placement(NamedTuple):
@@ -86,22 +86,31 @@ def _without_repeats(program: Program, trace: Trace, placement: Placement) -> Pr
 def _with_moves(program: Program, trace: Trace, placement: Placement) -> Program | None:
     fast: Buffer = next(buffer for buffer in program.parameters if buffer.region == placement.fast_region)
     found = find_fetches(program, trace, fast)
-    candidates = {source: fetches for source, fetches in found.items() if saving(source, fetches) >= LEAST_SAVING_BYTES}
+    candidates = [source for source, fetches in found.items() if saving(source, fetches) >= LEAST_SAVING_BYTES]
     if not candidates:
         return None
     system = placement.system
     assert system
     before, limit = _timing(program, system), max(fast.size_bytes, placement.region_bytes or 0)
     cycles_per_byte = system.ports[system.constants_port].cycles_per_beat / beat_bytes(program.accelerator)
-    moves = Planner(program, fast, limit, before, cycles_per_byte).moves(candidates)
-    for _ in range(_MOST_RETREATS):
-        if not moves:
+    planner = Planner(program, fast, limit, found, before, cycles_per_byte)
+    moves, top_ups = planner.moves(candidates), _MOST_TOP_UPS
+    for _ in range(_MOST_TOP_UPS + _MOST_RETREATS):
+        if not any(move.saved_bytes for move in moves):
             break
         moved = apply_moves(program, fast, moves)
         after = _timing(moved, system)
-        if after.cycles.sum() <= before.cycles.sum():
+        loss = int(after.cycles.sum() - before.cycles.sum())
+        if loss <= 0:
             return moved
-        moves = _less_harmful(moves, program, _kernel_ends(moved, after) - _kernel_ends(program, before))
+        # A layer that is bound by its MACs gains nothing from SRAM and pays a little for the copy. Before giving
+        # up reads that could be saved, try to win those cycles back where the NPU does wait for flash.
+        harms = _harms(moves, program, _kernel_ends(moved, after) - _kernel_ends(program, before))
+        if top_ups and (extra := planner.prefetches(2 * loss)):
+            moves = [move for move, harm in zip(moves, harms, strict=True) if move.saved_bytes or harm < 0] + extra
+            top_ups -= 1
+        else:
+            moves = _less_harmful(moves, harms, loss)
     return None
 
 
@@ -110,12 +119,16 @@ def _kernel_ends(program: Program, timing: Estimate) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(timing.cycles)[is_kernel]])
 
 
-def _less_harmful(moves: list[Move], program: Program, delays: np.ndarray) -> list[Move]:
-    """Drops the moves that cost most cycles for the bytes that they save, until the loss should be made up."""
+def _harms(moves: list[Move], program: Program, delays: np.ndarray) -> list[int]:
+    """The cycles that were lost while each move was in force, from the delay of each kernel's end."""
     kernels_before = np.cumsum([0, *(isinstance(operation, Kernel) for operation in program.operations)])
-    harms = [int(delays[kernels_before[move.last + 1]] - delays[kernels_before[move.issued]]) for move in moves]
-    worst_first = sorted(range(len(moves)), key=lambda n: harms[n] / moves[n].saved_bytes, reverse=True)
+    return [int(delays[kernels_before[move.last + 1]] - delays[kernels_before[move.issued]]) for move in moves]
+
+
+def _less_harmful(moves: list[Move], harms: list[int], loss: int) -> list[Move]:
+    """Drops the moves that cost most cycles for the bytes that they save, until the loss should be made up."""
+    worst_first = sorted(range(len(moves)), key=lambda n: harms[n] / (moves[n].saved_bytes + 1), reverse=True)
     recovered = np.cumsum([max(harms[n], 0) for n in worst_first])
-    count = int(np.searchsorted(recovered, delays[-1])) + 1
+    count = int(np.searchsorted(recovered, loss)) + 1
     dropped = set(worst_first[: count if count <= len(moves) else (len(moves) + 1) // 2])
     return [move for n, move in enumerate(moves) if n not in dropped]

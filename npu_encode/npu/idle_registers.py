@@ -15,7 +15,8 @@ from npu_encode.npu.program import Program, input_maps
 Geometry = tuple[Any, ...]  # a feature map's fields without its tiles
 
 
-def reuse_idle_registers(program: Program) -> Program:
+def reuse_idle_registers(program: Program, start: int = 0) -> Program:
+    """Operations before `start` keep their own values."""
     last: dict[str, Geometry] = {}
     operations = list(program.operations)
     for index, kernel in enumerate(operations):
@@ -23,7 +24,7 @@ def reuse_idle_registers(program: Program) -> Program:
             changes: dict[str, Any] = {}
             for operand, feature_map in (*input_maps(kernel).items(), ("ofm", kernel.ofm)):
                 own = feature_map[:-1]
-                last[operand] = _following(last.get(operand, own), own)
+                last[operand] = _following(last.get(operand, own), own) if index >= start else own
                 if last[operand] != own:
                     changes[operand] = FeatureMap._make((*last[operand], feature_map.tiles))
             if changes:

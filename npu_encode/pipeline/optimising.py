@@ -10,6 +10,10 @@ from npu_encode.pipeline.proving import read_back_and_prove
 from npu_encode.report.results import Inspection
 from npu_encode.sim.cycles.memory_system import MemorySystem
 
+# Less to read can still cost a few cycles, where a transfer now just misses a period of the flash's bandwidth.
+# Leaving some commands unshortened shifts that timing, for a few bytes, so these counts are tried in turn.
+_UNSHORTENED = (0, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 1 << 30)
+
 
 class Settings(NamedTuple):
     encoder: str
@@ -27,7 +31,7 @@ class Result(NamedTuple):
 def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
     """Whatever it returns has been read back and proved."""
     from npu_encode.passes import EncodeConstants, PlaceConstants  # TVM takes seconds to import
-    from npu_encode.pipeline.rewriting import rewrite
+    from npu_encode.pipeline.rewriting import emit, transform
 
     container, before = start
     region = container.sram_region
@@ -41,8 +45,12 @@ def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
         )
     kept = None
     for passes in attempts:
-        result = read_back_and_prove(container, rewrite(container, passes, settings.dump_tir))
-        after = describe(result, system)
+        linked = transform(container, passes, settings.dump_tir)
+        for unshortened in _UNSHORTENED:
+            result = read_back_and_prove(container, emit(container, linked, unshortened))
+            after = describe(result, system)
+            if after.cycles <= before.cycles:
+                break
         if _improves(after, before, settings.budgets):
             kept = Result(result, after)
             if settings.budgets.allow(after):

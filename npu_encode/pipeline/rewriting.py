@@ -1,21 +1,27 @@
 """Lifts a compiled model to TIR, runs the passes, and emits it again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from npu_encode.constants.link import link_constants
 from npu_encode.formats.container import CallContent, Container, NpuCall
 from npu_encode.formats.files import FilePath, write_file
 from npu_encode.npu.idle_registers import reuse_idle_registers
+from npu_encode.npu.program import Program
 from npu_encode.npu.stream import write_stream
 from npu_encode.tir.memo import remembering
 from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import module_text, to_module
 
 
-def rewrite(container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None) -> bytes:
-    contents: dict[NpuCall, CallContent] = {}
+class Linked(NamedTuple):
+    program: Program
+    constants: bytes
+
+
+def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None) -> dict[NpuCall, Linked]:
+    linked = {}
     for number, calls in enumerate(container.groups):
         prefix = f"group{number}_" if number else ""
         module = to_module([call.stream.program(call.name) for call in calls])
@@ -24,12 +30,19 @@ def rewrite(container: Container, passes: Sequence[Any], dump_tir: FilePath | No
             for step, each in enumerate(passes, 1):
                 module = each(module)
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
-            content, programs = link_constants(to_programs(module))
+            constants, programs = link_constants(to_programs(module))
         by_name = {program.name: program for program in programs}
         for call in calls:
-            program = by_name[call.name]
-            sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
-            contents[call] = CallContent(write_stream(reuse_idle_registers(program)), content, sizes)
+            linked[call] = Linked(by_name[call.name], constants)
+    return linked
+
+
+def emit(container: Container, linked: Mapping[NpuCall, Linked], unshortened: int = 0) -> bytes:
+    """The first `unshortened` operations of each stream set their idle registers as before."""
+    contents = {}
+    for call, (program, constants) in linked.items():
+        sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
+        contents[call] = CallContent(write_stream(reuse_idle_registers(program, unshortened)), constants, sizes)
     return container.rewritten(contents)
 
 
