@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 
 MAX_SLICE_WEIGHTS = 32767
@@ -31,6 +32,7 @@ def decode_weights(stream: bytes, count: int) -> np.ndarray:
 
 def decode_with_slices(stream: bytes, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The weights, and a `SLICE` record for each slice."""
+    limits.WEIGHTS.check(count)
     data = np.frombuffer(stream + bytes(_SLACK_BYTES), np.uint8)
     weights, slices = np.zeros(count, np.int16), np.empty((len(stream) // 2 + 1, SLICE.itemsize // 4), np.int32)
     problem, decoded, slice_count = _decode(data, 8 * len(stream), weights, slices)

@@ -24,6 +24,7 @@ _FLASH_BOUND = ("weights", "scales", "copy")
 class Move(NamedTuple):
     source: Span
     offset: int  # in the fast memory
+    free_from: int  # the first operation for which its hole is known to be free
     issued: int  # the operation before which it is copied
     fetches: tuple[Fetch, ...]  # that it replaces
 
@@ -91,7 +92,7 @@ class Planner:
                 if offsets := self._offsets(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, True):
                     del self._fetches[source]  # it is offered only once
                     self._take(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, min(offsets)[-1])
-                    moves.append(Move(source, min(offsets)[-1], issued, (fetch,)))
+                    moves.append(Move(source, min(offsets)[-1], issued, issued, (fetch,)))
                     cycles -= min(self._stall(fetch), int(self._timing.cycles[self._back(issued, 1) : was].sum()))
                     break
         return moves
@@ -135,13 +136,13 @@ class Planner:
 
     def _placed(self, source: Span, fetches: tuple[Fetch, ...]) -> Move:
         """A hole that the running kernels do not touch lets the copy start without waiting for them."""
-        move = Move(source, 0, fetches[0].first, fetches)
+        move = Move(source, 0, 0, fetches[0].first, fetches)
         for running, spares_copies in product(reversed(range(KERNELS_IN_FLIGHT + 1)), (True, False)):
             first = self._back(move.issued, running)
             if offsets := self._offsets(source, first, move.last, spares_copies):
                 break
         self._take(source, first, move.last, min(offsets)[-1])
-        return move._replace(offset=min(offsets)[-1])
+        return move._replace(offset=min(offsets)[-1], free_from=first)
 
     def _earliest(self, source: Span, index: int) -> int:
         """Where a copy must be issued for the kernels up to `index` to hide it. It passes no other copy."""
@@ -153,7 +154,7 @@ class Planner:
         return issued
 
     def _hoisted(self, move: Move) -> Move:
-        end, free_from = move.offset + move.source.length, self._back(move.issued, KERNELS_IN_FLIGHT)
+        end, free_from = move.offset + move.source.length, move.free_from
         for issued in range(self._earliest(move.source, move.issued), move.issued):
             first = self._back(issued, KERNELS_IN_FLIGHT)
             if self._holes.is_untouched(first, free_from - 1, move.offset, end):

@@ -6,6 +6,7 @@ from enum import Enum
 
 import numpy as np
 
+from npu_encode import limits
 from npu_encode.codec.decoder import decode_weights
 from npu_encode.codec.order import WeightOrder, to_stream_order
 from npu_encode.codec.search.encoder import searched
@@ -46,10 +47,13 @@ class WeightStreams:
     def __init__(self) -> None:
         self._by_digest: dict[bytes, WeightStream] = {}
         self._by_source: dict[tuple[object, ...], WeightStream] = {}
+        self._decoded = 0
 
     def of_encoded(self, origin: Span, order: WeightOrder) -> WeightStream:
         key = (origin, order.stream_length)
         if key not in self._by_source:
+            self._decoded += order.stream_length
+            limits.WEIGHTS.check(self._decoded)
             content = origin.content
             self._by_source[key] = self._of_values(decode_weights(content, order.stream_length))
             self._by_source[key].offer(content)

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.payload import Payload
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
-from npu_encode.npu.stream import Stream, read_stream
+from npu_encode.npu.stream import Stream, read_stream, step_positions
 
 
 def caller_region(region: int, size: int, live_out: Sequence[tuple[int, int]] | None) -> Buffer:
+    if size < 0:
+        raise InputError("it is damaged: a region has a negative size")
+    limits.TENSOR_BYTES.check(size)
     spans = None if live_out is None else tuple(sorted(set(live_out)))
     return Buffer(REGION_NAMES[region], Space.CALLER, (size,), region=region, live_out=spans)
 
@@ -37,7 +41,8 @@ class NpuCall:
         try:
             return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
         except InputError as error:
-            raise type(error)(f"{self.name}: {error}; the file is damaged, or not from Vela 3 to 5") from None
+            remedy = "" if ";" in str(error) else "; the file is damaged, or not from Vela 3 to 5"
+            raise type(error)(f"{self.name}: {error}{remedy}") from None
 
 
 class CallContent(NamedTuple):
@@ -55,6 +60,13 @@ class Container(ABC):
     format: str
     data: bytes
     calls: list[NpuCall]
+    run_notices: tuple[str, ...] = ()  # what a user should know about any run of such a file
+
+    def check_limits(self) -> None:
+        limits.STREAM_BYTES.check(sum(len(call.payload.commands) for call in self.calls))
+        if sum(len(call.payload.commands) for call in self.calls) > 4 * limits.OPERATIONS.most:
+            limits.OPERATIONS.check(sum(len(step_positions(call.payload.commands)) for call in self.calls))
+        limits.TENSOR_BYTES.check(self.arena_bytes)
 
     @property
     def cpu_operators(self) -> list[CpuOperator]:

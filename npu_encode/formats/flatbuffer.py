@@ -5,11 +5,12 @@ Packing the file anew would lose its alignment and any field that the packer's s
 
 import struct
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 
 
@@ -26,6 +27,11 @@ class TableType(NamedTuple):
 OPAQUE = TableType(None)
 
 
+class Union(NamedTuple):
+    type_slot: int
+    tables: Mapping[int, TableType]
+
+
 class Vector(NamedTuple):
     start: int  # of the elements; the length stands just before
     length: int
@@ -33,6 +39,8 @@ class Vector(NamedTuple):
 
 @dataclass
 class Table:
+    start: int
+    size: int
     positions: dict[int, int] = field(default_factory=dict)  # of each field that is present, by slot
     children: dict[str, Any] = field(default_factory=dict)
 
@@ -47,13 +55,29 @@ class Flatbuffer:
         self.data = data
         self._pointers: dict[int, int] = {}  # position -> target
         self._vtables: dict[int, int] = {}  # table -> its vtable
+        self._extents: list[tuple[int, int]] = []  # of tables and plain vectors
         # Tables may be shared, so a small file could otherwise describe a huge tree.
         self._budget_bytes = 4 * len(data) + 1024
         self.root: Table = self._follow(0, root)
 
-    def _number(self, code: str, position: int) -> int:
+    def number(self, code: str, position: int) -> int:
         self._check(position, struct.calcsize(code))
         return int(struct.unpack_from("<" + code, self.data, position)[0])
+
+    def field(self, table: Table, slot: int, code: str) -> int:
+        """A scalar whose default is 0."""
+        return self.number(code, table.positions[slot]) if slot in table.positions else 0
+
+    def content(self, vector: Vector | None) -> bytes:
+        return self.data[vector.start : vector.start + vector.length] if vector else b""
+
+    def fingerprint(self, other_vectors: Collection[Vector], other_tables: Sequence[Table]) -> list[bytes]:
+        """Every table without its pointers, and every vector, except those given. Moving them changes nothing."""
+        masked = bytearray(self.data)
+        for position in (*self._pointers, *self._vtables):
+            masked[position : position + 4] = bytes(4)
+        skipped = {vector.start for vector in other_vectors} | {table.start for table in other_tables}
+        return [bytes(masked[start : start + size]) for start, size in self._extents if start not in skipped]
 
     def _check(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self.data):
@@ -62,29 +86,34 @@ class Flatbuffer:
             )
 
     def _follow(self, position: int, kind: Any) -> Any:
-        target = self._pointers[position] = position + self._number("I", position)
+        target = self._pointers[position] = position + self.number("I", position)
         self._budget_bytes -= 8
+        limits.TABLES.check(len(self._extents))
         if self._budget_bytes < 0:
             raise InputError("it is damaged: its tables refer to each other far more often than its size allows")
         if isinstance(kind, TableType):
             return self._table(target, kind)
-        length = self._number("I", target)
+        length = self.number("I", target)
         self._check(target + 4, length * (kind if isinstance(kind, int) else 4))
         if isinstance(kind, int):
+            self._extents.append((target + 4, length * kind))
             return Vector(target + 4, length)
         return [self._follow(target + 4 + 4 * index, kind[0]) for index in range(length)]
 
     def _table(self, position: int, kind: TableType) -> Table:
-        vtable = self._vtables[position] = position - self._number("i", position)
-        table = Table()
-        for slot in range(min(self._number("H", vtable) // 2 - 2, 64)):
-            if offset := self._number("H", vtable + 4 + 2 * slot):
+        vtable = self._vtables[position] = position - self.number("i", position)
+        table = Table(position, self.number("H", vtable + 2))
+        self._extents.append((position, table.size))
+        for slot in range(min(self.number("H", vtable) // 2 - 2, 64)):
+            if offset := self.number("H", vtable + 4 + 2 * slot):
                 if kind.slots is not None and slot >= kind.slots:
                     raise InputError("it is damaged, or has a field from a schema newer than this release knows")
                 self._check(position + offset, 1)
                 table.positions[slot] = position + offset
                 if slot in kind.pointers:
                     name, child = kind.pointers[slot]
+                    if isinstance(child, Union):
+                        child = child.tables.get(self.field(table, child.type_slot, "B"), TableType(0))
                     table.children[name] = self._follow(position + offset, child)
         return table
 

@@ -3,10 +3,9 @@
 import struct
 from dataclasses import dataclass
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator, accelerator_of_config
-
-MAX_STREAM_BYTES = 2**24 - 4
 
 _CONFIG, _STREAM, _PADDING = 1, 2, 5  # COP1 actions
 _COP2_HEADER = struct.Struct("<4sIQIII4sIIIIIQ")
@@ -26,8 +25,7 @@ class Payload:
         return self.header[:4].decode()
 
     def with_commands(self, commands: bytes, staging_growth: int = 0) -> bytes:
-        if len(commands) > MAX_STREAM_BYTES:
-            raise InputError(f"the command stream has {len(commands):,} bytes, over the NPU's 16 MiB; split the model")
+        limits.STREAM_BYTES.check(len(commands))
         header = bytearray(self.header)
         if self.format == "COP1":
             words = len(commands) // 4

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.container import CallContent, Container, CpuOperator, NpuCall, caller_region
 from npu_encode.formats.flatbuffer import Flatbuffer, Vector
@@ -97,6 +98,11 @@ class TfliteModel(Container):
         if getattr(buffer, "offset", 0) > 1:
             return self.data[buffer.offset : buffer.offset + buffer.size]
         return b"" if buffer.data is None else bytes(buffer.data)
+
+    def check_limits(self) -> None:
+        super().check_limits()
+        sizes = [tensor_bytes(tensor) for subgraph in self.model.subgraphs for tensor in subgraph.tensors or ()]
+        limits.TENSOR_BYTES.check(max(sizes, default=0))
 
     def _check_references(self) -> None:
         model = self.model

@@ -21,6 +21,7 @@ class Box(NamedTuple):
     strides: tuple[int, ...]
     low: int  # the first byte
     high: int  # one past the last byte
+    size: int  # how many bytes it has
 
     def view(self, cells: np.ndarray, base: int) -> np.ndarray:
         """The box within `cells`, an array of any type with one element for each byte of memory."""
@@ -37,7 +38,7 @@ def _box(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Box:
     strides = tuple(stride * (length > 1) for length, stride in zip(shape, strides, strict=True))
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-    return Box(offset, shape, strides, offset + low, offset + high + 1)
+    return Box(offset, shape, strides, offset + low, offset + high + 1, math.prod(shape))
 
 
 @lru_cache(maxsize=4096)
@@ -150,10 +151,6 @@ class Access(NamedTuple):
     @property
     def extent(self) -> Span:
         return Span(self.buffer, self.base + self.box.low, self.box.high - self.box.low)
-
-    @property
-    def view_bytes(self) -> int:
-        return math.prod(self.box.shape)
 
     def view(self, cells: np.ndarray) -> np.ndarray:
         return self.box.view(cells, self.base)

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NoReturn, cast
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
@@ -70,15 +71,21 @@ def _check_ranges(operands: tuple[str, ...], values: tuple[Any, ...]) -> None:
                 _within(f"{operand} {name}", number, bounds)
 
 
-def check_operation(operation: ops.Operation, accelerator: Accelerator) -> None:
-    """Ranges, shapes and bounds: the rules that hold both before and after constants are encoded."""
+def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
+    """Ranges, shapes and bounds: the rules that hold both before and after constants are encoded.
+
+    Returns how many bytes the operation touches.
+    """
     names, values_of = _ranged_operands(cast(Any, type(operation)))
     _check_ranges(names, values_of(operation))
     if isinstance(operation, ops.Copy):
         _check_copy(operation, accelerator)
     else:
         _check_kernel(operation, accelerator)
+    touched = 0
     for operand, buffer, base, box, writes in accesses(operation):
+        limits.TENSOR_BYTES.check(box.size)
+        touched += box.size
         start, end = base + box.low, base + box.high
         if start < 0 or end > buffer.size_bytes:
             raise BoundsError(
@@ -88,6 +95,7 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> None:
             _refuse(operand, f"{buffer.name!r} is a constant and cannot be written")
         if buffer is TABLES and operand not in ("table", "destination"):
             _refuse(operand, "the table memory can only be filled by a copy and read as an activation")
+    return touched
 
 
 def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
@@ -100,6 +108,9 @@ def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
             "destination": operation.destination.offset,
             "length": operation.length,
         }
+        if operation.destination.buffer.region is not None:
+            # Vela copies a tensor of a few bytes by its true length. The rest of those 16 bytes is the tensor's too.
+            del numbers["length"]
     elif operation.destination.buffer is TABLES:
         numbers = {"destination": operation.destination.offset, "length": operation.length}
     else:
@@ -154,6 +165,10 @@ def _check_streams(kernel: ops.WindowKernel, accelerator: Accelerator) -> None:
     if isinstance(kernel, ops.WeightedKernel):
         if kernel.ifm.element_bytes > 2:
             _refuse("ifm", "a convolution takes 8-bit or 16-bit input")
+        per_channel = (
+            kernel.window.width * kernel.window.height * (kernel.ifm.depth if type(kernel) is ops.Convolution else 1)
+        )
+        limits.WEIGHTS.check(per_channel * kernel.ofm.depth)
         if kernel.weights is None or kernel.scales is None:
             _refuse("scales" if kernel.weights else "weights", "a convolution cannot do without")
     elif kernel.scales:

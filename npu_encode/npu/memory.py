@@ -12,8 +12,8 @@ from npu_encode.npu.accelerators import TABLE_MEMORY_BYTES
 
 ALIGNMENT = 16  # satisfies every rule for streams, tables, bricks and copies
 
-CONSTANT_REGION, ARENA_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION = range(5)
-REGION_NAMES = ("constants", "arena", "fast", "inputs", "outputs")
+CONSTANT_REGION, ARENA_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION, STATE_REGION = range(6)
+REGION_NAMES = ("constants", "arena", "fast", "inputs", "outputs", "state")
 
 
 def aligned(size: int, step: int = ALIGNMENT) -> int:

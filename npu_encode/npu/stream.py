@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.checks import check_alignment, check_operation
@@ -42,6 +43,7 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
     decoder = Decoder(accelerator, regions)
     steps: list[Step] = []
     positions: list[int] = []
+    traffic = 0
     for position, name, value in read_commands(commands):
         if name in REGISTERS:
             decoder.registers[name] = value
@@ -51,22 +53,25 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
                 raise InputError(f"commands follow the OP_STOP at word {position}")
             return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands))
         try:
-            steps.append(_step(decoder, name, value, accelerator))
+            step, touched = _step(decoder, name, value, accelerator)
+            steps.append(step)
+            limits.TRAFFIC_BYTES.check(traffic := traffic + touched)
         except InputError as error:
             raise type(error)(f"OP_{name} at word {position}: {error}") from None
         positions.append(position)
     raise InputError("the command stream does not end in OP_STOP")
 
 
-def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator) -> Step:
+def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator) -> tuple[Step, int]:
+    """The step, and how many bytes it touches."""
     if name.endswith("_WAIT"):
         if parameter > 3:
             raise InputError(f"Vela never emits this wait with parameter {parameter}")
-        return Wait(Queue(name), parameter)
+        return Wait(Queue(name), parameter), 0
     operation = decoder.operation(name, parameter)
-    check_operation(operation, accelerator)
+    touched = check_operation(operation, accelerator)
     check_alignment(operation, accelerator)
-    return operation
+    return operation, touched
 
 
 def write_stream(program: Program) -> bytes:

@@ -39,7 +39,7 @@ def memory_use(container: Container, names: KernelNames) -> MemoryUse:
         needed = [count for _, _, count in live_bytes(program, buffer, container.sram_bytes)][::-1]
         # While an operation runs, what was needed before it and what it writes are both there.
         written = [
-            sum(a.view_bytes for a in accesses(op) if a.writes and a.buffer is buffer) for op in program.operations
+            sum(a.box.size for a in accesses(op) if a.writes and a.buffer is buffer) for op in program.operations
         ]
         before = [_needed_at_start(program, buffer), *needed]
         curves[call] = [
@@ -65,7 +65,7 @@ def _needed_during(program: Program, buffer: Buffer, index: int) -> np.ndarray:
 def _needed_at_start(program: Program, buffer: Buffer) -> int:
     if not program.operations:
         return 0
-    written = sum(a.view_bytes for a in accesses(program.operations[0]) if a.writes and a.buffer is buffer)
+    written = sum(a.box.size for a in accesses(program.operations[0]) if a.writes and a.buffer is buffer)
     return int(np.count_nonzero(_needed_during(program, buffer, 0))) - written
 
 

@@ -65,7 +65,7 @@ def run(
         archive = io.BytesIO()
         np.savez(archive, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
         write_file(output, archive.getvalue())
-    notices += sorted(device.notices)
+    notices += [*container.run_notices, *sorted(device.notices)]
     if not container.calls:
         return Run(outputs, "reference", tuple(notices))
     return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label)

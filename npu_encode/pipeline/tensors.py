@@ -1,23 +1,28 @@
 """Users' inputs, checked against what the model takes, and seeded inputs where they give none."""
 
-import io
 import os
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
 import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.formats.files import FilePath, read_file
+from npu_encode.formats.npy import read_npy
 from npu_encode.formats.tensors import TensorInfo
 
 TensorSource = np.ndarray | FilePath
 
 
+def _significant(shape: tuple[int, ...]) -> list[int]:
+    return list(dropwhile(lambda size: size == 1, shape))
+
+
 def fitted(value: np.ndarray, info: TensorInfo) -> np.ndarray:
-    """Floats for a quantised tensor are quantised. A missing batch axis of 1 is added."""
+    """Floats for a quantised tensor are quantised. Leading axes of length 1 do not matter."""
     value = np.asarray(value)
     expected = f"input {info.name!r} takes {info}" + (", or floats to quantise" if info.scale else "")
-    if info.shape not in (value.shape, (1, *value.shape)):
+    if _significant(info.shape) != _significant(value.shape):
         raise InputError(f"{expected}, but the shape given is {list(value.shape)}")
     if value.dtype.kind == "f" and info.scale and info.dtype.kind in "iu":
         if np.isnan(value).any():
@@ -38,21 +43,12 @@ def load_input(source: TensorSource, info: TensorInfo) -> np.ndarray:
     data = read_file(source)
     try:
         if data.startswith(np.lib.format.MAGIC_PREFIX):
-            return fitted(_read_npy(data), info)
+            return fitted(read_npy(data), info)
         if len(data) != info.size_bytes:
             raise InputError(f"input {info.name!r} takes {info}, which is {info.size_bytes} raw bytes, not {len(data)}")
     except InputError as error:
         raise InputError(f"{os.fspath(source)}: {error}") from None
     return np.frombuffer(data, info.dtype).reshape(info.shape)
-
-
-def _read_npy(data: bytes) -> np.ndarray:
-    try:
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except Exception as error:  # NumPy's header parser raises many kinds
-        raise InputError(
-            f"it is no plain .npy array ({' '.join(str(error).split())}); save it with numpy.save"
-        ) from None
 
 
 def _limits(info: TensorInfo) -> tuple[float, float]:

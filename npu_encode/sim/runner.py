@@ -5,13 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from npu_encode.formats.container import Container, NpuCall
+from npu_encode.formats.raw import RawContainer
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.sim.device import Device, Regions
 from npu_encode.sim.graph import GraphRunner, Inference
+from npu_encode.sim.raw_runner import RawRunner
 
 
-def runner_for(container: Container, seed: int = 0) -> GraphRunner:
+def runner_for(container: Container, seed: int = 0) -> GraphRunner | RawRunner:
     """`seed` is for the noise that fills memory before each inference."""
+    if isinstance(container, RawContainer):
+        return RawRunner(container, seed)
     assert isinstance(container, TfliteModel)
     return GraphRunner(container, seed)
 

@@ -56,11 +56,14 @@ def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callab
         finally:
             process.kill()
             process.wait()
-    log, output = (folder / "log").read_text(encoding="utf-8", errors="replace"), folder / "model_vela.tflite"
+    log, output = (
+        (folder / "log").read_text(encoding="utf-8", errors="replace"),
+        min(folder.glob("model_vela*"), default=None),
+    )
     if process.returncode < 0:
         cause = signal.strsignal(-process.returncode)
         raise InputError(f"Vela crashed on this model ({cause}); check that LiteRT loads it, and export it again")
-    if process.returncode or not output.exists():
+    if process.returncode or output is None:
         lines = [line.strip() for line in log.splitlines() if line.strip()] or ["it gave no reason"]
         cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).removeprefix("vela: ")
         raise InputError(f"Vela failed ({cause.strip(chr(39))}); check the model and Vela's flags")

@@ -2,12 +2,16 @@
 
 import configparser
 import importlib.util
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from npu_encode.errors import InputError
+from npu_encode.text import decode_text
+from npu_encode.vela.sizes import parse_size
 
 _DEFAULT = "Arm/vela.ini"
+_MOST_BYTES = 1 << 20
 
 
 def _bundled(name: str) -> Path:
@@ -17,13 +21,27 @@ def _bundled(name: str) -> Path:
 
 
 def config_text(name: str) -> str:
-    """As in Vela, a name like `Arm/vela.ini` means one of Vela's own files."""
+    """The file in the plainest form. As in Vela, a name like `Arm/vela.ini` means one of Vela's own files."""
     is_bundled = len(Path(name).parts) == 2 and not name.startswith((".", "/", "~")) and _bundled(name).is_file()
     try:
-        return (_bundled(name) if is_bundled else Path(name).expanduser()).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise InputError(f"cannot read --config {name}: {cause}; give a path, or {_DEFAULT} for Vela's own") from None
+        with (_bundled(name) if is_bundled else Path(name).expanduser()).open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"cannot read --config {name}: {error.strerror}; give a path, or {_DEFAULT} for Vela's own"
+        ) from None
+    if len(data) > _MOST_BYTES:
+        raise InputError(f"--config {name} has over {_MOST_BYTES:,} bytes; give a Vela .ini file")
+    return "".join(_plain_line(line) + "\n" for line in decode_text(data).split("\n"))
+
+
+def _plain_line(line: str) -> str:
+    """Both of Vela's own parsers want a line without indentation, comments, quotes or units."""
+    line = re.split(r"(?:^|\s)[;#]", line, maxsplit=1)[0].strip()
+    key, *value = (part.strip().strip("\"'") for part in re.split(r"[=:]", line, maxsplit=1))
+    if line.startswith("[") or not value:
+        return line
+    return f"{key}={parse_size(value[0], key) if key.lower() == 'arena_cache_size' else value[0]}"
 
 
 class VelaConfig:

@@ -66,7 +66,7 @@ COMMANDS = write_stream(program([dma(0, 0), pooling(0, 64)]))
         (edited(COMMANDS, "IFM_REGION", lambda _: 5), "region 5"),
         (edited(COMMANDS, "OFM_REGION", lambda _: 0), "cannot be written"),
         (edited(COMMANDS, "DMA0_SRC", lambda _: 4080), "bytes 4080..4144 lie outside 'constants'"),
-        (edited(COMMANDS, "DMA0_LEN", lambda _: 8), "multiples of 16"),
+        (edited(COMMANDS, "DMA0_DST", lambda _: 8), "multiples of 16"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

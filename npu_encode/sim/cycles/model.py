@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npu_encode.errors import InputError
+from npu_encode import limits
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.stream import Stream
 from npu_encode.npu.waits import Step, Wait
@@ -17,7 +17,6 @@ from npu_encode.sim.cycles.hardware import Hardware, beat_bytes
 from npu_encode.sim.cycles.memory_system import MemorySystem
 from npu_encode.sim.cycles.steps import step_records
 
-MAX_TASKS = 30_000_000
 _BOUNDS = (
     "commands",
     "MACs",
@@ -70,12 +69,12 @@ def estimate_steps(
     records, indices = step_records(steps, accelerator, system)
     beat, ends = beat_bytes(accelerator), 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
     rest = records, indices, ends, system.constants_port, accelerator.copies_in_flight, beat, hardware
-    if _most_tasks(records)[indices].sum() > MAX_TASKS:
-        raise InputError(
-            f"the NPU's work comes to over {MAX_TASKS:,} block jobs, which is past the limit; split the model"
-        )
+    limits.BLOCK_JOBS.check(int(min(_most_jobs(records)[indices].sum(), 2**62)))
     tasks = np.zeros((units.fill_tasks(np.zeros((0, 7), np.int32), *rest), 7), np.int32)
     units.fill_tasks(tasks, *rest)
+    limits.TRAFFIC_BYTES.check(
+        beat * int(tasks[tasks[:, units.UNIT] >= units.COMMANDS, units.AMOUNT].sum(dtype=np.int64))
+    )
     in_flight = np.full(units.UNITS, hardware.weight_bursts)
     in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
     in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
@@ -86,7 +85,7 @@ def estimate_steps(
     return Estimate(*(np.add.reduceat(rows, firsts) for rows in (cycles, beats.reshape(-1, 4), busy)))
 
 
-def _most_tasks(records: np.ndarray) -> np.ndarray:
+def _most_jobs(records: np.ndarray) -> np.ndarray:
     ofm = records["ofm"]
     pairs: list[tuple[np.ndarray, np.ndarray | int]] = [
         (ofm[axis], records[f"block_{axis}"]) for axis in ("height", "width", "depth")
@@ -94,4 +93,4 @@ def _most_tasks(records: np.ndarray) -> np.ndarray:
     pairs += [(records["ifm"]["depth"] * (records["slice_depth"] > 0), records["slice_depth"])]
     pairs += [(records[f"window_{axis}"], 4) for axis in ("height", "width")]
     jobs = np.prod([np.maximum(np.ceil(size / np.maximum(step, 1)), 1) for size, step in pairs], axis=0)
-    return jobs + records["count"] / 1024
+    return jobs + records["count"] / 4096
