@@ -8,12 +8,16 @@ TARGET is containers, commands, weights or c_arrays. An empty corpus is seeded f
 """
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import atheris
 import numpy as np
+
+if sys.argv[1:2] == ["weights"]:
+    os.environ["NUMBA_DISABLE_JIT"] = "1"  # as plain Python, the decoder shows atheris its branches
 
 # Numba cannot compile instrumented bytecode, so its modules are imported first.
 import npu_encode.codec.decoder as decoder
@@ -88,6 +92,9 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], Callable[[], Iterator[bytes]
 
 def main() -> None:
     target, seeds = TARGETS[sys.argv[1]]
+    if target is weights:
+        atheris.instrument_func(decoder._decode)
+        atheris.instrument_func(decoder._read_body)
     corpus = Path(sys.argv[2])
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds()):

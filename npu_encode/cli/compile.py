@@ -1,17 +1,21 @@
 """`npu-encode compile`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from npu_encode.cli.console import DONE, print_json, print_lines
+from npu_encode.cli.console import DONE, PROGRAM, print_json, print_lines, report_error
 from npu_encode.cli.flags import add_memory_flags
+from npu_encode.errors import InputError, NpuEncodeError
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.report.text import compilation_text
+from npu_encode.report.results import Compilation
+from npu_encode.report.text import batch_text, compilation_text
 from npu_encode.vela.options import PASSED_ON, VelaOptions
 
-HELP = "compile a source model, or shrink a compiled one"
+HELP = "compile source models, or shrink compiled ones"
 
 
 class _PassOn(argparse.Action):
@@ -22,41 +26,76 @@ class _PassOn(argparse.Action):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a quantised .tflite file, or one that Vela compiled")
-    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the file to write")
-    parser.add_argument(
-        "--encoder",
-        choices=("vela", "search"),
-        default="vela",
-        help="search gives smaller weights, in streams that no FVP or silicon has read yet",
-    )
-    parser.add_argument(
-        "--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB"
-    )
-    parser.add_argument("--flash-budget", metavar="SIZE", help="the largest that the file may be")
-    parser.add_argument("--no-placement", dest="placement", action="store_false", help="keep no constants in SRAM")
-    parser.add_argument("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
-    parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+    add = parser.add_argument
+    add("models", metavar="MODEL", nargs="+", help="a .tflite, .pte or raw .npz file, or a C array of one")
+    add("-o", "--output", metavar="OUT", required=True, help="the file to write, or a folder for several models")
+    add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB")
+    add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
+    add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
+    add("--no-placement", dest="placement", action="store_false", help="keep no more constants in SRAM than Vela does")
+    add("--format", choices=("tflite", "raw", "pte", "c", "mlf"), help="by default from OUT's suffix, or the input's")
+    add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")
+    add("--report", metavar="FILE.html", help="write a page on flash, SRAM and cycles")
+    add("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
+    add("--json", action="store_true", help="print the summary as one JSON object")
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))
     vela.add_argument("--optimise", choices=("Size", "Performance"), help="less SRAM, or fewer cycles (the default)")
     vela.add_argument("--arena-cache-size", metavar="SIZE", help="the SRAM that Vela aims for")
-    add_memory_flags(parser)
     for flag, takes_value in PASSED_ON.items():
-        vela.add_argument(
-            flag, action=_PassOn, nargs=None if takes_value else 0, dest="vela_args", default=[], help=argparse.SUPPRESS
-        )
+        count = None if takes_value else 0
+        vela.add_argument(flag, action=_PassOn, nargs=count, dest="vela_args", default=[], help=argparse.SUPPRESS)
+    add_memory_flags(parser)
+
+
+def _compile(model: str, **options: Any) -> Compilation:
+    from npu_encode.pipeline.compiling import compile as compile_model
+
+    result = compile_model(model, **options)
+    if VelaOptions(extra=options["vela_args"]).wants_log:
+        print(result.vela_log, file=sys.stderr)
+    return result
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from npu_encode.pipeline.compiling import compile as compile_model
-
-    options = {name: value for name, value in vars(arguments).items() if name not in ("command", "json")}
-    result = compile_model(**options)
-    if VelaOptions(extra=arguments.vela_args).wants_log:
-        print(result.vela_log, file=sys.stderr)
+    options = {name: value for name, value in vars(arguments).items() if name not in ("command", "json", "models")}
+    if len(arguments.models) > 1 or arguments.output.endswith(("/", os.sep)) or os.path.isdir(arguments.output):
+        return _run_batch(arguments.models, options, arguments.json)
+    [model] = arguments.models
+    result = _compile(model, **options)
     if arguments.json:
-        print_json({"model": arguments.model, "output": arguments.output, **result.to_dict()})
+        print_json({"model": model, **result.to_dict()})
     else:
-        print_lines(compilation_text(result, arguments.model, arguments.output))
+        print_lines(compilation_text(result, model))
     return DONE
+
+
+def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int:
+    """A model that fails is reported, and the others go on."""
+    from npu_encode.pipeline.outputs import path_in_folder
+
+    folder = Path(options["output"])
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, but several models need a folder; give one to -o")
+    outcomes: list[tuple[str, Compilation | NpuEncodeError]] = []
+    taken, code = {os.path.realpath(model): model for model in models}, DONE
+    for model in dict.fromkeys(models):
+        try:
+            output = path_in_folder(model, folder, options["format"])
+            if (other := taken.setdefault(os.path.realpath(output), model)) != model:
+                raise InputError(f"{model}: {output} is taken by {other}; rename one, or choose another folder")
+            own = {"output": output}
+            if len(models) > 1:
+                report, dumps = options["report"] and Path(options["report"]), options["dump_tir"]
+                own["report"] = report and report.with_name(f"{report.stem}_{output.name}{report.suffix}")
+                own["dump_tir"] = dumps and Path(dumps, output.name)
+            outcomes.append((model, _compile(model, **options | own)))
+        except NpuEncodeError as error:
+            outcomes.append((model, error))
+            code = max(code, report_error(PROGRAM, error))
+    if as_json:
+        described = [each.to_dict() if isinstance(each, Compilation) else {"error": str(each)} for _, each in outcomes]
+        print_json({"models": [{"model": model, **each} for (model, _), each in zip(outcomes, described, strict=True)]})
+    else:
+        print_lines(batch_text([(model, each if isinstance(each, Compilation) else None) for model, each in outcomes]))
+    return code

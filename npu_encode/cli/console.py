@@ -14,6 +14,7 @@ from npu_encode import progress
 from npu_encode.errors import CheckError, InputError, NpuEncodeError
 from npu_encode.report.text import printable
 
+PROGRAM = "npu-encode"
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
 
 
@@ -61,6 +62,11 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again at exit
         return DONE
+    except OSError as error:  # files report their own errors, so this is standard output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return report_error(
+            program, InputError(f"{error.strerror or error}; check the disk, and where the output goes")
+        )
     return code
 
 

@@ -11,6 +11,7 @@ HELP = "show what a compiled model holds and reads"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a compiled model")
+    parser.add_argument("--accelerator-config", metavar="NAME", help="exit with 1 unless the model is for this NPU")
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--commands", action="store_true", help="disassemble the command streams")
     view.add_argument("--tir", action="store_true", help="print the command streams as TIR")
@@ -23,7 +24,12 @@ def run(arguments: argparse.Namespace) -> int:
     from npu_encode.pipeline.inspecting import commands_text, inspect, tir_text
 
     model = arguments.model
-    options = {name: getattr(arguments, name) for name in ("config", "system_config", "memory_mode", "timing_adapter")}
+    options = {
+        name: getattr(arguments, name)
+        for name in ("accelerator_config", "config", "system_config", "memory_mode", "timing_adapter")
+    }
+    if arguments.accelerator_config and (arguments.commands or arguments.tir) and not arguments.json:
+        inspect(model, **options)
     if arguments.json:
         result = inspect(model, **options).to_dict()
         if arguments.commands:

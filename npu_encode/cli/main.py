@@ -8,9 +8,8 @@ from npu_encode.cli import compile as compile_command
 from npu_encode.cli import inspect as inspect_command
 from npu_encode.cli import run as run_command
 from npu_encode.cli import verify as verify_command
-from npu_encode.cli.console import Parser, guarded, run_process
+from npu_encode.cli.console import PROGRAM, Parser, guarded, run_process
 
-PROGRAM = "npu-encode"
 _COMMANDS = {"compile": compile_command, "inspect": inspect_command, "run": run_command, "verify": verify_command}
 
 

@@ -13,6 +13,7 @@ _NOISE = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#[^\n]*", re
 _START = re.compile(r'=\s*(?=[{"])|\]\s*(?=\{)')
 _STRINGS = re.compile(rf"\s*({_STRING})")
 _NAME = re.compile(r"(\w+)\s*\[\s*([^\[\]]*)\]")
+_COUNT = re.compile(r"[0-9]{1,9} *")
 _CAST = re.compile(r"\(\s*[a-z_][\w: ]{0,40}\)", re.IGNORECASE)
 _WIDE = re.compile(r"\bu?int(16|32|64)_t\b", re.IGNORECASE)
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{1,2})|([0-7]{1,3})|(.))", re.DOTALL)
@@ -46,7 +47,7 @@ def c_arrays(source: str) -> Iterator[CArray]:
         data, problem = _number_bytes(source[start.end() : position].lstrip("{ \t\n"), width)
         if end < 0:
             problem = "it has no closing brace"
-        elif size.strip().isdecimal() and len(size) < 10 and int(size) * width > len(data) and not problem:
+        elif _COUNT.fullmatch(size) and int(size) * width > len(data) and not problem:
             problem = f"it is declared with {int(size)} elements, but has {len(data) // width}"
         yield CArray(name, data, problem)
 

@@ -84,10 +84,10 @@ class PteModel(RawContainer):
         apart: dict[Vector, bytes] = {}
         for call, (blocks, place, segment) in self._delegates.items():
             commands, constants, sizes = contents[call]
-            new = {"cmd_data": call.payload.with_commands(commands), "weight_data": constants}
+            changed = {"cmd_data": call.payload.with_commands(commands), "weight_data": constants}
             if sizes.get(ARENA_REGION, 0) > call.regions[ARENA_REGION].size_bytes:
-                new["scratch_size"] = struct.pack("<I", sizes[ARENA_REGION]) + blocks["scratch_size"][4:]
-            (apart if segment else inline)[place] = blocks.replaced(new)
+                changed["scratch_size"] = struct.pack("<I", sizes[ARENA_REGION]) + blocks["scratch_size"][4:]
+            (apart if segment else inline)[place] = blocks.replaced(changed)
         segments = [(self._segment(table), table) for table in self._root["segments"] or () if self._segments_start]
         starts = [place.start for place, _ in segments if place.length]
         alignment = next(

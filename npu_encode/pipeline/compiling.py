@@ -2,17 +2,22 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from npu_encode.constants.weights import Encoder
-from npu_encode.formats.files import FilePath, write_file
+from npu_encode.formats.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.pipeline.budgets import Budgets
 from npu_encode.pipeline.choosing import choose
-from npu_encode.pipeline.inputs import ModelSource, opened
+from npu_encode.pipeline.inputs import ModelSource, label_of, opened
 from npu_encode.pipeline.inspecting import describe
+from npu_encode.pipeline.memory_use import memory_use, operation_labels
 from npu_encode.pipeline.optimising import Settings
-from npu_encode.pipeline.sources import baseline_of
+from npu_encode.pipeline.outputs import chosen_format, output_files, refuse_overwriting
+from npu_encode.pipeline.sources import baseline_of, kernel_names
 from npu_encode.pipeline.timing import ConfigFiles, config_names, memory_system_for
+from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
 from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_size
@@ -34,6 +39,9 @@ def compile(  # noqa: A001
     sram_budget: int | str | None = None,
     flash_budget: int | str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
+    format: str | None = None,  # noqa: A002
+    module_name: str = "default",
+    report: FilePath | None = None,
     dump_tir: FilePath | None = None,
 ) -> Compilation:
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
@@ -54,25 +62,42 @@ def compile(  # noqa: A001
     budgets = Budgets(_size(sram_budget, "--sram-budget"), _size(flash_budget, "--flash-budget"))
     Encoder.named(encoder)
     with opened(model) as container:
+        kind = chosen_format(container, format, output)
+        refuse_overwriting(model, [Path(path) for path in (output, report) if path is not None])
+        if kind == "raw" and not container.calls:
+            options = replace(options, extra=[*options.extra, "--output-format=raw"])
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"))
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
         before = describe(first.container, system)
         settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
         baseline, (result, after) = choose(container, first, before, system, settings)
-    notices = list(first.notices)
-    if baseline is not first:
-        cache = (
-            ""
-            if baseline.options.arena_cache_size is None
-            else f" --arena-cache-size {baseline.options.arena_cache_size}"
+        files = {} if output is None else output_files(result, kind, output, module_name)
+        notices = (*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)))
+        compilation = Compilation(
+            result.data,
+            first.from_source,
+            before,
+            after,
+            baseline.cpu_operators,
+            notices,
+            baseline.vela_log,
+            tuple(files),
         )
-        notices.append(f"for the budget, Vela's schedule is that of --optimise {baseline.options.optimise}{cache}")
-    if output is not None:
-        write_file(output, result.data)
-    return Compilation(
-        result.data, first.from_source, before, after, baseline.cpu_operators, tuple(notices), baseline.vela_log
-    )
+        refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
+        if report is not None:
+            names = kernel_names(container, baseline)
+            labels = {call.name: operation_labels(call.stream.program(call.name), names) for call in result.calls}
+            files[Path(report)] = report_page(
+                compilation, Path(label_of(model)).name, labels, memory_use(result, names)
+            ).encode()
+    write_files(files)
+    return compilation
+
+
+def _schedule_notice(options: VelaOptions) -> str:
+    cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
+    return f"for the budget, Vela's schedule is that of --optimise {options.optimise}{cache}"
 
 
 def _size(size: int | str | None, flag: str) -> int | None:

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
+from npu_encode.errors import CheckError
 from npu_encode.formats.container import Container
+from npu_encode.formats.micro_resolver import resolver_calls
+from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.commands import disassemble
 from npu_encode.npu.memory import Buffer
 from npu_encode.npu.operations import kind_name
@@ -22,15 +25,30 @@ _KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature 
 def inspect(
     model: ModelSource,
     *,
+    accelerator_config: str | None = None,
     config: ConfigFiles = (),
     system_config: str | None = None,
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
 ) -> Inspection:
-    """Describes a compiled model, given as a path or as bytes. The keywords choose the memories for its cycles."""
+    """Describes a compiled model, given as a path or as bytes.
+
+    Raises `CheckError` if it is not for `accelerator_config`. The other keywords choose the memories for its cycles.
+    """
     with opened(model) as container:
         require_compiled(container)
+        if accelerator_config is not None:
+            _require_target(container, accelerator_config)
         return describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
+
+
+def _require_target(container: Container, name: str) -> None:
+    wanted = name if str(name).startswith("ethos-u85-") else accelerator_named(name).name
+    if wanted != container.accelerator.name:
+        raise CheckError(
+            f"it was compiled for {container.accelerator.name}, so the driver of an {wanted} will reject it; "
+            f"compile the source model with --accelerator-config {wanted}"
+        )
 
 
 def commands_text(model: ModelSource) -> Iterator[str]:
@@ -77,6 +95,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         beats=beats,
         npu_operators=tuple(operators),
         cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
+        resolver=tuple(resolver_calls(container)),
     )
 
 

@@ -77,7 +77,11 @@ def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | 
         return {}
     options = replace(baseline.options, extra=[*baseline.options.extra, "--enable-debug-db"])
     streams = source_operators(run_vela(_for_vela(source, options)[0], options).debug_database)
-    layers = dict(enumerate(f"{op.kind} {', '.join(op.outputs)!r}" for op in source.cpu_operators))
+    layers = {
+        # The converter joins the names of all that it fused with semicolons. The first one says enough.
+        number: f"{kind} {''.join(outputs[:1]).split(';')[0]!r} (operator {number})"
+        for number, (kind, outputs) in enumerate(source.cpu_operators)
+    }
     names = {}
     for call, ends in zip(baseline.container.calls, streams, strict=False):
         words = [

@@ -1,6 +1,7 @@
 """What the public functions return. Bytes are counted from the file; cycles and beats are modelled."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -54,6 +55,7 @@ class Inspection:
     beats: dict[str, int]  # modelled
     npu_operators: tuple[NpuOperator, ...]
     cpu_operators: tuple[CpuOperator, ...]
+    resolver: tuple[str, ...]  # the calls that TFLite Micro's operator resolver needs
 
     def to_dict(self) -> dict[str, Any]:
         result = {**asdict(self), "cycles_label": "modelled"}
@@ -80,10 +82,12 @@ class Compilation:
     cpu_operators: tuple[CpuOperator, ...]
     notices: tuple[str, ...] = ()
     vela_log: str = field(default="", repr=False)
+    files: tuple[Path, ...] = ()  # those of the model that were written
 
     def to_dict(self) -> dict[str, Any]:
         totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
         return {
+            "outputs": [str(path) for path in self.files],
             "accelerator": self.after.accelerator,
             "cycles_label": "modelled",
             "from_source": self.from_source,

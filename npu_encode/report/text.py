@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Verification
 
+UNKNOWN_REASON = "the compiled file does not say why"
 _READERS_SHOWN, _SLOWEST_SHOWN = 6, 10
 
 
@@ -27,8 +28,9 @@ def _change(label: str, before: int, after: int, with_share: bool = False) -> tu
     return label, before, after, f"{after - before:+,}{share}" if after != before else ""
 
 
-def compilation_text(result: Compilation, model: str, output: str) -> Iterator[str]:
+def compilation_text(result: Compilation, model: str, output: str | None = None) -> Iterator[str]:
     before, after = result.before, result.after
+    output = output or " and ".join(map(str, result.files))
     yield printable(f"{model} -> {output} for {after.accelerator}, proved to compute the same values")
     kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
     yield from table(
@@ -45,14 +47,28 @@ def compilation_text(result: Compilation, model: str, output: str) -> Iterator[s
     yield from notes(result.notices)
 
 
+def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[str]:
+    rows: list[Sequence[object]] = [
+        ("model", "bytes before", "after", "change", "SRAM", "cycles (modelled)", "on the CPU", "output")
+    ]
+    for model, result in results:
+        if result is None:
+            rows.append((model, *[""] * 6, "failed"))
+        else:
+            sizes = _change(model, result.before.file_bytes, result.after.file_bytes, with_share=True)
+            rows.append(
+                (*sizes, result.after.sram_bytes, result.after.cycles, len(result.cpu_operators), result.files[0])
+            )
+    yield from table(rows, left=(0, 7))
+    yield from notes(f"{model}: {notice}" for model, result in results if result for notice in result.notices)
+
+
 def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
     if not operators:
         yield "Every operator runs on the NPU."
         return
     yield f"Left on the CPU ({len(operators)}):"
-    counts = Counter(
-        (operator.kind, operator.reason or "Vela left it there; the file does not say why") for operator in operators
-    )
+    counts = Counter((operator.kind, operator.reason or UNKNOWN_REASON) for operator in operators)
     yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
 
 
@@ -71,6 +87,11 @@ def inspection_text(result: Inspection, model: str, all_operations: bool = False
         ]
     )
     yield from _cpu_operators(result.cpu_operators)
+    if result.resolver:
+        yield printable(
+            f"For TFLite Micro, a MicroMutableOpResolver<{len(result.resolver)}> with: {' '.join(result.resolver)}"
+        )
+        yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
     for operator in result.npu_operators:
         yield from _npu_operator(operator)
         yield from _costs(operator, all_operations)

@@ -101,3 +101,29 @@ def test_a_guest_lies_aligned_in_a_host_wherever_one_holds_it(contents):
         )
         assert host != content or not fits
     assert sum(map(len, {host for host, _ in hosts.values()})) <= sum(map(len, set(contents))) + 8 * len(contents)
+
+
+def test_a_fill_is_stored_at_a_quarter_and_a_smaller_one_shares_it():
+    pool = encoded_constant("constants", b"\x80" * 4096, 0)
+    shapes = [(7, 10, 16), (2, 3, 5)]
+    content, (large, small) = encoded(
+        [pooling(0, 0, ifm=dense_map(0, s, pool), ofm=dense_map(0, s)) for s in shapes], pool
+    )
+    assert content == b"\x80" * (4 * 5 * 16)
+    assert len(set(large.ifm.tiles)) == 1 and min(large.ifm.stride_y_bytes, large.ifm.stride_x_bytes) > 0
+    assert small.ifm.tiles[1:] == (None,) * 3
+
+
+def test_lone_elements_are_packed_together():
+    words = [dense_map(16 * n, (1, 1, 1), POOL, "int32") for n in range(4)]
+    content, _ = encoded([pooling(0, 0, ifm=word, ofm=dense_map(0, (1, 1, 1))) for word in words])
+    assert content == b"".join(POOL.content[16 * n : 16 * n + 4] for n in range(4))
+
+
+def test_a_fill_ends_inside_a_constant_that_starts_with_its_value():
+    fill, table = bytes(100), bytes(64) + b"table" * 20
+    assert find_hosts([fill, table]) == {
+        fill: (bytes(48) + table, 0),
+        table: (bytes(48) + table, 48),
+        bytes(48) + table: (bytes(48) + table, 0),
+    }

@@ -28,7 +28,8 @@ from tests.support.programs import edited
 def test_the_output_is_no_worse_and_compiles_to_itself(model, options, tmp_path):
     result = npu_encode.compile(MODELS / f"{model}.tflite", tmp_path / "out.tflite", **options)
     assert (tmp_path / "out.tflite").read_bytes() == result.data
-    assert result.after.file_bytes <= result.before.file_bytes
+    saved_reads = result.before.flash_read_bytes - result.after.flash_read_bytes
+    assert result.after.file_bytes <= result.before.file_bytes + min(saved_reads, 256)
     assert result.after.sram_bytes == result.before.sram_bytes
     assert result.after.cycles <= result.before.cycles
     assert result.after.bytes_by_kind == npu_encode.inspect(result.data).bytes_by_kind
@@ -37,7 +38,7 @@ def test_the_output_is_no_worse_and_compiles_to_itself(model, options, tmp_path)
 
 
 def test_dead_bytes_in_a_vendors_file_are_found_and_dropped():
-    result = npu_encode.compile(MODELS / "striped_vela.tflite")
+    result = npu_encode.compile(MODELS / "striped_vela.tflite", placement=False)
     assert result.before.bytes_by_kind["never read"] > 1000
     assert result.after.bytes_by_kind["never read"] == 0
     assert result.before.file_bytes - result.after.file_bytes >= result.before.bytes_by_kind["never read"]

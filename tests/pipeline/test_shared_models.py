@@ -23,18 +23,26 @@ def size_target(name, column):
     + cases("models/compiled/*.tflite", None)
     + cases("fvp/builds/*.tflite", None),
 )
-def test_the_audit_agrees_and_the_size_target_is_met(name, build, tmp_path):
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [("with_vela_compressor", {}), ("with_search", {"encoder": "search", "placement": False})],
+    ids=["vela", "search"],
+)
+def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, options, tmp_path):
     before, after = shared(name), tmp_path / "after.tflite"
     if build:
         (before := tmp_path / "before.tflite").write_bytes(
             run_vela(shared(name).read_bytes(), VelaOptions(**BUILDS[build])).model
         )
-    result = npu_encode.compile(before, after)
+    result = npu_encode.compile(before, after, **options)
     assert audit.verdict(before, after) == "same"
     assert result.after.flash_read_bytes == audit.cost(after)["flash_reads"]
-    assert npu_encode.compile(after).data == result.data
-    if build in (None, "standard") and (target := size_target(name, "with_vela_compressor")):
+    assert npu_encode.compile(after, **options).data == result.data
+    assert result.after.cycles <= result.before.cycles
+    if build in (None, "standard") and (target := size_target(name, column)):
         assert len(result.data) <= target
+    if options:
+        assert npu_encode.verify(before, after, runs=1).equal
 
 
 def test_a_u85_file_is_refused_by_name():

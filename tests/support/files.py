@@ -30,7 +30,8 @@ def _kit(data):
 
 def _by_hand(data):
     body = ", // naïve row\n\t".join(_rows(data, lambda byte: str(byte - 256 * (byte > 127)), ",/*·*/"))
-    head = 'const uint8_t icon[4] = {1, 2, 3, 4};\n// int8_t old[] = {9};\n__attribute__((aligned(16), section(".rodata")))\n'
+    head = "const uint8_t icon[4] = {1, 2, 3, 4};\n// int8_t old[] = {9};\n"
+    head += '__attribute__((aligned(16), section(".rodata")))\n'
     return f"{head}alignas(16) const int8_t g_model[{len(data)}] = {{\n#pragma once\n{body},\n}};"
 
 

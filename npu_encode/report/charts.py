@@ -1,0 +1,57 @@
+"""Small SVG charts. Every label is escaped here."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+COLOURS = ("#2f6fb3", "#5aa9a2", "#8f6bb8", "#d9a441", "#e07b54", "#c44e52", "#7a8794", "#b8c0c8")
+_WIDTH, _LEFT, _HEIGHT = 900, 84, 220
+
+
+def _svg(height: int, title: str, parts: Sequence[str]) -> str:
+    return f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+
+
+def _text(x: float, y: float, label: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(label)}</text>'
+
+
+def stacked_bars(rows: Mapping[str, Mapping[str, int]], title: str) -> str:
+    """A bar for each row, on one scale. Parts are coloured by their position."""
+    scale = (_WIDTH - _LEFT - 90) / max(1, *(sum(parts.values()) for parts in rows.values()))
+    drawn = []
+    for number, (label, parts) in enumerate(rows.items()):
+        x, y = float(_LEFT), 6 + 34 * number
+        drawn.append(_text(_LEFT - 8, y + 18, label, "end"))
+        for colour, (name, size) in zip(COLOURS, parts.items(), strict=False):
+            hint = f"<title>{escape(name)}: {size:,}</title>"
+            drawn.append(
+                f'<rect x="{x:.1f}" y="{y}" width="{size * scale:.1f}" height="26" fill="{colour}">{hint}</rect>'
+            )
+            x += size * scale
+        drawn.append(_text(x + 8, y + 18, f"{sum(parts.values()):,}"))
+    return _svg(34 * len(rows) + 6, title, drawn)
+
+
+def steps_over_time(durations: Sequence[int], values: Sequence[int], ceiling: int, title: str) -> str:
+    """Each column of the plot shows the highest value in its time, so that no peak is lost."""
+    columns, total, now = [0] * (_WIDTH - _LEFT - 10), max(sum(durations), 1), 0
+    for duration, value in zip(durations, values, strict=True):
+        first, now = now * (len(columns) - 1) // total, now + duration
+        for column in range(first, now * (len(columns) - 1) // total + 1):
+            columns[column] = max(columns[column], value)
+    top, bottom, right = 24, _HEIGHT - 26, _LEFT + len(columns)
+    heights = [bottom - (bottom - top) * value // max(ceiling, 1) for value in columns]
+    outline = "".join(f"H{_LEFT + x}V{y}" for x, y in enumerate(heights) if not x or y != heights[x - 1])
+    return _svg(
+        _HEIGHT,
+        title,
+        [
+            f'<path d="M{_LEFT} {bottom}{outline}H{right}V{bottom}Z" fill="{COLOURS[0]}"/>',
+            f'<path d="M{_LEFT} {top}H{right}" stroke="{COLOURS[5]}" stroke-dasharray="6 4"/>',
+            _text(right, top - 8, "what the file reserves", "end"),
+            _text(_LEFT - 8, top + 4, f"{ceiling:,}", "end"),
+            _text(_LEFT - 8, bottom, "0 bytes", "end"),
+            _text(_LEFT, bottom + 20, "start"),
+            _text(right, bottom + 20, f"{total:,} modelled cycles", "end"),
+        ],
+    )

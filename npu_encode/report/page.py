@@ -1,0 +1,144 @@
+"""The report: one HTML page with no script and no reference to anything outside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+from importlib import resources
+
+from npu_encode.report.charts import COLOURS, stacked_bars, steps_over_time
+from npu_encode.report.results import Compilation, MemoryUse
+from npu_encode.report.text import UNKNOWN_REASON, printable
+
+Labels = Mapping[str, Sequence[str]]  # by NPU operator: each operation's layer
+_HOLDERS_SHOWN, _READERS_SHOWN, _SHORT_CELL = 8, 3, 24
+
+
+class _Markup(str):
+    """Made here. Any other string is escaped."""
+
+
+def _safe(text: object) -> str:
+    return text if isinstance(text, _Markup) else escape(printable(f"{text:,}" if isinstance(text, int) else str(text)))
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    listed = list(rows)
+    is_number = [bool(listed) and all(_is_figure(row[n]) for row in listed) for n in range(len(titles))]
+
+    def line(tag: str, cells: Sequence[object]) -> str:
+        kinds = [
+            "number" if number else "word" * (len(str(cell)) <= _SHORT_CELL)
+            for cell, number in zip(cells, is_number, strict=True)
+        ]
+        return (
+            "<tr>"
+            + "".join(f'<{tag} class="{kind}">{_safe(cell)}</{tag}>' for cell, kind in zip(cells, kinds, strict=True))
+            + "</tr>"
+        )
+
+    return "<table>" + line("th", titles) + "".join(line("td", row) for row in listed) + "</table>"
+
+
+def _is_figure(cell: object) -> bool:
+    return isinstance(cell, int) or str(cell).strip("+-,.%0123456789") == ""
+
+
+def _change(before: int, after: int) -> tuple[object, ...]:
+    return before, after, f"{after / before - 1:+.1%}" if before and after != before else ""
+
+
+def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse) -> str:
+    before, after = result.before, result.after
+    start = "Vela" if result.from_source else "input"
+    totals = {"File, bytes (counted)": "file_bytes", "Flash read per inference, bytes (counted)": "flash_read_bytes"}
+    totals |= {"SRAM, bytes (counted)": "sram_bytes", "NPU cycles (modelled)": "cycles"}
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+        f"<title>{_safe(model)}</title><style>{resources.files(__package__).joinpath('page.css').read_text()}</style>",
+        f"<h1>{_safe(model)}</h1><p>Compiled for {after.accelerator}, and proved to compute the same values.</p>",
+        *(f"<p>Note: {_safe(notice)}.</p>" for notice in result.notices),
+        _table(
+            ("", start, "output", "change"),
+            [(t, *_change(getattr(before, f), getattr(after, f))) for t, f in totals.items()],
+        ),
+        *_flash(result, start),
+        *_sram(result, use),
+        *_cycles(result, labels),
+        *_rereads(result, labels),
+        "<h2>Left on the CPU</h2>",
+    ]
+    rows = [(operator.kind, operator.output, operator.reason or UNKNOWN_REASON) for operator in result.cpu_operators]
+    parts.append(
+        _table(("operator", "output", "why"), rows) if rows else "<p>Nothing: every operator runs on the NPU.</p>"
+    )
+    return "\n".join(parts) + "\n</html>\n"
+
+
+def _flash(result: Compilation, start: str) -> Iterator[str]:
+    before, after = result.before.bytes_by_kind, result.after.bytes_by_kind
+    yield "<h2>Where the flash goes</h2>"
+    yield stacked_bars({start: before, "output": after}, "Bytes of the file by kind, before and after")
+    keys = {
+        kind: _Markup(f'<span class="key" style="background:{c}"></span>{_safe(kind)}')
+        for kind, c in zip(before, COLOURS, strict=True)
+    }
+    rows = [(keys[kind], *_change(before[kind], after[kind])) for kind in before if before[kind] or after[kind]]
+    yield _table(("bytes (counted)", start, "output", "change"), rows)
+
+
+def _sram(result: Compilation, use: MemoryUse) -> Iterator[str]:
+    durations = [cost.cycles for operator in result.after.npu_operators for cost in operator.costs]
+    yield "<h2>SRAM over time</h2>"
+    yield steps_over_time(durations, use.in_use, result.after.sram_bytes, "Bytes of SRAM that hold needed data")
+    peak = max(use.in_use, default=0)
+    yield f"<p>At most {peak:,} bytes hold needed data at once, during {_safe(use.peak_layer)}.</p>"
+    yield _table(("at the peak", "bytes"), use.peak_holders[:_HOLDERS_SHOWN])
+
+
+def _cycles(result: Compilation, labels: Labels) -> Iterator[str]:
+    bounds: dict[str, Counter[str]] = defaultdict(Counter)
+    counts: Counter[str] = Counter()
+    for operator in result.after.npu_operators:
+        for label, cost in zip(labels[operator.name], operator.costs, strict=True):
+            bounds[label][cost.bound] += cost.cycles
+            counts[label] += 1
+    longest = max([1, *(cycles.total() for cycles in bounds.values())])
+    yield "<h2>Modelled cycles by layer</h2>"
+    yield "<p>A layer is bound by the unit or channel that keeps it busy for longest.</p>"
+    yield _table(
+        ("layer", "operations", "cycles", "", "bound by"),
+        [
+            (
+                label,
+                counts[label],
+                cycles.total(),
+                _Markup(f'<span class="bar" style="width:{cycles.total() / longest:.1%}"></span>'),
+                cycles.most_common(1)[0][0],
+            )
+            for label, cycles in bounds.items()
+        ],
+    )
+
+
+def _rereads(result: Compilation, labels: Labels) -> Iterator[str]:
+    rows = []
+    for operator in result.after.npu_operators:
+        for each in operator.constants:
+            if len(each.readers) > 1 or each.flash_read_bytes > each.size_bytes:
+                readers = list(dict.fromkeys(labels[operator.name][reader] for reader in each.readers))
+                more = f" and {len(readers) - _READERS_SHOWN} more" * (len(readers) > _READERS_SHOWN)
+                rows.append(
+                    (
+                        each.kind,
+                        each.size_bytes,
+                        len(each.readers),
+                        each.flash_read_bytes,
+                        ", ".join(readers[:_READERS_SHOWN]) + more,
+                    )
+                )
+    yield "<h2>Constants that are read again</h2>"
+    rows.sort(key=lambda row: (row[1] - row[3], -row[1] * row[2]))
+    yield "<p>One that comes from flash only once is kept in SRAM between its reads.</p>" if rows else "<p>None.</p>"
+    if rows:
+        yield _table(("constant", "bytes", "reads", "from flash", "read by"), rows)

@@ -1,0 +1,31 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.addressing import accesses
+from npu_encode.npu.commands import REGISTERS, read_commands
+from npu_encode.npu.idle_registers import reuse_idle_registers
+from npu_encode.npu.stream import write_stream
+from tests.support.operations import operation_lists
+from tests.support.programs import dense_map, pooling, program, read
+
+
+def addresses(operations):
+    return [[access.box.byte_addresses(access.base).tolist() for access in accesses(op)] for op in operations]
+
+
+@given(st.data(), st.sampled_from(list(ACCELERATORS)))
+def test_the_stream_is_no_longer_repeats_no_value_and_touches_the_same_bytes(data, name):
+    before = program(data.draw(operation_lists(ACCELERATORS[name])), name)
+    commands = write_stream(reuse_idle_registers(before))
+    assert len(commands) <= len(write_stream(before))
+    assert addresses(read(commands, name).program().operations) == addresses(before.operations)
+    held = {}
+    for _, register, value in read_commands(commands):
+        assert register not in REGISTERS or held.get(register) != value
+        held[register] = value
+
+
+def test_single_pixels_need_no_strides():
+    before = program([pooling(0, 0, ifm=dense_map(0, (1, 1, d)), ofm=dense_map(64, (1, 1, d))) for d in (16, 40)])
+    assert len(write_stream(before)) - len(write_stream(reuse_idle_registers(before))) == 4 * 8
