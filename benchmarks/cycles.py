@@ -22,7 +22,8 @@ from npu_encode.pipeline.timing import memory_system_for
 from npu_encode.sim.cycles.hardware import Hardware
 from npu_encode.sim.cycles.model import estimate
 
-GRID = Hardware._make([(0, 4, 8), (0, 4, 8), (0, 20, 40), (8, 12, 16, 24), (1, 2, 4), (8, 12, 16, 24), (8, 16, 24)])
+# The published sweep of latency and bandwidth rules out more bus cycles.
+GRID = Hardware._make([(0, 2, 4), (0, 4, 8), (0, 20, 40), (8, 12, 16, 24), (1, 2, 4), (8, 12, 16, 24), (8, 16, 24)])
 COLUMNS = ("npu_active", "axi0_rd_beats", "axi0_wr_beats", "axi1_rd_beats")
 
 

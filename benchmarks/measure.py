@@ -7,12 +7,17 @@ import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-STANDARD_BUILD = [
-    *("--accelerator-config", "ethos-u55-128", "--config", "Arm/vela.ini"),
-    *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
-]
+from npu_encode.vela.options import VelaOptions
+
+STANDARD_OPTIONS: dict[str, Any] = {
+    "accelerator_config": "ethos-u55-128",
+    "config": ["Arm/vela.ini"],
+    "system_config": "Ethos_U55_High_End_Embedded",
+    "memory_mode": "Shared_Sram",
+}
+STANDARD_BUILD = [*VelaOptions(**STANDARD_OPTIONS).flags(), "--config", *STANDARD_OPTIONS["config"]]
 
 
 class Cost(NamedTuple):

@@ -29,7 +29,15 @@ class Result(NamedTuple):
 
 
 def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
-    """Whatever it returns has been read back and proved."""
+    """Whatever it returns has been read back and proved, and would come through here again unchanged."""
+    result, is_settled = _improved(start, system, settings)
+    while not is_settled:
+        # Moving constants can expose bytes that nothing reads, and dropping those can open new holes.
+        result, is_settled = _improved(result, system, settings._replace(dump_tir=None))
+    return result
+
+
+def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[Result, bool]:
     from npu_encode.passes import EncodeConstants, PlaceConstants  # TVM takes seconds to import
     from npu_encode.pipeline.rewriting import emit, transform
 
@@ -52,12 +60,12 @@ def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
             if after.cycles <= before.cycles:
                 break
         if _improves(after, before, settings.budgets):
-            kept = Result(result, after)
+            kept = Result(result, after), not unshortened and all(each.is_settled for each in linked.values())
             if settings.budgets.allow(after):
                 break
         elif after.flash_read_bytes == before.flash_read_bytes and after.cycles == before.cycles:
             break  # placement moved nothing, so leaving it out would give the same
-    return kept or Result(read_back_and_prove(container, container.data), before)
+    return kept or (Result(read_back_and_prove(container, container.data), before), True)
 
 
 def _improves(after: Inspection, before: Inspection, budgets: Budgets) -> bool:

@@ -18,6 +18,7 @@ from npu_encode.tir.writer import module_text, to_module
 class Linked(NamedTuple):
     program: Program
     constants: bytes
+    is_settled: bool  # no pass after the first changed it, so the first would find nothing more to do
 
 
 def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None) -> dict[NpuCall, Linked]:
@@ -27,20 +28,22 @@ def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | 
         module = to_module([call.stream.program(call.name) for call in calls])
         _dump(module, dump_tir, f"{prefix}0_lifted")
         with remembering():
+            encoded: Any = None
             for step, each in enumerate(passes, 1):
                 module = each(module)
+                encoded = module if encoded is None else encoded
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
             constants, programs = link_constants(to_programs(module))
         by_name = {program.name: program for program in programs}
         for call in calls:
-            linked[call] = Linked(by_name[call.name], constants)
+            linked[call] = Linked(by_name[call.name], constants, module[call.name].same_as(encoded[call.name]))
     return linked
 
 
 def emit(container: Container, linked: Mapping[NpuCall, Linked], unshortened: int = 0) -> bytes:
     """The first `unshortened` operations of each stream set their idle registers as before."""
     contents = {}
-    for call, (program, constants) in linked.items():
+    for call, (program, constants, _) in linked.items():
         sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
         contents[call] = CallContent(write_stream(reuse_idle_registers(program, unshortened)), constants, sizes)
     return container.rewritten(contents)

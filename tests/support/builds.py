@@ -2,19 +2,11 @@
 
 import pytest
 
+from benchmarks.measure import STANDARD_OPTIONS
 from tests.support.paths import shared_files
 
-_U55 = {
-    "accelerator_config": "ethos-u55-128",
-    "system_config": "Ethos_U55_High_End_Embedded",
-    "memory_mode": "Shared_Sram",
-}
 _U65 = {"accelerator_config": "ethos-u65-512", "system_config": "Ethos_U65_High_End", "memory_mode": "Dedicated_Sram"}
-BUILDS = {
-    "standard": {**_U55, "config": ["Arm/vela.ini"]},
-    "size": {**_U55, "config": ["Arm/vela.ini"], "optimise": "Size"},
-    "u65": {**_U65, "config": ["Arm/vela.ini"]},
-}
+BUILDS = {"standard": STANDARD_OPTIONS, "size": STANDARD_OPTIONS | {"optimise": "Size"}, "u65": STANDARD_OPTIONS | _U65}
 
 # Enough to reach each kind of operator and file within CI's time. `pytest -m exhaustive` runs the rest.
 QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kwt1", "kws_micronet_m_u65")

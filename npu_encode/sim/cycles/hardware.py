@@ -9,12 +9,12 @@ from npu_encode.npu.accelerators import Accelerator
 class Hardware(NamedTuple):
     """Sizes and delays that Arm does not publish. `benchmarks/cycles.py` fits them to published counters."""
 
-    bus_cycles: int = 8  # that the NPU and the interconnect add to each burst's latency
-    job_cycles: int = 4  # between two jobs of the MAC unit
+    bus_cycles: int = 4  # that the NPU and the interconnect add to each burst's latency
+    job_cycles: int = 0  # between two jobs of the MAC unit
     kernel_cycles: int = 20  # to start a kernel or a copy
     weight_bursts: int = 12  # how far one core's weight fetch runs ahead
     command_bursts: int = 1  # how far the command fetch runs ahead
-    feature_map_bursts: int = 16  # that one core's input or output channel keeps in flight
+    feature_map_bursts: int = 12  # that one core's input or output channel keeps in flight
     copy_bursts: int = 24  # that a copy keeps in flight
 
 

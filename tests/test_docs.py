@@ -1,0 +1,68 @@
+"""The code and the commands in the manual run as they stand."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from npu_encode.cli import main as npu_encode_cli
+from tests.support.paths import MODELS, ROOT, require
+
+PAGES = {
+    path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    """Ours, on the example models. Those for the FVP cannot run here."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    found = [shlex.split(part, comments=True) for line in lines for part in line.split("&&")]
+    return [words for words in found if words and Path(words[0]).name == "npu-encode" and "fvp" not in words]
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    shutil.copytree(MODELS, tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def needs_of(text):
+    if "emulator" in text:
+        require(shutil.which("arm-none-eabi-gcc"), "arm-none-eabi-gcc is not installed")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python(page, checkout):
+    code = "\n".join(blocks(page, "python"))
+    needs_of(code)
+    (checkout / "example.py").write_text(code, encoding="utf-8")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run(
+        [sys.executable, "example.py"], env=environment, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands(page, checkout):
+    for words in commands(page):
+        needs_of(words)
+        assert npu_encode_cli.main(words[1:]) == 0, words
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    assert [
+        target for target in re.findall(r"\]\((?!http)([^)#]+)", PAGES[page]) if not (folder / target).exists()
+    ] == []

@@ -1,0 +1,70 @@
+import pytest
+
+import npu_encode
+from npu_encode.vela.sizes import parse_size
+from tests.support.paths import MODELS
+
+INI = """; Für das Board
+[System_Config.Board]
+core_clock = 400e6
+axi0_port=Sram
+axi1_port=OffChipFlash   ; QSPI
+Sram_clock_scale=1.0
+Sram_burst_length=32
+Sram_read_latency=32
+Sram_write_latency=32
+OffChipFlash_clock_scale=0.0625
+OffChipFlash_burst_length=128
+OffChipFlash_read_latency=64
+OffChipFlash_write_latency=64
+
+[Memory_Mode.Small]
+const_mem_area=Axi1
+  arena_mem_area=Axi0
+cache_mem_area=Axi0
+arena_cache_size=SIZE"""
+
+
+def test_an_ini_file_means_the_same_however_it_was_saved(tmp_path):
+    results = set()
+    for encoding, ending, size in [
+        ("utf-8", "\n", "98304"),
+        ("utf-8-sig", "\r\n", "96K"),
+        ("utf-16", "\r\n", "0x18000"),
+        ("cp1252", "\r", "96 KiB"),
+    ]:
+        (path := tmp_path / "my board.INI").write_bytes(
+            INI.replace("SIZE", size).replace("\n", ending).encode(encoding)
+        )
+        options = {"config": path, "system_config": "Board", "memory_mode": "Small", "placement": False}
+        result = npu_encode.compile(MODELS / "striped.tflite", accelerator_config="ethos-u55-128", **options)
+        results.add(result.data)
+        assert result.after.sram_bytes <= 98304
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        262144,
+        "262144",
+        "256K",
+        "256k",
+        " 256 KiB ",
+        "256KB",
+        "0x40000",
+        "0X4_0000",
+        "0.25M",
+        "262,144",
+        "262144 bytes",
+        "256\xa0kB",
+    ],
+)
+def test_sizes_as_people_type_them(size):
+    assert parse_size(size, "it") == 262144
+
+
+@pytest.mark.parametrize("size", ["", "big", "-1", "1.500", "1,5K", "1,500K", "256 Kbit", "1e99", "9" * 100])
+def test_a_doubtful_size_is_refused(size):
+    with pytest.raises(npu_encode.InputError, match=r"--sram-budget is .* no size"):
+        parse_size(size, "--sram-budget")
