@@ -19,7 +19,7 @@ def caller_region(region: int, size: int, live_out: Sequence[tuple[int, int]] | 
     if size < 0:
         raise InputError("it is damaged: a region has a negative size")
     limits.TENSOR_BYTES.check(size)
-    spans = None if live_out is None else tuple(sorted(set(live_out)))
+    spans = tuple(sorted(set(live_out))) if isinstance(live_out, list) else live_out
     return Buffer(REGION_NAMES[region], Space.CALLER, (size,), region=region, live_out=spans)
 
 

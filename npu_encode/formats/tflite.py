@@ -11,6 +11,7 @@ from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.container import CallContent, Container, CpuOperator, NpuCall, caller_region
 from npu_encode.formats.flatbuffer import Flatbuffer, Vector
+from npu_encode.formats.hidden_tensors import LazySpans, Spans, read_by_later_calls
 from npu_encode.formats.payload import read_payload
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.formats.tflite_schema import (
@@ -158,16 +159,18 @@ class TfliteModel(Container):
         needed = self._needed_later(site)
         if payload.separate_io:
             needed = {tensor for tensor in needed if subgraph.tensors[tensor].isVariable}
-        live_out = self._arena_spans(site.subgraph, needed, self._arena_start(site))
-        if live_out is not None and not payload.separate_io:
+        listed = self._arena_spans(site.subgraph, needed, self._arena_start(site))
+        if listed is not None and not payload.separate_io:
             for other, tensors in self._needed_elsewhere(site.subgraph).items():
-                live_out += self._arena_spans(other, tensors, self._arena_start(site)) or ()
+                listed += self._arena_spans(other, tensors, self._arena_start(site)) or ()
+        live_out = None if listed is None else LazySpans(lambda: listed + self._hidden_spans(site, memory.ARENA_REGION))
         regions = {
             memory.CONSTANT_REGION: self._pools[constants.buffer],
             memory.ARENA_REGION: caller_region(memory.ARENA_REGION, tensor_bytes(arena), live_out),
         }
         if own[3] != own[2]:
-            regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), ())
+            hidden = LazySpans(lambda: self._hidden_spans(site, memory.FAST_REGION))
+            regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), hidden)
         if payload.separate_io:
             io = indices(operator.inputs)[OWN_INPUTS:], indices(operator.outputs)
             for region, operands in zip((memory.INPUT_REGION, memory.OUTPUT_REGION), io, strict=True):
@@ -177,6 +180,34 @@ class TfliteModel(Container):
 
     def _arena_start(self, site: Site) -> int:
         return self.arena_plan[site.subgraph][self._own_tensors(site)[2]]
+
+    @cached_property
+    def _hidden(self) -> dict[int, dict[NpuCall, Spans]]:
+        """By region."""
+        calls = {site: call for call, site in self.sites.items()}
+        found: dict[int, dict[NpuCall, Spans]] = {memory.ARENA_REGION: {}, memory.FAST_REGION: {}}
+        for number, start in {site.subgraph: self._arena_start(site) for site in calls}.items():
+            steps: list[NpuCall | Spans] = [
+                calls.get(Site(number, position)) or self._arena_spans(number, set(indices(op.outputs)), start) or []
+                for position, op in enumerate(self.model.subgraphs[number].operators)
+            ]
+            only_calls = [step for step in steps if isinstance(step, NpuCall)]
+            # With regions of their own, the CPU's tensors do not reach the NPU through the arena.
+            found[memory.ARENA_REGION] |= read_by_later_calls(
+                only_calls if only_calls[0].payload.separate_io else steps, memory.ARENA_REGION
+            )
+            if self.has_dedicated_sram:
+                found[memory.FAST_REGION] |= read_by_later_calls(only_calls, memory.FAST_REGION)
+        return found
+
+    def _hidden_spans(self, site: Site, region: int) -> Spans:
+        """Those of other subgraphs count too, since one of them may be waiting for this one."""
+        return [
+            span
+            for call, other in self.sites.items()
+            if other == site or other.subgraph != site.subgraph
+            for span in self._hidden[region].get(call, ())
+        ]
 
     def _needed_elsewhere(self, number: int) -> dict[int, set[int]]:
         """By subgraph: its variables, and what it may hold while it waits for this one to return."""

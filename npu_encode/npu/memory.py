@@ -1,6 +1,7 @@
 """Buffers, and places in them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -40,7 +41,7 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: str = "uint8"
     region: int | None = None  # the base pointer that addresses it, once that is decided
-    live_out: tuple[tuple[int, int], ...] | None = None  # (start, end) of what the caller reads later; None is all
+    live_out: Sequence[tuple[int, int]] | None = None  # (start, end) of what the caller reads later; None is all
     values: np.ndarray | None = field(default=None, repr=False)
 
     @cached_property
@@ -62,7 +63,7 @@ class Buffer:
         return self.values is not None and (self.values.ndim != 1 or self.values.dtype != np.uint8)
 
     @property
-    def spans_read_later(self) -> tuple[tuple[int, int], ...]:
+    def spans_read_later(self) -> Sequence[tuple[int, int]]:
         if self.space is not Space.CALLER:
             return ()
         return ((0, self.size_bytes),) if self.live_out is None else self.live_out

@@ -10,7 +10,7 @@ from npu_encode.formats.container import NpuCall
 from npu_encode.formats.litert import LiteRtOperator
 from npu_encode.formats.tflite import OWN_INPUTS, Site, TfliteModel
 from npu_encode.formats.tflite_schema import indices, operator_kind, tensor_bytes, tensor_info, text
-from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, INPUT_REGION, OUTPUT_REGION
+from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION
 from npu_encode.sim.cpu import rescaling
 from npu_encode.sim.cpu.fully_connected import FullyConnected
 from npu_encode.sim.cpu.lstm import Lstm
@@ -114,6 +114,8 @@ class GraphRunner:
             )
         apart = call.regions.keys() - {CONSTANT_REGION, ARENA_REGION}
         regions = {region: Memory.undefined(call.regions[region].size_bytes) for region in apart}
+        if FAST_REGION in regions:
+            regions[FAST_REGION] = self._store.fast.part(0, call.regions[FAST_REGION].size_bytes)
         regions[ARENA_REGION] = self._store.arena.part(arena_offset, call.regions[ARENA_REGION].size_bytes)
         if call.payload.separate_io:
             for tensor in inputs:

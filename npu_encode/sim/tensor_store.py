@@ -7,6 +7,7 @@ import numpy as np
 from npu_encode.errors import InputError
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import indices, tensor_bytes, tensor_dtype, tensor_info, text
+from npu_encode.npu.memory import FAST_REGION
 from npu_encode.sim.device import HazardError, Memory
 
 
@@ -24,7 +25,7 @@ class TensorStore:
             # The plan's other offsets count from the start of the input and output regions.
             self._offsets = {key: at for key, at in self._offsets.items() if key in self._variables}
         self._apart: dict[tuple[int, int], Any] = {}
-        self.arena = Memory.undefined(model.arena_bytes)
+        self.arena, self.fast = Memory.undefined(model.arena_bytes), Memory.undefined(0)
         for subgraph, tensor in self._variables:
             self.set(subgraph, tensor, self.initial(subgraph, tensor))
 
@@ -37,6 +38,7 @@ class TensorStore:
         state = {key: self.get(*key) for key in self._variables}
         self._seed += 1
         self.arena, self._apart = Memory.undefined(len(self.arena.content), self._seed), {}
+        self.fast = Memory.undefined(self._model.region_bytes(FAST_REGION), self._seed)
         for key, value in state.items():
             self.set(*key, value)
 

@@ -40,7 +40,7 @@ def test_random_graphs_under_random_budgets(seed, layers, accelerator, flags, ro
     x = kept = net.conv(net.input(1, 24, 20, 8), 16)  # `kept` lives across every later operator
     for name in layers:
         x = net.layer(name, x)
-    source = net.serialise(x, kept)
+    source = net.serialise(x, kept if seed % 2 else net.add(kept, net.conv(net.on_the_cpu(kept), 16)))
     vela = open_model(build(source, accelerator, *flags))
     mode = "Dedicated_Sram" if vela.has_dedicated_sram else "Shared_Sram"
     options = {"memory_mode": mode, "sram_budget": vela.sram_bytes + room}
@@ -138,3 +138,19 @@ def test_public_networks_read_their_constants_once_in_the_same_sram(name, tmp_pa
 
 def test_an_lstm_with_room_for_its_constants_takes_a_third_of_the_cycles(tmp_path):
     assert from_velas_smallest("micro_speech_lstm", tmp_path, with_room=True) <= 1 / 3
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u65-256"])
+def test_a_tensor_that_only_a_later_npu_operator_reads_is_no_hole(accelerator):
+    net = RandomNetwork(1)
+    early = net.conv(net.input(1, 24, 24, 8), 16)
+    x = net.conv(net.on_the_cpu(net.conv(early, 16)), 16)
+    source = net.serialise(net.add(early, net.conv(net.on_the_cpu(x), 16)))
+    vela = open_model(build(source, accelerator, "--optimise=Size"))
+    listed = {tensor.name.decode() for tensor in vela.model.subgraphs[0].tensors}
+    assert f"tensor_{early.number}" not in listed
+    kept = [sum(end - start for start, end in region.spans_read_later) for region in vela.calls[1].regions.values()]
+    assert sum(kept) >= 2 * 24 * 24 * 16
+    result = npu_encode.compile(source, accelerator_config=accelerator, optimise="Size")
+    runs = seeded_runs(source)
+    assert largest_error(simulated(result.data, runs), installed_litert(source, runs)) == 0
