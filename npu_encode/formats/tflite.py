@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from npu_encode.formats.flatbuffer import Flatbuffer, Vector
 from npu_encode.formats.hidden_tensors import LazySpans, Spans, read_by_later_calls
 from npu_encode.formats.payload import read_payload
 from npu_encode.formats.tensors import TensorInfo
+from npu_encode.formats.tflite_lifetimes import Lifetimes, Site, operators_of
 from npu_encode.formats.tflite_schema import (
     MODEL,
     NPU_OPERATOR,
     TENSOR_BUFFER_SLOT,
-    called_subgraphs,
     indices,
     operator_kind,
     schema,
@@ -32,13 +32,6 @@ from npu_encode.npu.memory import Buffer
 _PLAN = b"OfflineMemoryAllocation"
 _PLAN_HEADER_WORDS = 3
 OWN_INPUTS = 4  # an NPU operator's commands, constants, arena and fast scratch come before its real inputs
-
-
-class Site(NamedTuple):
-    """Where an NPU operator stands in the model."""
-
-    subgraph: int
-    operator: int
 
 
 class TfliteModel(Container):
@@ -60,9 +53,7 @@ class TfliteModel(Container):
         self.calls = list(self.sites)
 
     def operators(self) -> Iterator[tuple[int, int, Any]]:
-        for number, subgraph in enumerate(self.model.subgraphs):
-            for position, operator in enumerate(subgraph.operators or ()):
-                yield number, position, operator
+        return operators_of(self.model)
 
     @property
     def cpu_operators(self) -> list[CpuOperator]:
@@ -140,6 +131,10 @@ class TfliteModel(Container):
         offsets = iter(np.frombuffer(plans[0], "<i4", sum(counts), 4 * _PLAN_HEADER_WORDS).tolist())
         return [[next(offsets) for _ in range(count)] for count in counts]
 
+    @cached_property
+    def _lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.model, self.arena_plan)
+
     def _own_tensors(self, site: Site) -> list[int]:
         own = indices(self.model.subgraphs[site.subgraph].operators[site.operator].inputs)[:OWN_INPUTS]
         if len(own) < OWN_INPUTS or min(own) < 0:
@@ -156,13 +151,13 @@ class TfliteModel(Container):
         if constants.buffer not in self._pools:
             content = self.buffer_content(constants.buffer)
             self._pools[constants.buffer] = memory.encoded_constant("constants", content, memory.CONSTANT_REGION)
-        needed = self._needed_later(site)
+        needed = self._lifetimes.needed_later(site)
         if payload.separate_io:
             needed = {tensor for tensor in needed if subgraph.tensors[tensor].isVariable}
-        listed = self._arena_spans(site.subgraph, needed, self._arena_start(site))
+        listed = self._lifetimes.spans(site.subgraph, needed, self._arena_start(site))
         if listed is not None and not payload.separate_io:
-            for other, tensors in self._needed_elsewhere(site.subgraph).items():
-                listed += self._arena_spans(other, tensors, self._arena_start(site)) or ()
+            for other, tensors in self._lifetimes.needed_elsewhere(site.subgraph).items():
+                listed += self._lifetimes.spans(other, tensors, self._arena_start(site)) or ()
         live_out = None if listed is None else LazySpans(lambda: listed + self._hidden_spans(site, memory.ARENA_REGION))
         regions = {
             memory.CONSTANT_REGION: self._pools[constants.buffer],
@@ -174,7 +169,7 @@ class TfliteModel(Container):
         if payload.separate_io:
             io = indices(operator.inputs)[OWN_INPUTS:], indices(operator.outputs)
             for region, operands in zip((memory.INPUT_REGION, memory.OUTPUT_REGION), io, strict=True):
-                spans = self._arena_spans(site.subgraph, set(operands), 0) or []
+                spans = self._lifetimes.spans(site.subgraph, set(operands), 0) or []
                 regions[region] = caller_region(region, max((end for _, end in spans), default=0), spans)
         return NpuCall(name, payload, regions)
 
@@ -188,7 +183,9 @@ class TfliteModel(Container):
         found: dict[int, dict[NpuCall, Spans]] = {memory.ARENA_REGION: {}, memory.FAST_REGION: {}}
         for number, start in {site.subgraph: self._arena_start(site) for site in calls}.items():
             steps: list[NpuCall | Spans] = [
-                calls.get(Site(number, position)) or self._arena_spans(number, set(indices(op.outputs)), start) or []
+                calls.get(Site(number, position))
+                or self._lifetimes.spans(number, set(indices(op.outputs)), start)
+                or []
                 for position, op in enumerate(self.model.subgraphs[number].operators)
             ]
             only_calls = [step for step in steps if isinstance(step, NpuCall)]
@@ -208,44 +205,6 @@ class TfliteModel(Container):
             if other == site or other.subgraph != site.subgraph
             for span in self._hidden[region].get(call, ())
         ]
-
-    def _needed_elsewhere(self, number: int) -> dict[int, set[int]]:
-        """By subgraph: its variables, and what it may hold while it waits for this one to return."""
-        needed: dict[int, set[int]] = {}
-        for other, graph in enumerate(self.model.subgraphs):
-            needed[other] = {t for t, tensor in enumerate(graph.tensors or ()) if tensor.isVariable}
-        callers: dict[int, list[tuple[Site, list[int]]]] = {}
-        for other, position, operator in self.operators() if len(needed) > 1 else ():
-            callees = called_subgraphs(operator)
-            for callee in callees:
-                callers.setdefault(callee, []).append((Site(other, position), callees))
-        pending = [number]
-        while pending:
-            for site, callees in callers.pop(pending.pop(), ()):
-                operator = self.model.subgraphs[site.subgraph].operators[site.operator]
-                needed[site.subgraph] |= self._needed_later(site) | {t for t in indices(operator.inputs) if t >= 0}
-                # A loop keeps its state in the inputs of its condition and its body.
-                for sibling in (callee for callee in callees if callee != number and callee in needed):
-                    needed[sibling] |= set(indices(self.model.subgraphs[sibling].inputs))
-                pending.append(site.subgraph)
-        return needed
-
-    def _needed_later(self, site: Site) -> set[int]:
-        """The tensors whose values matter once this operator is done."""
-        subgraph = self.model.subgraphs[site.subgraph]
-        done, later = subgraph.operators[: site.operator + 1], subgraph.operators[site.operator + 1 :]
-        made = {*indices(subgraph.inputs), *(tensor for operator in done for tensor in indices(operator.outputs))}
-        read = {*indices(subgraph.outputs), *(tensor for operator in later for tensor in indices(operator.inputs))}
-        variables = {number for number, tensor in enumerate(subgraph.tensors) if tensor.isVariable}
-        return made & read | variables | set(indices(done[-1].outputs))
-
-    def _arena_spans(self, subgraph: int, tensors: set[int], base: int) -> list[tuple[int, int]] | None:
-        """Relative to the arena's byte `base`. None if the file has no plan to tell."""
-        if base < 0:
-            return None
-        plan, all_tensors = self.arena_plan[subgraph], self.model.subgraphs[subgraph].tensors
-        spans = [(plan[t] - base, plan[t] - base + tensor_bytes(all_tensors[t])) for t in tensors if plan[t] >= 0]
-        return [(max(start, 0), end) for start, end in spans if end > 0]
 
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
         """Vela gives each subgraph a pool of its own. Afterwards all their tensors name the first pool's buffer."""
@@ -295,11 +254,13 @@ class TfliteModel(Container):
         site = self.sites[call]
         graph = self.model.subgraphs[site.subgraph]
         operator = graph.operators[site.operator]
-        present = self._needed_later(site) - set(indices(operator.outputs)) | set(indices(operator.inputs)[OWN_INPUTS:])
+        present = self._lifetimes.needed_later(site) - set(indices(operator.outputs)) | set(
+            indices(operator.inputs)[OWN_INPUTS:]
+        )
         return [
             (text(graph.tensors[tensor].name), *span)
             for tensor in sorted(present)
-            for span in self._arena_spans(site.subgraph, {tensor}, self._arena_start(site)) or ()
+            for span in self._lifetimes.spans(site.subgraph, {tensor}, self._arena_start(site)) or ()
         ]
 
     def surroundings(self) -> object:

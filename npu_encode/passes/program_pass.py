@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import tvm
 
-from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.program import OperationError, Program
-from npu_encode.tir.dialect import call_name
+from npu_encode.tir.dialect import in_dialect_terms
 from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import to_module
 
@@ -22,7 +21,6 @@ def program_pass(
         try:
             return to_module(rewrite(to_programs(module, target)), like=module)
         except OperationError as error:
-            call = call_name(error.program.operations[error.index])
-            raise InputError(f"{error.program.name}: call {error.index} ({call}): {error.problem}") from None
+            raise in_dialect_terms(error) from None
 
     return tvm.transform.module_pass(run, opt_level=0, name=name)

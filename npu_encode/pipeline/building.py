@@ -21,7 +21,7 @@ from npu_encode.pipeline.built import BuiltModel
 from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
 from npu_encode.sim.equivalence import prove_equivalent
 from npu_encode.tir import origin
-from npu_encode.tir.dialect import call_name
+from npu_encode.tir.dialect import in_dialect_terms
 from npu_encode.tir.memo import remembering
 from npu_encode.tir.reader import dialect_functions, to_programs
 from npu_encode.tir.writer import to_module
@@ -56,8 +56,7 @@ def build(
         else:
             raise InputError("a loaded model is built whole; leave `function` out")
     except OperationError as error:
-        call = call_name(error.program.operations[error.index])
-        raise InputError(f"{error.program.name}: call {error.index} ({call}): {error.problem}") from None
+        raise in_dialect_terms(error) from None
     _check(data)
     model = BuiltModel(data)
     if output is not None:

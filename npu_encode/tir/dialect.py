@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
+from npu_encode.npu.program import OperationError
 from npu_encode.tir.operands import (
     ACTIVATION,
     ADDRESS,
@@ -149,3 +150,8 @@ def call_arguments(operation: ops.Operation) -> Arguments:
         elif (value := getattr(operation, operand)) != defaults[operand]:
             arguments += (operand, *kind.write(value))
     return arguments
+
+
+def in_dialect_terms(error: OperationError) -> InputError:
+    call = call_name(error.program.operations[error.index])
+    return InputError(f"{error.program.name}: call {error.index} ({call}): {error.problem}")
