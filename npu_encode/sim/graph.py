@@ -8,7 +8,8 @@ import numpy as np
 from npu_encode.errors import InputError
 from npu_encode.formats.container import NpuCall
 from npu_encode.formats.litert import LiteRtOperator
-from npu_encode.formats.tflite import OWN_INPUTS, Site, TfliteModel
+from npu_encode.formats.tflite import OWN_INPUTS, TfliteModel
+from npu_encode.formats.tflite_lifetimes import Site
 from npu_encode.formats.tflite_schema import indices, operator_kind, tensor_bytes, tensor_info, text
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION
 from npu_encode.sim.cpu import rescaling
