@@ -54,8 +54,11 @@ class _Tracer:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._copies = {index: op for index, op in enumerate(program.operations) if isinstance(op, Copy)}
-        targets = {copy.destination.buffer for copy in self._copies.values()}
-        self._last_copy: dict[Buffer, np.ndarray] = {b: np.full(b.size_bytes, _NO_COPY, np.int32) for b in targets}
+        self._reach: dict[Buffer, tuple[int, int]] = {}  # from the first to the last byte that any copy writes
+        for written in (accesses(copy)[-1].extent for copy in self._copies.values()):
+            start, end = self._reach.get(written.buffer, (written.offset, written.end))
+            self._reach[written.buffer] = min(start, written.offset), max(end, written.end)
+        self._last_copy = {buffer: np.full(buffer.size_bytes, _NO_COPY, np.int32) for buffer in self._reach}
         self._origins: dict[int, list[Span] | None] = {}  # the constant bytes that each copy moved, in order
         self._trace = Trace()
 
@@ -116,14 +119,14 @@ class _Tracer:
                 self._table(index, table)
         elif self._program.accelerator.kernels_destroy_tables and TABLES in self._last_copy:
             self._last_copy[TABLES][:] = _NO_COPY
-        if not self._last_copy:
-            return
-        for access in accesses(kernel):
-            if access.operand.endswith(("fm", "fm2")) and (cells := self._last_copy.get(access.buffer)) is not None:
-                if access.writes:
-                    access.view(cells)[...] = _NO_COPY
+        for operand, buffer, base, box, writes in accesses(kernel):
+            start, end = self._reach.get(buffer, (0, 0))
+            if base + box.low < end and start < base + box.high and operand.endswith(("fm", "fm2")):
+                cells = box.view(self._last_copy[buffer], base)
+                if writes:
+                    cells[...] = _NO_COPY
                 else:
-                    self._fix(access.view(cells))
+                    self._fix(cells)
 
     def _stream(self, index: int, operand: str, span: Span) -> None:
         runs = self._runs(span)

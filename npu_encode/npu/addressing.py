@@ -156,8 +156,15 @@ class Access(NamedTuple):
         return self.box.view(cells, self.base)
 
 
-def accesses(operation: Operation) -> list[Access]:
+def accesses(operation: Operation) -> tuple[Access, ...]:
     """Everything that the operation reads, then what it writes."""
+    found = getattr(operation, "_accesses", None)
+    if found is None:
+        object.__setattr__(operation, "_accesses", found := tuple(_find_accesses(operation)))
+    return found
+
+
+def _find_accesses(operation: Operation) -> list[Access]:
     if isinstance(operation, Copy):
         return [
             Access("source", *operation.source, run_of(operation.total_bytes), False),

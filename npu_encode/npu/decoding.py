@@ -1,21 +1,24 @@
 """From the register file to a typed operation. A bit that the operation cannot hold is refused, not dropped."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any, TypeVar
 
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import parts
+from npu_encode.npu.addressing import buffer_of, parts
 from npu_encode.npu.commands import TABLE_REGION
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
+from npu_encode.npu.program import input_maps
 
 Code = TypeVar("Code", bound=IntEnum)
 
 DTYPES = {(0, 0): "uint8", (0, 1): "int8", (1, 0): "uint16", (1, 1): "int16", (2, 1): "int32"}  # log2 size, signed
 GLOBAL_SCALE = 0x100  # in OFM_PRECISION
 REVERSED, SCALAR = 0x40, 0x80  # in IFM2_BROADCAST
+FIRST_BASES = {"IFM_BASE0": "ifm", "IFM2_BASE0": "ifm2", "OFM_BASE0": "ofm"}
 
 _KNOWN_BITS = {
     "IFM_PRECISION": 0xC34D,
@@ -80,6 +83,15 @@ class Decoder:
         if command == "DMA_START":
             return self._copy()
         return self._weighted(ops.Convolution if command == "CONV" else ops.Depthwise)
+
+    def shifted(self, kernel: ops.Kernel) -> ops.Kernel:
+        """What `operation` gives if no register but FIRST_BASES was written since it gave `kernel`, only sooner."""
+        maps: dict[str, Any] = {**input_maps(kernel), "ofm": kernel.ofm}
+        for register, operand in FIRST_BASES.items():
+            if old := maps.get(operand):
+                first = Address(buffer_of(old), self.registers[register])
+                maps[operand] = ops.FeatureMap._make((*old[:-1], (first, *old.tiles[1:])))
+        return replace(kernel, **maps)
 
     def _region(self, register: str, mask: int = 0xFFFF) -> Buffer:
         region = self.registers[register] & mask

@@ -122,8 +122,12 @@ class Repeat(NamedTuple):
     stride_bytes: int
 
 
+class _WithAccesses:
+    __slots__ = ("_accesses",)  # where `addressing.accesses` keeps its answer, which every analysis asks for
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Copy:
+class Copy(_WithAccesses):
     """A DMA. On Ethos-U65 it may scatter consecutive runs of `length` bytes over rows and planes."""
 
     source: Address
@@ -138,7 +142,7 @@ class Copy:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Kernel:
+class Kernel(_WithAccesses):
     """Fields that default to None are the scheduler's choices, which hand-written TIR may leave open."""
 
     ifm: FeatureMap

@@ -89,3 +89,23 @@ def relocated(operation: Operation, move: Callable[[Address], Address]) -> Opera
     for name, span in streams(operation).items():
         changes[name] = move(span.start).span(span.length)
     return replace(operation, **changes) if changes else operation
+
+
+def is_same_but_for_names(first: Program, second: Program) -> bool:
+    """Constants with equal bytes count as one buffer."""
+    constants: dict[tuple[Any, ...], Buffer] = {}
+
+    def by_content(address: Address) -> Address:
+        buffer = address.buffer
+        if buffer.space is Space.CONSTANT:
+            buffer = constants.setdefault((buffer.content, buffer.shape, buffer.dtype, buffer.region), buffer)
+        return Address(buffer, address.offset)
+
+    return (
+        replace(first, operations=()) == replace(second, operations=())
+        and len(first.operations) == len(second.operations)
+        and all(
+            one is other or relocated(one, by_content) == relocated(other, by_content)
+            for one, other in zip(first.operations, second.operations, strict=True)
+        )
+    )

@@ -18,7 +18,7 @@ from npu_encode.tir.writer import module_text, to_module
 class Linked(NamedTuple):
     program: Program
     constants: bytes
-    is_settled: bool  # no pass after the first changed it, so the first would find nothing more to do
+    is_settled: bool  # the first pass would find nothing more to do
 
 
 def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None) -> dict[NpuCall, Linked]:
@@ -33,6 +33,8 @@ def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | 
                 module = each(module)
                 encoded = module if encoded is None else encoded
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
+            if not all(module[call.name].same_as(encoded[call.name]) for call in calls):
+                encoded = passes[0](module)
             constants, programs = link_constants(to_programs(module))
         by_name = {program.name: program for program in programs}
         for call in calls:

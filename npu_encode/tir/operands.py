@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from npu_encode.errors import InputError
@@ -71,8 +72,9 @@ def record_of(record: Any) -> Kind:
         value = integer(argument, name)
         return value + 2**32 if name.endswith("multiplier") and -(2**31) <= value < 0 else value
 
+    @lru_cache(maxsize=256)
     def write(value: Any) -> Arguments:
-        return [item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value]
+        return tuple(item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value)
 
     def read(arguments: Arguments) -> Any:
         return record(*(read_field(name, kind, each) for (name, kind), each in zip(fields, arguments, strict=True)))
@@ -103,14 +105,20 @@ _FEATURE_MAP_SIZES = ops.FeatureMap._fields[1:7]
 _STRIDES = ("stride_h", "stride_w", "stride_c")
 
 
-def _read_feature_map(arguments: Arguments) -> ops.FeatureMap:
+@lru_cache(maxsize=256)
+def _all_but_tiles(arguments: tuple[Argument, ...]) -> tuple[Any, ...]:
     element_bytes = _word(arguments[0], ops.ELEMENT_BYTES, "the type")
     sizes = map(integer, arguments[1:7], _FEATURE_MAP_SIZES)
-    layout = _word(arguments[13], ops.Layout.__members__, "the layout")
-    strides = [element_bytes * stride for stride in map(integer, arguments[14:17], _STRIDES)]
-    quantisation = integer(arguments[12], "zero_point"), _real(arguments[11], "scale")
+    layout = _word(arguments[9], ops.Layout.__members__, "the layout")
+    strides = [element_bytes * stride for stride in map(integer, arguments[10:], _STRIDES)]
+    quantisation = integer(arguments[8], "zero_point"), _real(arguments[7], "scale")
+    return arguments[0], *sizes, layout, *strides, *quantisation
+
+
+def _read_feature_map(arguments: Arguments) -> ops.FeatureMap:
+    fields = _all_but_tiles((*arguments[:7], *arguments[11:]))
     tiles = tuple([None if tile == 0 else _load(tile, "a tile's address").address for tile in arguments[7:11]])
-    feature_map = ops.FeatureMap._make((arguments[0], *sizes, layout, *strides, *quantisation, tiles))
+    feature_map = ops.FeatureMap._make((*fields, tiles))
     if any(tile and tile.buffer.space is Space.CONSTANT for tile in feature_map.tiles[1:]):
         # An idle tile must not keep a constant alive, nor point into one that moves.
         used = {part.tile for part in parts(feature_map)}

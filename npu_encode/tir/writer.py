@@ -7,7 +7,7 @@ import tvm
 from tvm import ir, tirx
 
 from npu_encode.npu.memory import TABLES, Buffer, Space
-from npu_encode.npu.program import Program
+from npu_encode.npu.program import Program, is_same_but_for_names
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import call_arguments
@@ -22,7 +22,8 @@ def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> 
     module = tvm.IRModule() if like is None else like.clone()
     tensors: dict[Buffer, Any] = {}
     for program in programs:
-        if like is not None and recall(program.name, like[program.name]) is program:
+        known = None if like is None else recall(program.name, like[program.name])
+        if known is not None and is_same_but_for_names(known, program):
             continue
         inherited = {"global_symbol": program.name} if like is None else dict(like[program.name].attrs.items())
         module[program.name] = _FunctionWriter(program, tensors).function(inherited)

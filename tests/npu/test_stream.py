@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 from hypothesis import given
@@ -8,6 +10,7 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.commands import OPCODES, read_commands
 from npu_encode.npu.memory import Span
+from npu_encode.npu.program import input_maps
 from npu_encode.npu.stream import write_steps, write_stream
 from npu_encode.sim.races import find_races
 from tests.support.operations import operation_lists
@@ -81,3 +84,21 @@ def test_a_stale_scale_base_is_no_reference_but_a_fresh_one_is_not_guessed_at():
     assert stream_of([rescale, maximum]).program().operations == (rescale, maximum)
     with pytest.raises(InputError, match="unknown whether a maximum"):
         read(edited(write_stream(program([rescale])), "POOL", lambda _: ops.PoolingMode.MAX))
+
+
+@given(st.data(), st.sampled_from(list(ACCELERATORS)))
+def test_stripes_that_set_only_their_addresses_read_back_equal(data, name):
+    def shifted(kernel, distance):
+        maps = {**input_maps(kernel), "ofm": kernel.ofm}
+        operand = data.draw(st.sampled_from(list(maps)))
+        first, *others = maps[operand].tiles
+        return replace(kernel, **{operand: maps[operand]._replace(tiles=(first.plus(distance), *others))})
+
+    kernels = [op for op in data.draw(operation_lists(ACCELERATORS[name])) if isinstance(op, ops.Kernel)]
+    stripes = [shifted(kernel, distance) for kernel in kernels for distance in (0, 16, 32)]
+    assert list(stream_of(stripes, name).program().operations) == stripes
+
+
+def test_a_later_stripe_is_checked_like_the_first():
+    with pytest.raises(InputError, match=r"ofm: bytes 65520\.\.65584 lie outside"):
+        stream_of([pooling(0, 64), pooling(64, 65520)])
