@@ -34,6 +34,7 @@ def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, option
         (before := tmp_path / "before.tflite").write_bytes(
             run_vela(shared(name).read_bytes(), VelaOptions(**BUILDS[build])).model
         )
+        options = options | {flag: BUILDS[build][flag] for flag in ("config", "system_config", "memory_mode")}
     result = npu_encode.compile(before, after, **options)
     assert audit.verdict(before, after) == "same"
     assert result.after.flash_read_bytes == audit.cost(after)["flash_reads"]
@@ -41,8 +42,7 @@ def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, option
     assert result.after.cycles <= result.before.cycles
     if build in (None, "standard") and (target := size_target(name, column)):
         assert len(result.data) <= target
-    if options:
-        assert npu_encode.verify(before, after, runs=1).equal
+    assert npu_encode.verify(before, after, runs=1).equal
 
 
 def test_a_u85_file_is_refused_by_name():
