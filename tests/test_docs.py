@@ -63,6 +63,5 @@ def test_commands(page, checkout):
 @pytest.mark.parametrize("page", PAGES)
 def test_links(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
-    assert [
-        target for target in re.findall(r"\]\((?!http)([^)#]+)", PAGES[page]) if not (folder / target).exists()
-    ] == []
+    prose = re.sub(r"^```.*?^```", "", PAGES[page], flags=re.DOTALL | re.MULTILINE)
+    assert [target for target in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (folder / target).exists()] == []

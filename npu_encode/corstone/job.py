@@ -110,6 +110,7 @@ class _Layout:
         return "\n".join(
             [
                 '#include "job.h"',
+                f'_Static_assert(REGIONS == {len(regions)}, "the firmware must set up every region");',
                 rf'__asm__(".pushsection .ddr, \"aw\"\n.incbin \"{DDR_FILE}\"\n.popsection");',
                 "const struct job job = {",
                 *(f"    .{name} = {value}," for name, value in fields.items()),

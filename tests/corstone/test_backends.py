@@ -23,8 +23,10 @@ from npu_encode.pipeline.timing import memory_system_for
 from npu_encode.sim.cycles.memory_system import corstone_300
 from npu_encode.sim.device import Memory
 from tests.corstone.rig import COMPILED, TIME_LIMIT_SECONDS, outputs_on, require_compiler
+from tests.support.files import pte
 from tests.support.oracles import installed_litert, largest_error, seeded_runs
 from tests.support.paths import MODELS, shared, shared_files
+from tests.support.vela import build as vela_build
 from tests.support.vela import example
 
 CYCLE_BOUND = 0.08  # of active cycles, between the model and the FVP
@@ -92,6 +94,12 @@ def test_outputs_and_cycles_agree_with_the_simulator(backend, name, build):
     result = assert_agrees_with_the_simulator(backend, built(example(*EXAMPLES[name]).data, build))
     if name == "arena-behind-axi1":
         assert result.counters.axi1_write_beats > 0
+
+
+@pytest.mark.parametrize("wrapped", [bytes, lambda raw: pte(raw, True)], ids=["npz", "pte"])
+def test_raw_models_agree_with_the_simulator(backend, wrapped):
+    raw = vela_build((MODELS / "keyword.tflite").read_bytes(), "ethos-u65-256", "--output-format=raw")
+    assert_agrees_with_the_simulator(backend, built(wrapped(raw), "after"))
 
 
 def test_the_timing_adapters_take_the_users_values(backend):

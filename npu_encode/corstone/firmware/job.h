@@ -5,7 +5,7 @@
 
 #include "timing_adapter.h"
 
-enum { PORTS = 2, REGIONS = 5 };
+enum { PORTS = 2, REGIONS = 6 };
 
 struct region {
     uint32_t base;

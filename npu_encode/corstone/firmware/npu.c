@@ -44,7 +44,7 @@ enum { ARCHITECTURE = 1, PRODUCT_U65 = 1, AXI_LIMITS = 4, RESET_POLLS = 100000 }
 
 /* Each port has two AXI limits. Traffic is spread over them as Arm's driver does, so that cycles compare. */
 static const uint8_t command_limit[PORTS] = {0, 2};
-static const uint8_t region_limit[REGIONS][PORTS] = {{1, 3}, {0, 2}, {1, 2}, {1, 2}, {1, 2}};
+static const uint8_t region_limit[REGIONS][PORTS] = {{1, 3}, {0, 2}, {1, 2}, {1, 2}, {1, 2}, {1, 2}};
 
 static const struct {
     uint32_t bit;
