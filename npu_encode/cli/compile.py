@@ -10,10 +10,11 @@ from typing import Any
 from npu_encode.cli.console import DONE, PROGRAM, print_json, print_lines, report_error
 from npu_encode.cli.flags import add_memory_flags
 from npu_encode.errors import InputError, NpuEncodeError
+from npu_encode.formats.c_names import distinct, identifier, require_identifier
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.report.results import Compilation
 from npu_encode.report.text import batch_text, compilation_text
-from npu_encode.vela.options import PASSED_ON, VelaOptions
+from npu_encode.vela.options import PASSED_ON, STRATEGIES, VelaOptions
 
 HELP = "compile source models, or shrink compiled ones"
 
@@ -23,6 +24,11 @@ class _PassOn(argparse.Action):
         self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, flag: str | None = None
     ) -> None:
         namespace.vela_args = [*namespace.vela_args, f"{flag}={values}" if isinstance(values, str) else flag]
+
+
+class _Replaced(argparse.Action):
+    def __call__(self, parser: Any, _namespace: Any, _values: Any, flag: str | None = None) -> None:
+        parser.error(f"Vela's {flag} is {self.const} here")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the summary as one JSON object")
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))
-    vela.add_argument("--optimise", choices=("Size", "Performance"), help="less SRAM, or fewer cycles (the default)")
+    vela.add_argument("--optimise", choices=STRATEGIES, help="less SRAM, or fewer cycles (the default)")
     vela.add_argument("--arena-cache-size", metavar="SIZE", help="the SRAM that Vela aims for")
     for flag, takes_value in PASSED_ON.items():
         count = None if takes_value else 0
         vela.add_argument(flag, action=_PassOn, nargs=count, dest="vela_args", default=[], help=argparse.SUPPRESS)
+    for flag, ours in (("--output-dir", "-o"), ("--output-format", "--format")):
+        vela.add_argument(flag, action=_Replaced, const=ours, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     add_memory_flags(parser)
 
 
@@ -72,23 +80,27 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int:
     """A model that fails is reported, and the others go on."""
-    from npu_encode.pipeline.outputs import path_in_folder
+    from npu_encode.pipeline.outputs import FORMAT_BY_SUFFIX, path_in_folder
 
     folder = Path(options["output"])
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, but several models need a folder; give one to -o")
+    if folder.is_file() or (options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX)) and not folder.is_dir()):
+        raise InputError(f"{folder} names a file, but several models need a folder; give one to -o")
     outcomes: list[tuple[str, Compilation | NpuEncodeError]] = []
     taken, code = {os.path.realpath(model): model for model in models}, DONE
+    module_names: list[str] = []  # distinct, so that the models' C can be linked together
     for model in dict.fromkeys(models):
         try:
             output = path_in_folder(model, folder, options["format"])
             if (other := taken.setdefault(os.path.realpath(output), model)) != model:
                 raise InputError(f"{model}: {output} is taken by {other}; rename one, or choose another folder")
-            own = {"output": output}
+            own: dict[str, Any] = {"output": output}
             if len(models) > 1:
                 report, dumps = options["report"] and Path(options["report"]), options["dump_tir"]
                 own["report"] = report and report.with_name(f"{report.stem}_{output.name}{report.suffix}")
                 own["dump_tir"] = dumps and Path(dumps, output.name)
+                prefix = require_identifier(options["module_name"], "module name")
+                module_names += distinct([identifier(f"{prefix}_{output.stem.lower()}")], module_names)
+                own["module_name"] = module_names[-1]
             outcomes.append((model, _compile(model, **options | own)))
         except NpuEncodeError as error:
             outcomes.append((model, error))

@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .npy or raw .bin file, once for each input",
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
-    parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs, in the model's order")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     board = parser.add_argument_group("where the NPU operators run")
     board.add_argument(

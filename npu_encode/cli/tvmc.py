@@ -52,6 +52,11 @@ def _compile(arguments: argparse.Namespace) -> int:
 
     with opened(arguments.model) as source:
         _check_shapes(source, request)
+        if source.calls and request.accelerator and accelerator_named(request.accelerator) != source.accelerator:
+            raise InputError(
+                f"it was compiled for {source.accelerator.name}, not for {request.accelerator}; "
+                "change --target-ethos-u-accelerator_config, or give the source model"
+            )
         options = _compile_options(request, is_source=not source.calls)
     result = compile_model(arguments.model, **options)
     with naming(arguments.model):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.payload import Payload
-from npu_encode.formats.tensors import TensorInfo
+from npu_encode.formats.tensors import Signature, TensorInfo
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.checks import BoundsError
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
 from npu_encode.npu.stream import Stream, read_stream, step_positions
 
@@ -42,6 +43,8 @@ class NpuCall:
             return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
         except InputError as error:
             remedy = "" if ";" in str(error) else "; the file is damaged, or not from Vela 3 to 5"
+            if self.payload.separate_io and isinstance(error, BoundsError):
+                remedy = "; Vela misplaces a model's state under --separate-io-regions, so compile without that flag"
             raise type(error)(f"{self.name}: {error}{remedy}") from None
 
 
@@ -79,6 +82,10 @@ class Container(ABC):
     @property
     @abstractmethod
     def outputs(self) -> list[TensorInfo]: ...
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return {}
 
     @property
     def arena_bytes(self) -> int:

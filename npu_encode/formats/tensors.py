@@ -6,6 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 
+class Signature(NamedTuple):
+    """Names for a model's inputs and outputs, each with its position among them."""
+
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
 class TensorInfo(NamedTuple):
     name: str
     shape: tuple[int, ...]

@@ -13,7 +13,7 @@ from npu_encode.formats.container import CallContent, Container, CpuOperator, Np
 from npu_encode.formats.flatbuffer import Flatbuffer, Vector
 from npu_encode.formats.hidden_tensors import LazySpans, Spans, read_by_later_calls
 from npu_encode.formats.payload import read_payload
-from npu_encode.formats.tensors import TensorInfo
+from npu_encode.formats.tensors import Signature, TensorInfo
 from npu_encode.formats.tflite_lifetimes import Lifetimes, Site, operators_of
 from npu_encode.formats.tflite_schema import (
     MODEL,
@@ -72,6 +72,24 @@ class TfliteModel(Container):
     def outputs(self) -> list[TensorInfo]:
         main = self.model.subgraphs[0]
         return [tensor_info(main.tensors[tensor]) for tensor in indices(main.outputs)]
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        def positions(entries: Any, tensors: list[int]) -> dict[str, int]:
+            return {
+                text(each.name): tensors.index(each.tensorIndex)
+                for each in entries or ()
+                if each.tensorIndex in tensors
+            }
+
+        main = self.model.subgraphs[0]
+        return {
+            text(each.signatureKey): Signature(
+                positions(each.inputs, indices(main.inputs)), positions(each.outputs, indices(main.outputs))
+            )
+            for each in self.model.signatureDefs or ()
+            if each.subgraphIndex == 0
+        }
 
     @cached_property
     def arena_bytes(self) -> int:

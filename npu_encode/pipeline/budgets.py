@@ -40,9 +40,12 @@ def sram_failure(budget: int, smallest: int, use: MemoryUse, from_source: bool) 
     remedy = (
         "shrink those layers or the input" if from_source else "compile the source model, which can be scheduled anew"
     )
+    gaps = smallest - sum(size for _, size in use.peak_holders)
+    layout = f", and Vela's layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
     return (
         f"nothing fits --sram-budget {budget:,}: the smallest reached is {smallest:,} bytes. "
-        f"The peak is at {use.peak_layer}, which needs {_largest(use.peak_holders)}; raise the budget, or {remedy}"
+        f"The peak is at {use.peak_layer}, which needs {_largest(use.peak_holders)}{layout}; "
+        f"raise the budget, or {remedy}"
     )
 
 

@@ -1,11 +1,13 @@
 """From a source or compiled model to a smaller one that is proved to compute the same."""
 
 import importlib
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from npu_encode.constants.weights import Encoder
+from npu_encode.errors import InputError
 from npu_encode.formats.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.pipeline.budgets import Budgets
@@ -19,7 +21,7 @@ from npu_encode.pipeline.sources import baseline_of, kernel_names
 from npu_encode.pipeline.timing import ConfigFiles, config_names, memory_system_for
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
-from npu_encode.vela.options import VelaOptions
+from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import parse_size
 
 
@@ -57,10 +59,12 @@ def compile(  # noqa: A001
         memory_mode,
         optimise,
         _size(arena_cache_size, "--arena-cache-size"),
-        list(vela_args),
+        shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),
     )
     budgets = Budgets(_size(sram_budget, "--sram-budget"), _size(flash_budget, "--flash-budget"))
     Encoder.named(encoder)
+    if optimise not in (None, *STRATEGIES):
+        raise InputError(f"--optimise is {optimise!r}; choose {' or '.join(STRATEGIES)}")
     with opened(model) as container:
         kind = chosen_format(container, format, output)
         refuse_overwriting(model, [Path(path) for path in (output, report) if path is not None])
@@ -73,14 +77,19 @@ def compile(  # noqa: A001
         settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
         baseline, (result, after) = choose(container, first, before, system, settings)
         files = {} if output is None else output_files(result, kind, output, module_name)
-        notices = (*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)))
+        notices = [*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first))]
+        if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
+            notices.append(
+                f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "
+                "in a memory as fast"
+            )
         compilation = Compilation(
             result.data,
             first.from_source,
             before,
             after,
             baseline.cpu_operators,
-            notices,
+            tuple(notices),
             baseline.vela_log,
             tuple(files),
         )

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from npu_encode.errors import InputError
 from npu_encode.formats.c_names import require_identifier
-from npu_encode.formats.c_pair import c_pair
+from npu_encode.formats.c_pair import GENERATED_MARK, c_pair
 from npu_encode.formats.container import Container
-from npu_encode.formats.files import FilePath
+from npu_encode.formats.files import FilePath, read_file
 from npu_encode.formats.mlf import model_library
 from npu_encode.pipeline.inputs import require_compiled
+
+SOURCE_SUFFIXES, HEADER_SUFFIXES = (".c", ".cc", ".cpp", ".cxx"), (".h", ".hh", ".hpp")
 
 
 def export_files(
@@ -30,6 +32,12 @@ def export_files(
     # C has no escapes in an #include, and reads some question marks as trigraphs.
     if not path.name or not path.name.isprintable() or re.search(r'["\\]|\?\?', path.name):
         raise InputError(f"C cannot include a header named after {os.fspath(output)!r}; choose a plainer file name")
-    stem = path.stem if path.suffix in (".c", ".h") else path.name
-    source, header = c_pair(container, module_name, f"{stem}.h")
-    return {path.with_name(f"{stem}.c"): source.encode(), path.with_name(f"{stem}.h"): header.encode()}
+    suffix = path.suffix.lower()
+    stem = path.stem if suffix in SOURCE_SUFFIXES + HEADER_SUFFIXES else path.name
+    source = path if suffix in SOURCE_SUFFIXES else path.with_name(f"{stem}.c")
+    header = path if suffix in HEADER_SUFFIXES else path.with_name(f"{stem}.h")
+    for unnamed in (source, header):
+        if unnamed != path and os.path.isfile(unnamed) and GENERATED_MARK.encode() not in read_file(unnamed)[:200]:
+            raise InputError(f"the C pair would replace {unnamed}, which we did not generate; choose another name")
+    source_text, header_text = c_pair(container, module_name, header.name)
+    return {source: source_text.encode(), header: header_text.encode()}

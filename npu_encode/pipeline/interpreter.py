@@ -47,15 +47,41 @@ class Interpreter:
     def get_output_details(self) -> list[dict[str, Any]]:
         return [_details(index, info) for index, info in enumerate(self._outputs, len(self._inputs))]
 
+    def get_tensor_details(self) -> list[dict[str, Any]]:
+        return self.get_input_details() + self.get_output_details()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": sorted(inputs), "outputs": sorted(outputs)}
+            for key, (inputs, outputs) in self._container.signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> Callable[..., dict[str, np.ndarray]]:
+        signatures = self._container.signatures
+        key = next(iter(signatures)) if signature_key is None and len(signatures) == 1 else signature_key
+        if key not in signatures:
+            raise InputError(f"the main subgraph has the signatures {list(signatures)}; name one, or use set_tensor")
+        inputs, outputs = signatures[key]
+
+        def run(**values: np.ndarray) -> dict[str, np.ndarray]:
+            if values.keys() != inputs.keys():
+                raise InputError(f"the signature takes {sorted(inputs)}, not {list(values)}; give those")
+            for name, value in values.items():
+                self.set_tensor(inputs[name], value)
+            self.invoke()
+            return {name: self.get_tensor(len(self._inputs) + position) for name, position in outputs.items()}
+
+        return run
+
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         info = self._infos[self._checked(input_index, len(self._inputs))]
         if tuple(tensor_size) != info.shape:
             raise InputError(f"input {info.name!r} is fixed at {info}; run a batch one item at a time")
 
     def set_tensor(self, tensor_index: int, value: np.ndarray) -> None:
-        """Floats for a quantised input are quantised with its scale."""
+        """As in LiteRT, floats for a quantised input are refused: they may be real values or a forgotten cast."""
         index = self._checked(tensor_index, len(self._inputs))
-        self._values[index][...] = fitted(value, self._infos[index])
+        self._values[index][...] = fitted(value, self._infos[index]._replace(scale=0.0))
 
     def get_tensor(self, tensor_index: int) -> np.ndarray:
         return self.tensor(tensor_index)().copy()

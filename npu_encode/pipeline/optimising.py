@@ -45,7 +45,7 @@ def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[
     region = container.sram_region
     encode = EncodeConstants(encoder=settings.encoder)
     attempts = [[encode]]
-    if settings.placement and system.ports[system.constants_port] != system.ports[system.port_of(region)]:
+    if settings.placement and not system.has_fast_constants(region):
         # A budget is for the whole plan, which may start before the region does.
         room = container.room_for(region, settings.budgets.sram_bytes or container.sram_bytes)
         attempts.insert(

@@ -6,17 +6,19 @@ from pathlib import Path
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
 from npu_encode.formats.files import FilePath
-from npu_encode.pipeline.exporting import export_files
+from npu_encode.pipeline.exporting import HEADER_SUFFIXES, SOURCE_SUFFIXES, export_files
 from npu_encode.pipeline.inputs import ModelSource, opened
 
 SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "pte": ".pte", "c": ".c", "mlf": ".tar"}
+FORMAT_BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | dict.fromkeys(
+    SOURCE_SUFFIXES + HEADER_SUFFIXES, "c"
+)
 _GENERATED = ("c", "mlf")
 
 
 def chosen_format(container: Container, asked: str | None, output: FilePath | None) -> str:
     """What was asked for, or else what the output's suffix says, or else the input's own."""
-    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()} | {".h": "c"}
-    name = asked or by_suffix.get(Path(output or "").suffix.lower(), container.format)
+    name = asked or FORMAT_BY_SUFFIX.get(Path(output or "").suffix.lower(), container.format)
     if name not in SUFFIXES:
         raise InputError(f"unknown format {name!r}; choose one of {', '.join(SUFFIXES)}")
     if name not in (container.format, *_GENERATED) and (container.calls or name != "raw"):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,12 +26,13 @@ from npu_encode.sim.simulator import Simulator
 if TYPE_CHECKING:
     from npu_encode.corstone.board import Board
 
+Inputs = Sequence[TensorSource] | Mapping[str, TensorSource]
 _LONGEST_TIME_LIMIT_SECONDS = 1_000_000
 
 
 def run(
     model: ModelSource,
-    inputs: Sequence[TensorSource] = (),
+    inputs: Inputs = (),
     output: FilePath | None = None,
     *,
     seed: int = 0,
@@ -46,6 +48,7 @@ def run(
     """Runs a source or compiled model on arrays or files, or on seeded random inputs if there are none.
 
     With `output`, the outputs are saved as `output_0`, `output_1` and so on in an `.npz` file.
+    A lone output may also go to a `.npy` or `.bin` file.
     The backends `fvp` and `emulator` boot firmware for each NPU operator, for at most `time_limit` seconds, and save
     it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
     """
@@ -62,13 +65,24 @@ def run(
         [arrays] = complete([runner_for(container).infer(values)], device)
         outputs = _output_tensors(container, arrays)
     if output is not None:
-        archive = io.BytesIO()
-        np.savez(archive, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
-        write_file(output, archive.getvalue())
+        write_file(output, _saved(arrays, Path(output).suffix.lower()))
     notices += [*container.run_notices, *sorted(device.notices)]
     if not container.calls:
         return Run(outputs, "reference", tuple(notices))
     return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label)
+
+
+def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
+    file = io.BytesIO()
+    if suffix not in (".npy", ".bin"):
+        np.savez(file, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
+    elif len(arrays) != 1:
+        raise InputError(f"a {suffix} file holds one array, but the model has {len(arrays)} outputs; name an .npz file")
+    elif suffix == ".npy":
+        np.save(file, arrays[0])
+    else:
+        file.write(arrays[0].tobytes())
+    return file.getvalue()
 
 
 class _CountingSimulator:
@@ -119,10 +133,12 @@ def _board(
     return Board(Fvp(accelerator, seconds, fvp) if backend == "fvp" else Emulator(accelerator, seconds), system, keep)
 
 
-def _input_values(
-    infos: Sequence[TensorInfo], inputs: Sequence[TensorSource], seed: int
-) -> tuple[list[np.ndarray], list[str]]:
+def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tuple[list[np.ndarray], list[str]]:
     """With a notice if they are made up."""
+    if isinstance(inputs, Mapping):
+        if sorted(inputs) != sorted(info.name for info in infos):
+            raise InputError(f"its inputs are named {[info.name for info in infos]}, not {list(inputs)}; give those")
+        inputs = [inputs[info.name] for info in infos]
     sources = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not sources:
         return random_inputs(infos, seeded(seed)), [f"no input was given, so it is random, from seed {seed}"]

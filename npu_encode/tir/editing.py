@@ -24,10 +24,11 @@ class NamedCall:
     def __contains__(self, operand: str) -> bool:
         return operand in self._operands
 
-    def replace(self, **operands: Sequence[Any] | None) -> "NamedCall":
-        """Arguments are TIR expressions, numbers or words. None removes a keyword."""
+    def replace(self, **operands: Any) -> "NamedCall":
+        """An operand is a list of TIR expressions, numbers or words, or a lone one. None removes a keyword."""
         call = CALLS[self.name]
         kinds = call.positional | call.keywords
+        operands = {name: each if isinstance(each, list | tuple | None) else [each] for name, each in operands.items()}
         for operand, arguments in operands.items():
             if operand not in kinds:
                 raise InputError(f"{self.name} has no operand {operand!r}; choose from {', '.join(kinds)}")
@@ -53,6 +54,10 @@ def rewrite_calls(
         call = _named(statement.value)
         if call is None or (result := change(call)) is call:
             return statement
+        if result is None:
+            raise InputError(
+                f"the callback returned None for a {call.name}; return the call to keep it, or [] to drop it"
+            )
         statements = [each.statement() for each in ([result] if isinstance(result, NamedCall) else result)]
         return tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+STRATEGIES = ("Size", "Performance")
 # The flags that are passed on without being looked at, and whether each takes a value.
 PASSED_ON = {
     "--tensor-allocator": True,

@@ -10,9 +10,10 @@ _UNITS = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LARGEST = 2**40
 
 
-def parse_size(size: int | str, what: str) -> int:
+def parse_size(size: float | str, what: str) -> int:
     """`262144`, `256K`, `256 KiB`, `0.25MB` and `0x40000` are the same: in firmware a kilobyte is 1,024 bytes."""
-    match = _SIZE.fullmatch(" ".join(str(size).lower().split())[:64])
+    text = str(size).removesuffix(".0") if isinstance(size, float) else str(size)
+    match = _SIZE.fullmatch(" ".join(text.lower().split())[:64])
     if match:
         hexadecimal, decimal, unit = match.groups()
         number = (

@@ -15,6 +15,7 @@ import npu_encode
 from npu_encode.cli.main import main
 from npu_encode.formats.detect import open_model
 from tests.support import files
+from tests.support.firmware import run_compiler
 from tests.support.paths import MODELS, ROOT
 from tests.support.vela import example
 
@@ -42,13 +43,45 @@ def test_one_failure_among_several_models_loses_no_other(tmp_path, capfd):
 
 @pytest.mark.parametrize(
     ("name", "flags", "written"),
-    [("m.npz", [], ["m.npz"]), ("m", ["--format", "c"], ["m.c", "m.h"]), ("m.tar", [], ["m.tar"])],
+    [
+        ("m.npz", [], ["m.npz"]),
+        ("m.cc", [], ["m.cc", "m.h"]),
+        ("m", ["--format", "c"], ["m.c", "m.h"]),
+        ("m.tar", [], ["m.tar"]),
+    ],
 )
 def test_output_formats(name, flags, written, tmp_path):
     assert main(["compile", KEYWORD, "-o", str(tmp_path / name), *U55, *flags]) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == written
     if name != "m.tar":
         assert npu_encode.verify(KEYWORD, tmp_path / written[0]).equal
+
+
+def test_a_c_pair_replaces_its_own_other_half_but_not_a_users_file(tmp_path, capfd):
+    command = ["compile", COMPILED, "-o", str(tmp_path / "net.h")]
+    assert main(command) == main(command) == 0
+    (tmp_path / "net.c").write_text("int main(void) { return 0; }")
+    assert main(command) == 2 and "did not generate" in capfd.readouterr().err
+    assert (tmp_path / "net.c").read_text().startswith("int main")
+
+
+def test_the_c_of_several_models_links_together_and_is_also_cpp(tmp_path):
+    twins = [shutil.copy(COMPILED, tmp_path / name) for name in ("net-1.tflite", "net_1.tflite")]
+    assert main(["compile", *map(str, twins), "-o", str(tmp_path / "c"), "--format", "c"]) == 0
+    (tmp_path / "c/both.c").write_text(
+        '#include "net-1.h"\n#include "net_1.h"\nconst void* both[] = {default_net_1_model, default_net_1_1_model};\n'
+    )
+    run_compiler("g++", "-r", "-nostdlib", *(tmp_path / "c").glob("*.c"), "-o", tmp_path / "both.o")
+
+
+def test_several_models_do_not_make_a_folder_of_a_file_name(tmp_path, capfd):
+    assert main(["compile", KEYWORD, COMPILED, "-o", str(tmp_path / "one.tflite")]) == 2
+    assert "need a folder" in capfd.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_a_failure_is_json_too(tmp_path, capfd):
+    assert main(["compile", COMPILED, "-o", str(tmp_path / "m.tflite"), "--sram-budget", "1K", "--json"]) == 1
+    assert "the smallest reached is 72,704" in json.loads(capfd.readouterr().out)["error"]
 
 
 def test_a_format_that_the_model_cannot_take_is_refused(tmp_path, capfd):

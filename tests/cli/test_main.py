@@ -47,6 +47,7 @@ def crashing_model():
         (lambda: SOURCE, ["--memory-mode", "Shared"], "choose from: Sram_Only, Shared_Sram"),
         (lambda: SOURCE, ["--config", "absent.ini"], "cannot read --config absent.ini"),
         (lambda: SOURCE, ["--tensor-allocator", "Best"], "Vela failed"),
+        (lambda: SOURCE, ["--output-dir", "out"], "Vela's --output-dir is -o here"),
         (lambda: SOURCE, ["--fast"], "unrecognized arguments: --fast"),
         (
             lambda: COMPILED,

@@ -152,3 +152,14 @@ def test_a_block_that_is_given_is_kept_if_it_fits():
         built([32, 64, 128])
     with pytest.raises(InputError, match="block takes a list of 3"):
         built([1])
+
+
+def test_a_callback_may_give_a_lone_argument_but_must_return_something():
+    function = npu_encode.load(MODELS / "striped_vela.tflite")["main"]
+
+    def rounded(how):
+        return rewrite_calls(function, lambda call: call.replace(rounding=how) if "rounding" in call else call)
+
+    tvm.ir.assert_structural_equal(rounded("NATURAL"), rounded(["NATURAL"]))
+    with pytest.raises(InputError, match="return the call to keep it"):
+        rewrite_calls(function, lambda call: None)

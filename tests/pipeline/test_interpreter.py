@@ -1,9 +1,11 @@
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from ai_edge_litert import schema_py_generated as schema
 
 import npu_encode
-from tests.support.graphs import chain
+from tests.support.graphs import RandomNetwork, chain
 from tests.support.paths import MODELS
 from tests.support.vela import build, example
 
@@ -39,11 +41,32 @@ def test_a_wrong_input_names_what_was_expected():
         interpreter.set_tensor(1, np.zeros((1, 12), np.int8))
 
 
-def test_floats_are_quantised_with_the_inputs_own_scale():
+def test_floats_for_a_quantised_input_are_refused_as_in_litert():
     interpreter = npu_encode.Interpreter(model_content=example("keyword").data)
-    scale, zero_point = interpreter.get_input_details()[0]["quantization"]
-    interpreter.set_tensor(0, np.resize([0, 3.4 * scale, -3.6 * scale, np.inf, -1e30], (49, 10, 1)))
-    assert interpreter.get_tensor(0).ravel()[:5].tolist() == [zero_point, zero_point + 3, zero_point - 4, 127, -128]
+    with pytest.raises(npu_encode.InputError, match="the type given is float32"):
+        interpreter.set_tensor(0, np.full((1, 49, 10, 1), -100, np.float32))
+
+
+def test_a_signature_runner_gives_what_literts_does():
+    net = RandomNetwork(0)
+    x, y = net.input(1, 4, 4, 8), net.input(1, 4, 4, 8)
+    model = schema.ModelT.InitFromPackedBuf(net.serialise(net.conv(x, 8), net.conv(y, 16)), 0)
+    signature, main = schema.SignatureDefT(), model.subgraphs[0]
+    signature.signatureKey, signature.inputs, signature.outputs = "serve", [], []
+    for entries, names, tensors in ((signature.inputs, "ba", main.inputs), (signature.outputs, "dc", main.outputs)):
+        for name, tensor in sorted(zip(names, tensors, strict=True)):
+            entries.append(entry := schema.TensorMapT())
+            entry.name, entry.tensorIndex = name, tensor
+    model.signatureDefs, builder = [signature], flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    source = bytes(builder.Output())
+    theirs = litert.Interpreter(model_content=source, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+    ours = npu_encode.Interpreter(model_content=build(source))
+    values = dict(zip("ab", np.random.default_rng(0).integers(-128, 128, (2, 1, 4, 4, 8), np.int8), strict=True))
+    assert ours.get_signature_list() == theirs.get_signature_list()
+    np.testing.assert_equal(ours.get_signature_runner()(**values), theirs.get_signature_runner()(**values))
+    with pytest.raises(npu_encode.InputError, match="takes \\['a', 'b'\\]"):
+        ours.get_signature_runner("serve")(a=values["a"])
 
 
 def test_unpublished_behaviour_is_announced_once():

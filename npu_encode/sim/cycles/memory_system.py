@@ -37,6 +37,9 @@ class MemorySystem(NamedTuple):
     def port_of(self, region: int | None) -> int:
         return {CONSTANT_REGION: self.constants_port, FAST_REGION: self.fast_port}.get(region or 0, self.arena_port)
 
+    def has_fast_constants(self, fast_region: int) -> bool:
+        return self.ports[self.constants_port] == self.ports[self.port_of(fast_region)]
+
     def with_values(self, values: Mapping[str, int]) -> "MemorySystem":
         """Keys are like `axi1.rlatency`."""
         ports = list(self.ports)
