@@ -28,11 +28,13 @@ def main() -> None:
         for model in models_in(arguments.models):
             if b"ethos-u" in model.read_bytes():
                 continue
-            vela = python(
-                "-m", "ethosu.vela", model, *STANDARD_BUILD, "--output-dir", folder, repeats=arguments.repeats
+            commands = (
+                ("-m", "ethosu.vela", model, *STANDARD_BUILD, "--output-dir", folder),
+                ("-m", "npu_encode", "compile", model, "-o", output, *STANDARD_BUILD, *own_flags),
             )
-            command = ("-m", "npu_encode", "compile", model, "-o", output, *STANDARD_BUILD, *own_flags)
-            ours = python(*command, repeats=arguments.repeats)
+            # In turns, so that a machine whose speed drifts is fair to both.
+            rounds = [[python(*command) for command in commands] for _ in range(arguments.repeats)]
+            vela, ours = map(min, zip(*rounds, strict=True))
             sizes = Path(folder, f"{model.stem}_vela.tflite").stat().st_size, output.stat().st_size
             times = vela.seconds, ours.seconds, ours.seconds / vela.seconds, (ours.seconds - tvm.seconds) / vela.seconds
             peaks = round(vela.peak_mib), round(ours.peak_mib), f"{ours.peak_mib / vela.peak_mib:.1f}"

@@ -16,7 +16,7 @@ from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 
 Point = tuple[int, int, int]  # SRAM, Vela's cycles, ours
-_WIDTH, _HEIGHT, _MARGIN = 420, 240, 70
+_WIDTH, _HEIGHT, _MARGIN = 440, 240, 85
 
 
 def curve(model: Path) -> list[Point]:

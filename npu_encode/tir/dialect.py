@@ -4,7 +4,9 @@ Positional operands are those of TVM's microNPU convention. What that cannot say
 keyword and its arguments, and is left out when it has its default.
 """
 
+from collections.abc import Callable
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from npu_encode.errors import InputError
@@ -89,6 +91,12 @@ CALLS = {
 }
 _NAMES = {call.operation: name for name, call in CALLS.items()}
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _NAMES}
+_MAPS_OF = {
+    name: [each for each, kind in call.positional.items() if kind is FEATURE_MAP] for name, call in CALLS.items()
+}
+_SETTINGS_OF = {
+    name: attrgetter(*(each for each in _DEFAULTS[kind] if each not in _MAPS_OF[name])) for kind, name in _NAMES.items()
+}
 
 
 def call_name(operation: ops.Operation) -> str:
@@ -96,24 +104,20 @@ def call_name(operation: ops.Operation) -> str:
 
 
 class CallReader:
-    """Stripes repeat most operands, so each distinct one is converted once."""
+    """Stripes differ mostly in their feature maps, which come first, so the rest is converted once for all."""
 
     def __init__(self) -> None:
-        self._values: dict[tuple[int, tuple[Argument, ...]], Any] = {}
+        self._settings: dict[tuple[str, tuple[Argument, ...]], dict[str, Any]] = {}
 
     def operation(self, name: str, arguments: tuple[Argument, ...]) -> ops.Operation:
-        call = CALLS[name]
-        values, position = {}, 0
-        for operand, kind in call.positional.items():
-            values[operand] = self._value(operand, kind, arguments, position)
-            position += kind.width
-        while position < len(arguments):
-            keyword = arguments[position]
-            if not isinstance(keyword, str) or keyword not in call.keywords or keyword in values:
-                expected = ", ".join(known for known in call.keywords if known not in values)
-                raise InputError(f"argument {position} is {keyword!r}, where only a keyword may follow: {expected}")
-            values[keyword] = self._value(keyword, call.keywords[keyword], arguments, position + 1)
-            position += 1 + call.keywords[keyword].width
+        call, width = CALLS[name], FEATURE_MAP.width
+        values = {
+            operand: _read(operand, FEATURE_MAP, arguments, n * width) for n, operand in enumerate(_MAPS_OF[name])
+        }
+        key = name, arguments[len(values) * width :]
+        if (settings := self._settings.get(key)) is None:
+            settings = self._settings[key] = _read_settings(name, arguments)
+        values |= settings
         if isinstance(source := arguments[0], Load):
             values["length"] *= source.element_bytes
         elif not values.pop("zero_clamp", False) and values["activation"][1:] == (0, 0):
@@ -121,28 +125,58 @@ class CallReader:
             values["activation"] = ops.Activation(values["activation"].function, *ops.FULL_CLAMP[values["ofm"].dtype])
         return call.operation(**values)
 
-    def _value(self, operand: str, kind: Kind, arguments: tuple[Argument, ...], position: int) -> Any:
-        own = arguments[position : position + kind.width]
-        key = id(kind), own
-        if key not in self._values:
-            if len(own) < kind.width:
-                raise InputError(
-                    f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}"
-                )
-            try:
-                self._values[key] = kind.read(own)
-            except InputError as error:
-                raise InputError(f"{operand}: {error}") from None
-        return self._values[key]
 
-
-def call_arguments(operation: ops.Operation) -> Arguments:
-    """The call's name and arguments. Lengths are in bytes, so loads must come from byte buffers."""
-    name = call_name(operation)
-    call, defaults = CALLS[name], _DEFAULTS[type(operation)]
-    arguments: list[Argument] = [name]
+def _read_settings(name: str, arguments: tuple[Argument, ...]) -> dict[str, Any]:
+    call, values, position = CALLS[name], {}, 0
     for operand, kind in call.positional.items():
-        arguments += kind.write(getattr(operation, operand))
+        if kind is not FEATURE_MAP:
+            values[operand] = _read(operand, kind, arguments, position)
+        position += kind.width
+    while position < len(arguments):
+        keyword = arguments[position]
+        if not isinstance(keyword, str) or keyword not in call.keywords or keyword in values:
+            expected = ", ".join(known for known in call.keywords if known not in values)
+            raise InputError(f"argument {position} is {keyword!r}, where only a keyword may follow: {expected}")
+        values[keyword] = _read(keyword, call.keywords[keyword], arguments, position + 1)
+        position += 1 + call.keywords[keyword].width
+    return values
+
+
+def _read(operand: str, kind: Kind, arguments: tuple[Argument, ...], position: int) -> Any:
+    own = arguments[position : position + kind.width]
+    if len(own) < kind.width:
+        raise InputError(f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}")
+    try:
+        return kind.read(own)
+    except InputError as error:
+        raise InputError(f"{operand}: {error}") from None
+
+
+class CallWriter:
+    """The inverse of `CallReader`. `convert` makes expressions of plain arguments."""
+
+    def __init__(self, convert: Callable[[Arguments], list[Any]]) -> None:
+        self._convert = convert
+        self._settings: dict[tuple[str, Any], list[Any]] = {}
+
+    def arguments(self, operation: ops.Operation) -> list[Any]:
+        """The call's name comes first. Lengths are in bytes, so loads must come from byte buffers."""
+        name = call_name(operation)
+        maps: list[Argument] = [name]
+        for operand in _MAPS_OF[name]:
+            maps += FEATURE_MAP.write(getattr(operation, operand))
+        key = name, _SETTINGS_OF[name](operation)
+        if (settings := self._settings.get(key)) is None:
+            settings = self._settings[key] = self._convert(_write_settings(name, operation))
+        return self._convert(maps) + settings
+
+
+def _write_settings(name: str, operation: ops.Operation) -> Arguments:
+    call, defaults = CALLS[name], _DEFAULTS[type(operation)]
+    arguments: list[Argument] = []
+    for operand, kind in call.positional.items():
+        if kind is not FEATURE_MAP:
+            arguments += kind.write(getattr(operation, operand))
     for operand, kind in call.keywords.items():
         if operand == "zero_clamp":
             if isinstance(operation, ops.Kernel) and operation.activation[1:] == (0, 0):

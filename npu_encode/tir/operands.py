@@ -72,7 +72,6 @@ def record_of(record: Any) -> Kind:
         value = integer(argument, name)
         return value + 2**32 if name.endswith("multiplier") and -(2**31) <= value < 0 else value
 
-    @lru_cache(maxsize=256)
     def write(value: Any) -> Arguments:
         return tuple(item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value)
 

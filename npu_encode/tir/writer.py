@@ -10,7 +10,7 @@ from npu_encode.npu.memory import TABLES, Buffer, Space
 from npu_encode.npu.program import Program, is_same_but_for_names
 from npu_encode.progress import track
 from npu_encode.tir import attributes
-from npu_encode.tir.dialect import call_arguments
+from npu_encode.tir.dialect import CallWriter
 from npu_encode.tir.memo import recall, remember
 from npu_encode.tir.operands import Argument, Load
 
@@ -72,9 +72,9 @@ class _FunctionWriter:
             if buffer not in self._bytes_of:
                 self._declare(buffer)
         prototype = tirx.call_extern("handle", "")
-        extern, handle = prototype.op, prototype.ty
+        extern, handle, calls = prototype.op, prototype.ty, CallWriter(self._convert)
         statements = self._declarations + [
-            tirx.Evaluate(ir.Call(extern, self._convert(call_arguments(operation)), ret_ty=handle))
+            tirx.Evaluate(ir.Call(extern, calls.arguments(operation), ret_ty=handle))
             for operation in track(self._program.operations, "writing TIR")
         ]
         body = tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
