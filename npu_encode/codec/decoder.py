@@ -1,10 +1,10 @@
 """Decodes weight streams. Vela's decoder ends the process on a bad stream; this one raises."""
 
 import numpy as np
-from numba import njit
 
 from npu_encode import limits
 from npu_encode.errors import InputError
+from npu_encode.jit import compiled
 
 MAX_SLICE_WEIGHTS = 32767
 NO_ZERO_RUNS, END_OF_STREAM = 6, 7  # values of ZDIV
@@ -43,7 +43,7 @@ def decode_with_slices(stream: bytes, count: int) -> tuple[np.ndarray, np.ndarra
     return weights, slices[:slice_count].view(SLICE).ravel()
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _bits(data: np.ndarray, position: int, width: int) -> int:
     """Up to 17 bits, least significant first."""
     byte = position >> 3
@@ -51,7 +51,7 @@ def _bits(data: np.ndarray, position: int, width: int) -> int:
     return window >> (position & 7) & (1 << width) - 1  # type: ignore[return-value]
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _read_body(
     data: np.ndarray,
     position: int,
@@ -110,7 +110,7 @@ def _read_body(
     return position
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _decode(data: np.ndarray, end: int, weights: np.ndarray, slices: np.ndarray) -> tuple[int, int, int]:
     """Returns a problem's code, or 0, and the numbers of weights and slices."""
     indices = np.empty(MAX_SLICE_WEIGHTS + 32, np.int64)

@@ -3,8 +3,8 @@
 from functools import cache
 
 import numpy as np
-from numba import njit
 
+from npu_encode.jit import compiled
 from npu_encode.npu.operations import Rounding
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
@@ -29,7 +29,7 @@ def rescale(
     return rows.reshape(values.shape)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _rescale_in_place(
     rows: np.ndarray, multipliers: np.ndarray, shifts: np.ndarray, rounding: int, first_bit: int
 ) -> None:

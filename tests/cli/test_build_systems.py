@@ -153,3 +153,15 @@ def test_two_runs_at_once_leave_one_whole_file(tmp_path):
     assert [process.communicate()[1] for process in processes] == ["", ""]
     [output] = tmp_path.iterdir()
     assert open_model(output.read_bytes()).calls[0].stream.steps
+
+
+def test_an_install_with_nowhere_to_cache_still_runs(tmp_path):
+    # Root may write anywhere, so files stand where the folders for caches would go.
+    shutil.copytree(ROOT / "npu_encode", tmp_path / "npu_encode", ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list(tmp_path.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    environment = os.environ | {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
+    command = [sys.executable, "-m", "npu_encode", "inspect", COMPILED, "--json"]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert not result.stderr and json.loads(result.stdout)["cycles"] == npu_encode.inspect(COMPILED).cycles

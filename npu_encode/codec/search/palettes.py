@@ -1,7 +1,8 @@
 """Palettes, what an index costs in each mode, and the cheapest palette for given counts."""
 
 import numpy as np
-from numba import njit
+
+from npu_encode.jit import compiled
 
 CODES = 512
 DIVISORS = 6
@@ -15,7 +16,7 @@ PALETTE_WIDTH = ENTRIES + 32
 _SIZES_TRIED = (0, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 28, 32)
 
 
-@njit("i8(i8)", cache=True)
+@compiled("i8(i8)")
 def bit_length(value: int) -> int:
     bits = 0
     while value >> bits:
@@ -23,17 +24,17 @@ def bit_length(value: int) -> int:
     return bits
 
 
-@njit("i8(i8[::1])", cache=True)
+@compiled("i8(i8[::1])")
 def header_bits(palette: np.ndarray) -> int:
     return 13 + palette[SIZE] * palette[ENTRY_BITS]
 
 
-@njit("i8(i8[::1])", cache=True)
+@compiled("i8(i8[::1])")
 def fixed_width(palette: np.ndarray) -> int:
     return bit_length(palette[SIZE] - 1) if palette[SIZE] else palette[ENTRY_BITS]
 
 
-@njit("void(i8[::1], i8[::1], i8[::1])", cache=True)
+@compiled("void(i8[::1], i8[::1], i8[::1])")
 def fill_indices(palette: np.ndarray, codes: np.ndarray, indices: np.ndarray) -> None:
     """Sets `indices[code]` for the given codes. One that the palette cannot reach gets an index that no mode takes."""
     for code in codes:
@@ -43,7 +44,7 @@ def fill_indices(palette: np.ndarray, codes: np.ndarray, indices: np.ndarray) ->
         indices[palette[ENTRIES + entry]] = entry
 
 
-@njit("i8(i8, i8, i8[::1])", cache=True)
+@compiled("i8(i8, i8, i8[::1])")
 def index_bits(index: int, mode: int, palette: np.ndarray) -> int:
     if mode == FIXED:
         width = fixed_width(palette)
@@ -55,7 +56,7 @@ def index_bits(index: int, mode: int, palette: np.ndarray) -> int:
     return divisor + min(quotient + 1, 2) if quotient <= 2 else IMPOSSIBLE
 
 
-@njit("UniTuple(i8, 2)(i8[::1], i8[::1], i8[::1], i8[::1])", cache=True)
+@compiled("UniTuple(i8, 2)(i8[::1], i8[::1], i8[::1], i8[::1])")
 def best_mode(palette: np.ndarray, codes: np.ndarray, counts: np.ndarray, indices: np.ndarray) -> tuple[int, int]:
     """The mode and its bits, for `counts[code]` weights of each of the codes."""
     total = largest = 0
@@ -74,7 +75,7 @@ def best_mode(palette: np.ndarray, codes: np.ndarray, counts: np.ndarray, indice
     return best, least
 
 
-@njit("void(i8[::1], i8[::1], i8[::1], i8)", cache=True)
+@compiled("void(i8[::1], i8[::1], i8[::1], i8)")
 def _take(palette: np.ndarray, ranked: np.ndarray, totals: np.ndarray, size: int) -> None:
     """Makes the first `size` of the ranked codes the entries, the most frequent first."""
     for entry in range(size):
@@ -91,7 +92,7 @@ def _take(palette: np.ndarray, ranked: np.ndarray, totals: np.ndarray, size: int
     palette[DIRECT_OFFSET], palette[SIZE], palette[ENTRY_BITS] = offset, size, bit_length(widest)
 
 
-@njit("i8(i8[::1], i8[:, ::1], i8, i8)", cache=True)
+@compiled("i8(i8[::1], i8[:, ::1], i8, i8)")
 def fit_palette(palette: np.ndarray, counts: np.ndarray, fewest_entries: int, most_entries: int) -> int:
     """Overwrites all of `palette` but HAS_RUNS, and returns the bits. Each row of `counts` gets its own mode."""
     totals, by_code, distinct = np.zeros(CODES, np.int64), np.empty(CODES, np.int64), 0

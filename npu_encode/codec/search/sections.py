@@ -1,7 +1,6 @@
 """Refines palettes and slices in turn, then gives each section its own best palette and writes it."""
 
 import numpy as np
-from numba import njit
 
 from npu_encode.codec.decoder import MAX_SLICE_WEIGHTS
 from npu_encode.codec.search.palettes import (
@@ -17,6 +16,7 @@ from npu_encode.codec.search.palettes import (
 )
 from npu_encode.codec.search.slicing import RUN_DIVISORS, cheapest_slices
 from npu_encode.codec.search.writer import write_slice
+from npu_encode.jit import compiled
 
 # The first palettes on offer: whether each has zero runs, and its fewest and most entries. Small ones are cheap
 # to switch to, and only one without entries can write any weight at a fixed width.
@@ -26,7 +26,7 @@ _SPECIALISTS = ((0, 0, 1), (0, 2, 3), (0, 4, 4), (0, 5, 5), (0, 0, 5), (1, 0, 5)
 _MOST_BITS_PER_WEIGHT = 64
 
 
-@njit("i8[:, ::1](i2[::1], i8[:, ::1], i8)", cache=True)
+@compiled("i8[:, ::1](i2[::1], i8[:, ::1], i8)")
 def _counts_by_mode(codes: np.ndarray, slices: np.ndarray, has_runs: int) -> np.ndarray:
     """A row of counts for each mode that the slices use."""
     rows, used = np.full(MODES, -1, np.int64), 0
@@ -41,7 +41,7 @@ def _counts_by_mode(codes: np.ndarray, slices: np.ndarray, has_runs: int) -> np.
     return counts
 
 
-@njit("i8[:, ::1](i2[::1])", cache=True)
+@compiled("i8[:, ::1](i2[::1])")
 def _search(codes: np.ndarray) -> np.ndarray:
     """Slices as `cheapest_slices` gives them, with the palette's HAS_RUNS added to twice its number."""
     palettes = np.zeros((len(_OFFERS) + len(_SPECIALISTS), PALETTE_WIDTH), np.int64)
@@ -68,7 +68,7 @@ def _search(codes: np.ndarray) -> np.ndarray:
     return slices
 
 
-@njit("i8(i8[::1])", cache=True)
+@compiled("i8(i8[::1])")
 def _best_run_divisor(runs: np.ndarray) -> int:
     best, least = 0, 1 << 62
     for divisor in range(RUN_DIVISORS):
@@ -81,7 +81,7 @@ def _best_run_divisor(runs: np.ndarray) -> int:
     return best
 
 
-@njit("i8(u1[::1], i8, i2[::1], i8[:, ::1])", cache=True)
+@compiled("i8(u1[::1], i8, i2[::1], i8[:, ::1])")
 def _write_section(out: np.ndarray, position: int, codes: np.ndarray, slices: np.ndarray) -> int:
     has_runs, start, end = slices[0, 2] & 1, slices[0, 0], slices[-1, 1]
     palette = np.zeros(PALETTE_WIDTH, np.int64)
@@ -119,7 +119,7 @@ def _write_section(out: np.ndarray, position: int, codes: np.ndarray, slices: np
     return position
 
 
-@njit("u1[::1](i2[::1])", cache=True, nogil=True)
+@compiled("u1[::1](i2[::1])", nogil=True)
 def encode_codes(codes: np.ndarray) -> np.ndarray:
     """Slices that start with a new palette and have no end marker, as a byte for each bit."""
     slices = _search(codes)

@@ -5,9 +5,9 @@ state, pay for a slice header to change within its palette, or pay for a palette
 """
 
 import numpy as np
-from numba import njit
 
 from npu_encode.codec.search.palettes import CODES, HAS_RUNS, MODES, fill_indices, header_bits, index_bits
+from npu_encode.jit import compiled
 
 GROUP = 4  # weights between two places where a slice may start
 RUN_DIVISORS = 4
@@ -19,7 +19,7 @@ _STATE_BITS = 9  # a cost carries its state in its low bits, so that a minimum t
 _FORBIDDEN = 4096
 
 
-@njit("i4[:, ::1](i8[:, ::1], i8[::1])", cache=True)
+@compiled("i4[:, ::1](i8[:, ::1], i8[::1])")
 def _cost_table(palettes: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     """Bits by symbol and state. The symbols after the codes are zeros, by how many 2s divide their place in a run."""
     table = np.zeros((CODES + RUN_DIVISORS + 1, firsts[-1]), np.int32)
@@ -39,7 +39,7 @@ def _cost_table(palettes: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     return table
 
 
-@njit("i2[::1](i2[::1])", cache=True)
+@compiled("i2[::1](i2[::1])")
 def _symbols(codes: np.ndarray) -> np.ndarray:
     symbols = np.full(-(-len(codes) // GROUP) * GROUP, CODES + RUN_DIVISORS, np.int16)
     run = 0
@@ -49,7 +49,7 @@ def _symbols(codes: np.ndarray) -> np.ndarray:
     return symbols
 
 
-@njit("i8[:, ::1](i2[::1], i8[:, ::1])", cache=True)
+@compiled("i8[:, ::1](i2[::1], i8[:, ::1])")
 def cheapest_slices(codes: np.ndarray, palettes: np.ndarray) -> np.ndarray:
     """For each slice: its start, its end, its palette's number and its mode."""
     count = len(palettes)

@@ -1,20 +1,20 @@
 """Writes slices as bits. `out` has a byte for each bit."""
 
 import numpy as np
-from numba import njit
 
 from npu_encode.codec.decoder import FIXED_WIDTH, NO_ZERO_RUNS
 from npu_encode.codec.search.palettes import DIRECT_OFFSET, DIVISORS, ENTRIES, ENTRY_BITS, FIXED, SIZE, fixed_width
+from npu_encode.jit import compiled
 
 
-@njit("i8(u1[::1], i8, i8, i8)", cache=True)
+@compiled("i8(u1[::1], i8, i8, i8)")
 def _put(out: np.ndarray, position: int, value: int, width: int) -> int:
     for bit in range(width):
         out[position + bit] = value >> bit & 1
     return position + width
 
 
-@njit("i8(u1[::1], i8, i8[::1], i8, i8, i8, i8[::1], i8[::1])", cache=True)
+@compiled("i8(u1[::1], i8, i8[::1], i8, i8, i8, i8[::1], i8[::1])")
 def write_slice(
     out: np.ndarray,
     position: int,

@@ -1,8 +1,8 @@
 """Plays tasks out in time, burst by burst, over two AXI ports with a timing adapter each."""
 
 import numpy as np
-from numba import njit
 
+from npu_encode.jit import compiled
 from npu_encode.sim.cycles.tasks import (
     AFTER,
     AFTER_TOO,
@@ -22,7 +22,7 @@ _RING = 128  # more than can be in flight
 _NEVER = 1 << 62
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) -> int:
     """When the adapter lets an address pass. `window` holds its period's number and the words moved in it."""
     period = adapter[_PULSE_ON] + adapter[_PULSE_OFF]
@@ -39,7 +39,7 @@ def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) ->
     return time
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def play(
     tasks: np.ndarray, adapters: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

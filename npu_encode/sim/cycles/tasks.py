@@ -7,8 +7,8 @@ channels and each sub-kernel. The accumulators hold two blocks.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from npu_encode.jit import compiled
 from npu_encode.sim.cycles.steps import (
     COPY,
     DEPTH_FIRST,
@@ -34,13 +34,13 @@ _FIRST_INPUT_BANK = 2
 _JOB, _BLOCK, _WRITTEN, _KERNEL, _COPY, _COUNT = range(6)
 
 
-@njit("i8(i8, i8)", cache=True)
+@compiled("i8(i8, i8)")
 def _up(value: int, step: int) -> int:
     return -(-value // step)
 
 
 # With a signature, or Numba compiles it anew for each combination of literal arguments.
-@njit("i8(i4[:, ::1], i8[:, ::1], i8, i8, i8, i8, i8, i8)", cache=True)
+@compiled("i8(i4[:, ::1], i8[:, ::1], i8, i8, i8, i8, i8, i8)")
 def _add(
     tasks: np.ndarray, latest: np.ndarray, unit: int, port: int, amount: int, bursts: int, after: int, after_too: int
 ) -> int:
@@ -51,7 +51,7 @@ def _add(
     return task
 
 
-@njit("void(i8[:, ::1], i8, i8)", cache=True)
+@compiled("void(i8[:, ::1], i8, i8)")
 def _note(latest: np.ndarray, kind: int, task: int) -> None:
     latest[kind, 3], latest[kind, 2], latest[kind, 1], latest[kind, 0] = (
         latest[kind, 2],
@@ -61,13 +61,13 @@ def _note(latest: np.ndarray, kind: int, task: int) -> None:
     )
 
 
-@njit("i8(i8[:, ::1], i8, i8, i8)", cache=True)
+@compiled("i8(i8[:, ::1], i8, i8, i8)")
 def _room_after(latest: np.ndarray, capacity: int, size: int, most: int) -> int:
     """The job that must be done before a buffer has room. It holds the data of two jobs, or of as many as fit."""
     return latest[_JOB, min(max(capacity // max(size, 1), 2), most) - 1]
 
 
-@njit(cache=True)
+@compiled()
 def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> tuple[int, int]:
     """Beats and bursts for a block of a feature map. A run that starts anywhere straddles more of both."""
     if height < 1 or width < 1:
@@ -84,13 +84,13 @@ def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> t
     return beats, min(beats, _up(runs * (length + burst - fm.grain), burst))
 
 
-@njit(cache=True)
+@compiled()
 def _input_span(first: int, count: int, stride: int, reach: int, size: int, upscale: int) -> int:
     """How many rows of the IFM lie under `count` outputs whose window starts at `first`."""
     return min(_up(first + (count - 1) * stride + reach, 1 + upscale), size) - max(first >> upscale, 0)
 
 
-@njit(cache=True)
+@compiled()
 def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elements: int) -> int:
     positions, columns = _up(height, s.micro_height) * _up(width, s.micro_width), _up(depth, s.micro_depth)
     # One step takes 32 weights for each output channel of a micro-block, which must be decoded in that time.
@@ -104,7 +104,7 @@ def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elem
     return 4 * max(4, elements) * positions * columns * s.ifm.element_bytes
 
 
-@njit(cache=True)
+@compiled()
 def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int, hardware: Any) -> None:
     earlier_blocks = latest[_WRITTEN, 0], latest[_WRITTEN, 1], latest[_WRITTEN, 2], latest[_WRITTEN, 3]
     side_y, side_x = _SUB_KERNEL_SIDE // s.dilation_y, _SUB_KERNEL_SIDE // s.dilation_x
@@ -187,7 +187,7 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
     _note(latest, _KERNEL, latest[_WRITTEN, 0])
 
 
-@njit(cache=True)
+@compiled()
 def _mac_job(
     tasks: np.ndarray,
     latest: np.ndarray,
@@ -217,7 +217,7 @@ def _mac_job(
     return done
 
 
-@njit(cache=True)
+@compiled()
 def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int) -> None:
     done = 0
     for offset in range(0, s.count, _COPY_CHUNK_BYTES):
@@ -235,7 +235,7 @@ def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int)
     _note(latest, _COPY, done)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def fill_tasks(
     tasks: np.ndarray,
     records: np.ndarray,
