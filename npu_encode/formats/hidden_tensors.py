@@ -12,7 +12,6 @@ import numpy as np
 
 from npu_encode.formats.container import NpuCall
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.waits import Wait
 
 Spans = list[tuple[int, int]]
 
@@ -49,8 +48,8 @@ def read_by_later_calls(steps: Sequence[NpuCall | Spans], region: int) -> dict[N
         elif region in step.regions:
             edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).tolist()
             found[step] = list(zip(edges[::2], edges[1::2], strict=True))
-            for operation in reversed(step.stream.steps) if step is not calls[0] else ():
-                for access in () if isinstance(operation, Wait) else reversed(accesses(operation)):
+            for operation in reversed(step.stream.program().operations) if step is not calls[0] else ():
+                for access in reversed(accesses(operation)):
                     if access.buffer.region == region:
                         access.view(needed)[...] = not access.writes
     return found

@@ -18,8 +18,8 @@ Code = TypeVar("Code", bound=IntEnum)
 DTYPES = {(0, 0): "uint8", (0, 1): "int8", (1, 0): "uint16", (1, 1): "int16", (2, 1): "int32"}  # log2 size, signed
 GLOBAL_SCALE = 0x100  # in OFM_PRECISION
 REVERSED, SCALAR = 0x40, 0x80  # in IFM2_BROADCAST
-FIRST_BASES = {"IFM_BASE0": "ifm", "IFM2_BASE0": "ifm2", "OFM_BASE0": "ofm"}
 
+_FIRST_BASES = {"IFM_BASE0": "ifm", "IFM2_BASE0": "ifm2", "OFM_BASE0": "ofm"}
 _KNOWN_BITS = {
     "IFM_PRECISION": 0xC34D,
     "IFM2_PRECISION": 0x004D,
@@ -67,11 +67,25 @@ class Decoder:
         self._accelerator = accelerator
         self._regions = regions
         self._scales_last_read = self._scale_registers()
+        # The latest command and its kernel, until more than a feature map's first address changes.
+        self._repeatable: dict[tuple[str, int], ops.Kernel] = {}
+
+    def set_register(self, name: str, value: int) -> None:
+        self.registers[name] = value
+        if name not in _FIRST_BASES:
+            self._repeatable.clear()
 
     def _scale_registers(self) -> tuple[int | None, ...]:
         return tuple(self.registers.get(name) for name in ("SCALE_REGION", "SCALE_BASE", "SCALE_LENGTH"))
 
     def operation(self, command: str, parameter: int) -> ops.Operation:
+        if kernel := self._repeatable.get((command, parameter)):
+            return self._shifted(kernel)
+        operation = self._decoded(command, parameter)
+        self._repeatable = {(command, parameter): operation} if isinstance(operation, ops.Kernel) else {}
+        return operation
+
+    def _decoded(self, command: str, parameter: int) -> ops.Operation:
         if command == "POOL":
             return self._pooling(_code(ops.PoolingMode, parameter))
         if command == "ELEMENTWISE":
@@ -84,10 +98,10 @@ class Decoder:
             return self._copy()
         return self._weighted(ops.Convolution if command == "CONV" else ops.Depthwise)
 
-    def shifted(self, kernel: ops.Kernel) -> ops.Kernel:
-        """What `operation` gives if no register but FIRST_BASES was written since it gave `kernel`, only sooner."""
+    def _shifted(self, kernel: ops.Kernel) -> ops.Kernel:
+        """The same as decoding the next stripe afresh, only sooner."""
         maps: dict[str, Any] = {**input_maps(kernel), "ofm": kernel.ofm}
-        for register, operand in FIRST_BASES.items():
+        for register, operand in _FIRST_BASES.items():
             if old := maps.get(operand):
                 first = Address(buffer_of(old), self.registers[register])
                 maps[operand] = ops.FeatureMap._make((*old[:-1], (first, *old.tiles[1:])))

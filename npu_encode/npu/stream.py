@@ -11,10 +11,9 @@ from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.checks import check_alignment, check_operation
 from npu_encode.npu.commands import REGISTERS, STOP_MASK, command_words, read_commands
-from npu_encode.npu.decoding import FIRST_BASES, Decoder
+from npu_encode.npu.decoding import Decoder
 from npu_encode.npu.encoding import encode_operation
 from npu_encode.npu.memory import Buffer, Space
-from npu_encode.npu.operations import Kernel
 from npu_encode.npu.program import Program, addresses
 from npu_encode.npu.waits import Queue, Step, Wait, with_waits
 
@@ -45,22 +44,16 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
     steps: list[Step] = []
     positions: list[int] = []
     traffic = 0
-    last_command = None  # forgotten as soon as more than a feature map's address changes
     for position, name, value in read_commands(commands):
         if name in REGISTERS:
-            decoder.registers[name] = value
-            if name not in FIRST_BASES:
-                last_command = None
+            decoder.set_register(name, value)
             continue
         if name == "STOP":
             if 4 * (position + 1) != len(commands):
                 raise InputError(f"commands follow the OP_STOP at word {position}")
             return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands))
         try:
-            step, touched = _step(
-                decoder, name, value, accelerator, steps[-1] if last_command == (name, value) else None
-            )
-            last_command = name, value
+            step, touched = _step(decoder, name, value, accelerator)
             steps.append(step)
             limits.TRAFFIC_BYTES.check(traffic := traffic + touched)
         except InputError as error:
@@ -69,15 +62,13 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
     raise InputError("the command stream does not end in OP_STOP")
 
 
-def _step(
-    decoder: Decoder, name: str, parameter: int, accelerator: Accelerator, alike: Step | None
-) -> tuple[Step, int]:
-    """The step, and how many bytes it touches. It differs from `alike` only in where its feature maps start."""
+def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator) -> tuple[Step, int]:
+    """The step, and how many bytes it touches."""
     if name.endswith("_WAIT"):
         if parameter > 3:
             raise InputError(f"Vela never emits this wait with parameter {parameter}")
         return Wait(Queue(name), parameter), 0
-    operation = decoder.shifted(alike) if isinstance(alike, Kernel) else decoder.operation(name, parameter)
+    operation = decoder.operation(name, parameter)
     touched = check_operation(operation, accelerator)
     check_alignment(operation, accelerator)
     return operation, touched

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from npu_encode.errors import InputError
 from npu_encode.formats.c_names import require_identifier
-from npu_encode.formats.c_pair import GENERATED_MARK, c_pair
+from npu_encode.formats.c_pair import c_pair
+from npu_encode.formats.c_source import GENERATED_MARK
 from npu_encode.formats.container import Container
 from npu_encode.formats.files import FilePath, read_file
 from npu_encode.formats.mlf import model_library

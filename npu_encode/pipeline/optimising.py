@@ -30,14 +30,18 @@ class Result(NamedTuple):
 
 def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
     """Whatever it returns has been read back and proved, and would come through here again unchanged."""
-    result, is_settled = _improved(start, system, settings)
-    while not is_settled:
-        # Moving constants can expose bytes that nothing reads, and dropping those can open new holes.
-        result, is_settled = _improved(result, system, settings._replace(dump_tir=None))
+    result, is_settled = start, False
+    # Moving constants can expose bytes that nothing reads, and dropping those can open new holes.
+    while not is_settled and (better := _improved(result, system, settings)):
+        result, is_settled = better
+        settings = settings._replace(dump_tir=None)
+    if result is start:
+        return start._replace(container=read_back_and_prove(start.container, start.container.data))
     return result
 
 
-def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[Result, bool]:
+def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[Result, bool] | None:
+    """A proved result and whether another round would leave it as it is, or None if there is no better one."""
     from npu_encode.passes import EncodeConstants, PlaceConstants  # TVM takes seconds to import
     from npu_encode.pipeline.rewriting import emit, transform
 
@@ -53,19 +57,19 @@ def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[
         )
     kept = None
     for passes in attempts:
-        linked = transform(container, passes, settings.dump_tir)
+        linked, is_settled = transform(container, passes, settings.dump_tir)
         for unshortened in _UNSHORTENED:
             result = read_back_and_prove(container, emit(container, linked, unshortened))
             after = describe(result, system)
             if after.cycles <= before.cycles:
                 break
         if _improves(after, before, settings.budgets):
-            kept = Result(result, after), not unshortened and all(each.is_settled for each in linked.values())
+            kept = Result(result, after), is_settled and not unshortened
             if settings.budgets.allow(after):
                 break
         elif after.flash_read_bytes == before.flash_read_bytes and after.cycles == before.cycles:
             break  # placement moved nothing, so leaving it out would give the same
-    return kept or (Result(read_back_and_prove(container, container.data), before), True)
+    return kept
 
 
 def _improves(after: Inspection, before: Inspection, budgets: Budgets) -> bool:

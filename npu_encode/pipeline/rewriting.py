@@ -18,34 +18,39 @@ from npu_encode.tir.writer import module_text, to_module
 class Linked(NamedTuple):
     program: Program
     constants: bytes
-    is_settled: bool  # the first pass would find nothing more to do
 
 
-def transform(container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None) -> dict[NpuCall, Linked]:
-    linked = {}
+def transform(
+    container: Container, passes: Sequence[Any], dump_tir: FilePath | None = None
+) -> tuple[dict[NpuCall, Linked], bool]:
+    """Each call's result, and whether the first pass would find nothing more to do."""
+    linked, is_settled = {}, True
     for number, calls in enumerate(container.groups):
         prefix = f"group{number}_" if number else ""
         module = to_module([call.stream.program(call.name) for call in calls])
         _dump(module, dump_tir, f"{prefix}0_lifted")
         with remembering():
-            encoded: Any = None
+            results = []
             for step, each in enumerate(passes, 1):
                 module = each(module)
-                encoded = module if encoded is None else encoded
+                results.append(module)
                 _dump(module, dump_tir, f"{prefix}{step}_{each.info.name}")
-            if not all(module[call.name].same_as(encoded[call.name]) for call in calls):
-                encoded = passes[0](module)
+            is_settled = is_settled and (_is_same(module, results[0]) or _is_same(module, passes[0](module)))
             constants, programs = link_constants(to_programs(module))
         by_name = {program.name: program for program in programs}
         for call in calls:
-            linked[call] = Linked(by_name[call.name], constants, module[call.name].same_as(encoded[call.name]))
-    return linked
+            linked[call] = Linked(by_name[call.name], constants)
+    return linked, is_settled
+
+
+def _is_same(module: Any, other: Any) -> bool:
+    return all(function.same_as(other[name.name_hint]) for name, function in module.functions.items())
 
 
 def emit(container: Container, linked: Mapping[NpuCall, Linked], unshortened: int = 0) -> bytes:
     """The first `unshortened` operations of each stream set their idle registers as before."""
     contents = {}
-    for call, (program, constants, _) in linked.items():
+    for call, (program, constants) in linked.items():
         sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
         contents[call] = CallContent(write_stream(reuse_idle_registers(program, unshortened)), constants, sizes)
     return container.rewritten(contents)

@@ -73,7 +73,7 @@ def record_of(record: Any) -> Kind:
         return value + 2**32 if name.endswith("multiplier") and -(2**31) <= value < 0 else value
 
     def write(value: Any) -> Arguments:
-        return tuple(item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value)
+        return [item.name if isinstance(item, IntEnum) else item - (item >= 2**31) * 2**32 for item in value]
 
     def read(arguments: Arguments) -> Any:
         return record(*(read_field(name, kind, each) for (name, kind), each in zip(fields, arguments, strict=True)))
