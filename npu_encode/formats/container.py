@@ -89,7 +89,12 @@ class Container(ABC):
 
     @property
     def arena_bytes(self) -> int:
-        """The memory that the file's plan needs for its tensors."""
+        """The arena that a runtime must be given for the file's plan."""
+        return self.used_arena_bytes
+
+    @property
+    def used_arena_bytes(self) -> int:
+        """The part of the arena in which tensors really lie."""
         return self.region_bytes(ARENA_REGION)
 
     def room_for(self, region: int, sram_bytes: int) -> int:
@@ -146,4 +151,4 @@ class Container(ABC):
 
     @property
     def sram_bytes(self) -> int:
-        return self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.arena_bytes
+        return self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.used_arena_bytes

@@ -93,13 +93,19 @@ class TfliteModel(Container):
 
     @cached_property
     def arena_bytes(self) -> int:
-        """TFLite Micro needs this much, and some more for its own records."""
-        fast = {(site.subgraph, self._own_tensors(site)[3]) for site in self.sites.values()}
+        """TFLite Micro reserves every planned tensor in its one arena, even a fast scratch that lives elsewhere."""
+        return memory.aligned(self._plan_end(set()))
+
+    @cached_property
+    def used_arena_bytes(self) -> int:
+        return self._plan_end({(site.subgraph, self._own_tensors(site)[3]) for site in self.sites.values()})
+
+    def _plan_end(self, left_out: set[tuple[int, int]]) -> int:
         ends = [
             offset + tensor_bytes(self.model.subgraphs[g].tensors[t])
             for g, plan in enumerate(self.arena_plan)
             for t, offset in enumerate(plan)
-            if offset >= 0 and (g, t) not in fast
+            if offset >= 0 and (g, t) not in left_out
         ]
         return max([self.region_bytes(memory.ARENA_REGION), *ends])
 

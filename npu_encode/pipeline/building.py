@@ -128,7 +128,7 @@ def _with_allocations(container: Container, programs: list[Program]) -> tuple[Co
         return container, {program.name: program for program in programs}
     if not isinstance(container, TfliteModel):
         raise InputError(f"the arena of a {container.format} file cannot grow for new allocations; load the .tflite")
-    start = aligned(container.arena_bytes)
+    start = aligned(container.used_arena_bytes)
     arena = caller_region(ARENA_REGION, start + extra_bytes, None)
     placed = {}
     for program, (offsets, _) in zip(programs, plans, strict=True):

@@ -75,9 +75,9 @@ def compile(  # noqa: A001
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
         before = describe(first.container, system)
         settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
-        baseline, (result, after) = choose(container, first, before, system, settings)
+        baseline, (result, after, remarks) = choose(container, first, before, system, settings)
         files = {} if output is None else output_files(result, kind, output, module_name)
-        notices = [*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first))]
+        notices = [*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)), *remarks]
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "

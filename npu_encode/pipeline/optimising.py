@@ -26,6 +26,7 @@ class Settings(NamedTuple):
 class Result(NamedTuple):
     container: Container
     inspection: Inspection
+    notices: tuple[str, ...] = ()
 
 
 def optimise(start: Result, system: MemorySystem, settings: Settings) -> Result:
@@ -45,7 +46,7 @@ def _improved(start: Result, system: MemorySystem, settings: Settings) -> tuple[
     from npu_encode.passes import EncodeConstants, PlaceConstants  # TVM takes seconds to import
     from npu_encode.pipeline.rewriting import emit, transform
 
-    container, before = start
+    container, before, _ = start
     region = container.sram_region
     encode = EncodeConstants(encoder=settings.encoder)
     attempts = [[encode]]

@@ -114,10 +114,11 @@ class Verification:
     differences: tuple[Difference, ...]
     first_differing_kernel: str | None = None  # only for two compiled models with the same kernels
     notices: tuple[str, ...] = ()
+    mismatches: tuple[str, ...] = ()  # what the files state differently, such as an output's scale
 
     @property
     def equal(self) -> bool:
-        return not self.differences
+        return not self.differences and not self.mismatches
 
     def __bool__(self) -> bool:
         return self.equal

@@ -127,6 +127,7 @@ def _some(numbers: Sequence[int]) -> str:
 def verification_text(result: Verification) -> Iterator[str]:
     if result.equal:
         yield f"equal: every output is the same, bit for bit, on {result.inputs_tried} random and extreme inputs"
+    yield from (printable(f"different: {mismatch}") for mismatch in result.mismatches)
     for each in result.differences:
         error = "" if each.largest_error is None else f", by up to {each.largest_error:g}"
         counts = f"{each.differing:,} of {each.elements:,} values"

@@ -1,10 +1,12 @@
 import contextlib
+import math
 
 import pytest
 import tflite
 from hypothesis import given
 from hypothesis import strategies as st
 
+import npu_encode
 from npu_encode import InputError
 from npu_encode.formats.container import CallContent
 from npu_encode.formats.detect import open_model
@@ -47,3 +49,17 @@ def test_a_damaged_file_gives_an_input_error_or_opens(data):
     whole[data.draw(st.integers(0, 1500) | st.integers(0, len(whole) - 1))] ^= data.draw(st.integers(1, 255))
     with contextlib.suppress(InputError):
         assert all(call.stream.steps for call in open_model(bytes(whole)).calls)
+
+
+@pytest.mark.parametrize("flags", [(), ("--debug-force-legacy-core",)])
+@pytest.mark.parametrize("name", ["keyword", "mixed"])
+def test_the_arena_reaches_the_end_of_every_planned_tensor(name, flags):
+    model = example(name, "ethos-u65-256", *flags)
+    graph = (root := tflite.Model.GetRootAs(model.data, 0)).Subgraphs(0)
+    entries = map(root.Metadata, range(root.MetadataLength()))
+    [plan] = [root.Buffers(each.Buffer()) for each in entries if each.Name() == b"OfflineMemoryAllocation"]
+    offsets = plan.DataAsNumpy().view("<i4")[3:].tolist()
+    sizes = [math.prod(graph.Tensors(number).ShapeAsNumpy().tolist()) for number in range(len(offsets))]
+    widths = [4 if graph.Tensors(n).Type() == tflite.TensorType.FLOAT32 else 1 for n in range(len(offsets))]
+    end = max(offset + size * width for offset, size, width in zip(offsets, sizes, widths, strict=True) if offset >= 0)
+    assert npu_encode.inspect(model.data).arena_bytes == end + -end % 16 >= model.sram_bytes > 0
