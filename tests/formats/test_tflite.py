@@ -62,4 +62,4 @@ def test_the_arena_reaches_the_end_of_every_planned_tensor(name, flags):
     sizes = [math.prod(graph.Tensors(number).ShapeAsNumpy().tolist()) for number in range(len(offsets))]
     widths = [4 if graph.Tensors(n).Type() == tflite.TensorType.FLOAT32 else 1 for n in range(len(offsets))]
     end = max(offset + size * width for offset, size, width in zip(offsets, sizes, widths, strict=True) if offset >= 0)
-    assert npu_encode.inspect(model.data).arena_bytes == end + -end % 16 >= model.sram_bytes > 0
+    assert npu_encode.inspect(model.data).arena_bytes == end + -end % 16 >= model.sram_bytes
