@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 from npu_encode.corstone.processes import Outcome, run_program, scratch_folder
-from npu_encode.corstone.transcript import LOOK_CLOSER, PREFIX, Transcript
+from npu_encode.corstone.transcript import EXIT_TAG, LOOK_CLOSER, PREFIX, Transcript
 from npu_encode.errors import InputError
 from npu_encode.formats.files import FilePath
 from npu_encode.npu.accelerators import Accelerator
@@ -20,6 +20,7 @@ _PARAMETERS = (
     "mps3_board.uart0.out_file=-",
     "mps3_board.uart0.unbuffered_output=1",
     "mps3_board.uart0.shutdown_on_eot=1",
+    f"mps3_board.uart0.shutdown_tag={EXIT_TAG}",
 )
 _GRACE_SECONDS = 5  # the FVP's own limit comes after ours, and ends it even if this process is killed outright
 _QUOTED_CHARACTERS = 200
@@ -80,6 +81,6 @@ class Fvp:
 def _last_words(outcome: Outcome) -> str:
     """A missing library or licence is the usual cause, and only the FVP's own message says which."""
     lines = [line.strip() for line in f"{outcome.output}\n{outcome.errors}".splitlines() if PREFIX not in line]
-    lines = [line for line in lines if line.isprintable() and line]
+    lines = [line for line in lines if line.isprintable() and line not in ("", EXIT_TAG)]
     telling = [line for line in lines if "error" in line.lower()] or lines[-1:]
     return f", saying {telling[0][:_QUOTED_CHARACTERS]!r}" if telling else ""

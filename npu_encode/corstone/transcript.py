@@ -8,6 +8,7 @@ from npu_encode.errors import CheckError, InputError, NpuEncodeError
 from npu_encode.sim.cycles.counters import Counters
 
 PREFIX = "firmware: "
+EXIT_TAG = "EXITTHESIM"  # the machine stops when the firmware prints this
 
 _WRONG_BOARD = "use the Corstone-300 FVP for the model's accelerator"
 _REMEDIES = {
@@ -86,5 +87,6 @@ def _parsed(lines: list[str]) -> Report:
             case ["run", *values]:
                 report.runs.append(RunReport(Counters(*(int(value, 16) for value in values)), []))
             case ["data", region, offset, content]:
-                report.runs[-1].changes.append(Change(int(region, 16), int(offset, 16), base64.b64decode(content)))
+                data = base64.b64decode(content.replace("_", "X"))
+                report.runs[-1].changes.append(Change(int(region, 16), int(offset, 16), data))
     return report

@@ -1,14 +1,17 @@
 """The emulator must catch firmware that breaks the hardware's rules, so each test plants one such fault."""
 
+import base64
 import os
 import signal
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import npu_encode
 from npu_encode import CheckError, InputError
+from npu_encode.corstone.emulator.npu import AXI_LIMITS, CMD, Npu
 from npu_encode.corstone.emulator.peripherals import Uart
 from npu_encode.formats.container import CallContent
 from tests.corstone.rig import COMPILED, compiled_example, emulated_board, outputs_on, planted
@@ -21,7 +24,7 @@ BASE = "BASEP(region) = work->regions[region].base"
 FAULTS = {
     "before resetting it": ("npu.c", "    reset();", ""),
     "without waiting for its reset": ("npu.c", "STATUS & STATUS_RESETTING;", "0;"),
-    "clock or power gating": ("npu.c", "CMD = CMD_STAY_AWAKE;", ""),
+    "clock or power gating": ("npu.c", "CMD = CMD_STAY_AWAKE;", "CMD = 0xC;"),
     "AXI limit other than 0xf1f0000": ("npu.c", "== PRODUCT_U65", "!= PRODUCT_U65"),
     "without setting QSIZE": ("npu.c", "QSIZE = work->command_bytes;", ""),
     "no whole number of commands": ("npu.c", "work->command_bytes", "work->command_bytes - 1"),
@@ -52,6 +55,32 @@ def run_planted(folder, fault, **options):
 def test_a_breach_of_the_protocol_is_named(message, tmp_path):
     with pytest.raises(CheckError, match=message):
         run_planted(tmp_path, FAULTS[message])
+
+
+def copying_model(accelerator):
+    builder = npu_encode.Builder(accelerator)
+    builder.copy(builder.parameter("x", (48,), "uint8"), builder.parameter("y", (48,), "uint8"))
+    return npu_encode.build(builder.module()).data
+
+
+@pytest.mark.parametrize(("accelerator", "limit"), [("ethos-u55-64", 0x0F1F0000), ("ethos-u65-256", 0x1F3F0001)])
+def test_the_evaluation_kits_axi_limits_are_set_before_the_first_command(accelerator, limit, monkeypatch):
+    writes, write = [], Npu.write
+    monkeypatch.setattr(Npu, "write", lambda npu, *access: (writes.append(access), write(npu, *access)))
+    npu_encode.run(copying_model(accelerator), backend="emulator")
+    assert writes[1:6] == [*((offset, limit) for offset in AXI_LIMITS), (CMD, 0)]
+
+
+@pytest.mark.parametrize("left_out", ["uart_send(END_OF_TRANSMISSION);", "uart_send(*letter);"])
+def test_either_the_tag_or_the_byte_ends_the_run(left_out, tmp_path):
+    assert run_planted(tmp_path, ("startup.c", left_out, ";")).counters
+
+
+def test_no_output_can_spell_the_tag_that_ends_the_run(tmp_path):
+    values = np.frombuffer(base64.b64decode("EXITTHESIM00" * 6)[:48], np.uint8)
+    result = npu_encode.run(copying_model("ethos-u55-64"), values, backend="emulator", keep=tmp_path)
+    assert result.outputs[0].values.tolist() == values.tolist()
+    assert (tmp_path / "boot_1.log").read_text().count("EXITTHESIM") == 1
 
 
 def test_counters_follow_the_registers_that_the_firmware_wrote(tmp_path):

@@ -85,7 +85,7 @@ def test_the_fvp_gets_its_command_line_and_the_emulators_elf(recorded, tmp_path,
         "-C mps3_board.telnetterminal0.start_telnet=0 -C mps3_board.telnetterminal1.start_telnet=0 "
         "-C mps3_board.telnetterminal2.start_telnet=0 -C mps3_board.telnetterminal5.start_telnet=0 "
         "-C mps3_board.uart0.out_file=- -C mps3_board.uart0.unbuffered_output=1 -C mps3_board.uart0.shutdown_on_eot=1 "
-        "-a firmware.elf --timelimit 35"
+        "-C mps3_board.uart0.shutdown_tag=EXITTHESIM -a firmware.elf --timelimit 35"
     )
 
 

@@ -34,7 +34,7 @@ class Npu:
         self._settings: dict[int, int] = {}
         self._counts = dict.fromkeys(PMEVCNTRS, 0)
         self._status = self._polls_left = 0
-        self._is_gated = True
+        self._is_gated = False  # the NPU stays powered from a reset until a write to CMD allows gating
         self._started: Setup
 
     def read(self, offset: int) -> int:
@@ -51,7 +51,7 @@ class Npu:
     def write(self, offset: int, value: int) -> None:
         if offset == RESET:
             self._protection, self._settings, self._counts = value & 3, {}, dict.fromkeys(PMEVCNTRS, 0)
-            self._status, self._polls_left, self._is_gated = _RESETTING, _BUSY_POLLS, True
+            self._status, self._polls_left, self._is_gated = _RESETTING, _BUSY_POLLS, False
             return
         if self._protection is None:
             raise ProtocolError(f"wrote to the NPU at {offset:#x} before resetting it")
@@ -93,7 +93,7 @@ class Npu:
         settings, accelerator = self._settings, self._engine.accelerator
         if missing := [name for name, offset in _NEEDED.items() if offset not in settings]:
             raise ProtocolError(f"started the NPU without setting {', '.join(missing)}")
-        limit = 0x1F3F_0000 if accelerator.is_u65 else 0x0F1F_0000
+        limit = 0x1F3F_0001 if accelerator.is_u65 else 0x0F1F_0000  # the cycle model's bursts are of 8 beats
         if any(settings.get(offset) != limit for offset in AXI_LIMITS):
             raise ProtocolError(f"started the NPU with an AXI limit other than {limit:#x}, which is not modelled")
         if settings[QSIZE] % 4 or not settings[QSIZE]:

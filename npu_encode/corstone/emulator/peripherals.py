@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from npu_encode.corstone.transcript import EXIT_TAG
 from npu_encode.sim.cycles.memory_system import Adapter
 
 
@@ -35,8 +36,9 @@ class Uart:
                 raise ProtocolError("wrote to the UART before switching its transmitter on")
             if value == self._END_OF_TRANSMISSION:
                 self.has_ended = True
-            else:
+            elif not self.has_ended:
                 self.sent.append(value & 0xFF)
+                self.has_ended = self.sent.endswith(EXIT_TAG.encode())
         elif offset == self._CONTROL:
             self._transmits = bool(value & 1)
         elif offset != self._BAUD_DIVIDER:

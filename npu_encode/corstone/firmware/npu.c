@@ -38,9 +38,10 @@ enum { ARCHITECTURE = 1, PRODUCT_U65 = 1, AXI_LIMITS = 4, RESET_POLLS = 100000 }
 /* Product, stream version and MAC count. */
 #define CONFIG_BITS_THAT_MUST_MATCH 0xF00000FFu
 
-/* As many outstanding reads and writes as each product has, in bursts of 64 bytes. */
+/* As many outstanding reads and writes as each product has. Bursts are of 64 bytes on U55 and of 128 on U65, as in
+ * Arm's evaluation kit, so that cycles compare with its builds. The driver's own default is 64 on both. */
 #define AXI_LIMIT_U55 0x0F1F0000u
-#define AXI_LIMIT_U65 0x1F3F0000u
+#define AXI_LIMIT_U65 0x1F3F0001u
 
 /* Each port has two AXI limits. Traffic is spread over them as Arm's driver does, so that cycles compare. */
 static const uint8_t command_limit[PORTS] = {0, 2};
@@ -80,10 +81,10 @@ static void reset(void)
 void npu_prepare(const struct job *work)
 {
     reset();
-    /* Reset allows clock and power gating, under which the registers would lose their values. */
-    CMD = CMD_STAY_AWAKE;
+    /* The NPU stays powered from a reset until the first write to CMD, and Arm's driver sets these in between. */
     for (uint32_t index = 0; index < AXI_LIMITS; index++)
         AXI_LIMIT(index) = CONFIG >> 28 == PRODUCT_U65 ? AXI_LIMIT_U65 : AXI_LIMIT_U55;
+    CMD = CMD_STAY_AWAKE;
 
     QBASE = work->commands;
     QBASE_HIGH = 0;

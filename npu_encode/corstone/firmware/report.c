@@ -45,10 +45,11 @@ void report_number(uint32_t number)
         send("0123456789abcdef"[number >> shift & 15]);
 }
 
-/* In Base64, since the UART is the slowest part of a run with large outputs. */
+/* In Base64, since the UART is the slowest part of a run with large outputs. An underscore stands for X, so
+ * that no data can spell the tag that ends the simulation. */
 void report_bytes(const uint8_t *bytes, uint32_t count)
 {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVW_YZabcdefghijklmnopqrstuvwxyz0123456789+/";
     send(' ');
     for (uint32_t at = 0; at < count; at += 3) {
         uint32_t left = count - at, group = 0;

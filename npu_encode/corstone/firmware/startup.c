@@ -7,6 +7,7 @@
 
 #define AIRCR REGISTER(0xE000ED0Cu)
 #define SYSTEM_RESET_REQUEST 0x05FA0004u
+#define EXIT_TAG "EXITTHESIM\n"
 #define END_OF_TRANSMISSION 0x04
 #define SHUTDOWN_SPINS 100000u
 
@@ -15,7 +16,10 @@ int main(void);
 
 _Noreturn void shut_down(void)
 {
-    /* The FVP stops on this byte, though not at once. QEMU ignores it, and stops on the reset under -no-reboot. */
+    /* The FVP stops on the tag or on the byte, though not at once; some versions miss the byte. QEMU ignores both,
+     * and stops on the reset under -no-reboot. */
+    for (const char *letter = EXIT_TAG; *letter; letter++)
+        uart_send(*letter);
     uart_send(END_OF_TRANSMISSION);
     for (uint32_t spin = 0; spin < SHUTDOWN_SPINS; spin++)
         __asm__ volatile("nop");
