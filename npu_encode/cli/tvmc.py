@@ -97,6 +97,9 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
     }
     if not is_source:
         return options
+    from npu_encode.formats.inference_plan import CACHE_LINE_BYTES
+
+    limit = request.arena_limit_bytes
     # TVM's code had one workspace, so the NPU shares the SRAM with the CPU.
     accelerator = accelerator_named(request.accelerator or DEFAULT_ACCELERATOR)
     return options | {
@@ -104,7 +107,7 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
         "config": "Arm/vela.ini",
         "system_config": "Ethos_U65_Embedded" if accelerator.is_u65 else "Ethos_U55_High_End_Embedded",
         "memory_mode": "Shared_Sram",
-        "arena_cache_size": request.arena_limit_bytes,
+        "arena_cache_size": limit and limit - limit % CACHE_LINE_BYTES,  # the workspace is rounded up to whole lines
     }
 
 

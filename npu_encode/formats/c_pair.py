@@ -1,7 +1,7 @@
 """A model as a `.c` and `.h` pair: its whole file in an array, and a function that runs it where one can."""
 
 from npu_encode.errors import InputError
-from npu_encode.formats.c_interface import CInterface, header_text
+from npu_encode.formats.c_interface import CInterface, header_text, section_notes
 from npu_encode.formats.c_names import comment_text
 from npu_encode.formats.c_source import array_definition, payload_of, preamble, run_definition, summary_of
 from npu_encode.formats.container import Container
@@ -12,16 +12,24 @@ from npu_encode.npu.memory import ALIGNMENT
 def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]:
     """The source and the header. The function reads the array and the caller's memory, so unused it costs no RAM."""
     data, array = container.data, f"{name}_model"
-    summary = summary_of(container)
+    summary, sections = summary_of(container), {"MODEL": f".rodata.{array}"}
     declarations = [
-        f"/* The whole {container.format} file, and the part of an interpreter's arena that its tensors need. */",
+        *section_notes(name, sections),
+        f"/* The whole {container.format} file, and what its plan needs of an interpreter's arena. */",
         f"#define {array.upper()}_BYTES {len(data)}",
         f"#define {name.upper()}_ARENA_BYTES {container.arena_bytes}",
         f"extern const uint8_t {array}[{len(data)}];",
         "",
     ]
+    if container.has_dedicated_sram:
+        declarations += [
+            "/* An interpreter needs this much fast memory besides, given to ethosu_init. Without it the model",
+            " * overwrites its own tensors. TFLite Micro reserves room for it in the arena all the same. */",
+            f"#define {name.upper()}_FAST_MEMORY_BYTES {container.sram_bytes}",
+            "",
+        ]
     source = [
-        *preamble(summary, header_name, name, {"MODEL": f".rodata.{array}"}),
+        *preamble(summary, header_name, name, sections),
         *array_definition(f"const uint8_t {array}", name, data),
     ]
     try:

@@ -9,8 +9,9 @@ from npu_encode.formats.container import Container, NpuCall
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import indices, operator_kind, tensor_info
-from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, aligned
+from npu_encode.npu.memory import ARENA_REGION, FAST_REGION
 
+CACHE_LINE_BYTES = 32  # Cortex-M55's
 _INTEGERS = ("int8", "uint8", "int16")
 _REMEDY = "compile it to a .tflite file and run that with TFLite Micro"
 
@@ -41,6 +42,11 @@ class InferencePlan:
     state: list[State]
     arena_bytes: int
     fast_bytes: int  # 0 unless the NPU has a dedicated SRAM
+
+
+def whole_lines(size_bytes: int) -> int:
+    """Rounds a size up, since invalidating a cache line also discards whatever else shares it."""
+    return size_bytes + -size_bytes % CACHE_LINE_BYTES
 
 
 def plan_inference(container: Container) -> InferencePlan:
@@ -89,7 +95,7 @@ def plan_inference(container: Container) -> InferencePlan:
     ends = [step.offset + step.stored.size_bytes for step in steps if isinstance(step, Transfer)]
     ends += [container.region_bytes(ARENA_REGION), *(each.offset + each.size_bytes for each in state)]
     fast_bytes = container.region_bytes(FAST_REGION) if container.has_dedicated_sram else 0
-    return InferencePlan(container.inputs, container.outputs, steps, state, aligned(max(ends)), fast_bytes)
+    return InferencePlan(container.inputs, container.outputs, steps, state, whole_lines(max(ends)), fast_bytes)
 
 
 def _conversions(model: TfliteModel, operator: Any) -> list[tuple[bool, int, int]]:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from npu_encode.formats.c_interface import CInterface, header_text
+from npu_encode.formats.c_interface import CInterface, header_text, section_notes
 from npu_encode.formats.c_names import comment_text
 from npu_encode.formats.c_source import array_definition, payload_of, preamble, run_definition, summary_of
 from npu_encode.formats.container import Container
-from npu_encode.formats.inference_plan import plan_inference
+from npu_encode.formats.inference_plan import plan_inference, whole_lines
 
 _VERSION = 7
 _SECTIONS = {"MODEL": ".rodata.tvm", "WORKSPACE": ".bss.noinit.tvm", "FAST": ".bss.ethosu_fast_memory"}
@@ -31,12 +31,13 @@ def model_library(container: Container, name: str, pools: Sequence[str] = (), ar
     for content, array in arrays.items():
         source += array_definition(f"static const uint8_t {array}", prefix, content)
     source += run_definition(interface, arrays.__getitem__)
+    declarations = [*section_notes(prefix, _SECTIONS), *interface.declarations()]
     metadata = _metadata(name, container, interface, sum(map(len, arrays)))
     runtime_types = resources.files(__package__).joinpath("mlf_runtime_types.h").read_bytes()
     return _archive(
         {
             "metadata.json": json.dumps(metadata, indent=2, sort_keys=True).encode(),
-            f"codegen/host/include/{prefix}.h": header_text(prefix, summary, [*interface.declarations()]).encode(),
+            f"codegen/host/include/{prefix}.h": header_text(prefix, summary, declarations).encode(),
             f"codegen/host/src/{name}_lib0.c": "\n".join(source).encode(),
             f"parameters/{name}.params": _NO_PARAMETERS,
             f"src/{name}.relay": _signature_note(container).encode(),
@@ -65,7 +66,7 @@ def _metadata(name: str, container: Container, interface: CInterface, constant_b
         "outputs": dict(tensors[len(plan.inputs) :]),
         "io_size_bytes": sum(info.size_bytes for info in infos),
         "constants_size_bytes": constant_bytes,
-        "workspace_size_bytes": plan.arena_bytes + plan.fast_bytes,
+        "workspace_size_bytes": plan.arena_bytes + whole_lines(plan.fast_bytes),
     }
     module = {
         "model_name": name,

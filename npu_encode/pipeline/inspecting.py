@@ -7,7 +7,7 @@ from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.errors import CheckError
 from npu_encode.formats.container import Container
-from npu_encode.formats.micro_resolver import resolver_calls
+from npu_encode.formats.micro_resolver import resolver_needs
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.commands import disassemble
 from npu_encode.npu.memory import Buffer
@@ -82,7 +82,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         counters.append(timing.counters)
         costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
         operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))
-    beats = total(counters)._asdict()
+    beats, needs = total(counters)._asdict(), resolver_needs(container)
     return Inspection(
         format=container.format,
         accelerator=container.accelerator.name,
@@ -95,7 +95,9 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         beats=beats,
         npu_operators=tuple(operators),
         cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
-        resolver=tuple(resolver_calls(container)),
+        resolver=needs.calls,
+        missing_kernels=needs.missing_kernels,
+        has_dedicated_sram=container.has_dedicated_sram,
     )
 
 

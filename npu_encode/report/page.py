@@ -7,7 +7,7 @@ from importlib import resources
 
 from npu_encode.report.charts import COLOURS, stacked_bars, steps_over_time
 from npu_encode.report.results import Compilation, MemoryUse
-from npu_encode.report.text import UNKNOWN_REASON, printable
+from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, printable
 
 Labels = Mapping[str, Sequence[str]]  # by NPU operator: each operation's layer
 _HOLDERS_SHOWN, _READERS_SHOWN, _SHORT_CELL = 8, 3, 24
@@ -57,7 +57,7 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
         f"<title>{_safe(model)}</title><style>{resources.files(__package__).joinpath('page.css').read_text()}</style>",
         f"<h1>{_safe(model)}</h1><p>Compiled for {after.accelerator}, and proved to compute the same values.</p>",
-        *(f"<p>Note: {_safe(notice)}.</p>" for notice in result.notices),
+        *(f"<p>Note: {_safe(notice)}.</p>" for notice in compilation_notices(result)),
         _table(
             ("", start, "output", "change"),
             [(t, *_change(getattr(before, f), getattr(after, f))) for t, f in totals.items()],

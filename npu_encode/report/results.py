@@ -56,6 +56,8 @@ class Inspection:
     npu_operators: tuple[NpuOperator, ...]
     cpu_operators: tuple[CpuOperator, ...]
     resolver: tuple[str, ...]  # the calls that TFLite Micro's operator resolver needs
+    missing_kernels: tuple[str, ...] = ()  # the operators for which TFLite Micro has no kernel
+    has_dedicated_sram: bool = False  # whether `sram_bytes` is the driver's fast memory, and not the arena
 
     def to_dict(self) -> dict[str, Any]:
         result = {**asdict(self), "cycles_label": "modelled"}
@@ -94,6 +96,7 @@ class Compilation:
             "before": {name: getattr(self.before, name) for name in totals},
             "after": {name: getattr(self.after, name) for name in totals},
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
+            "missing_kernels": list(self.after.missing_kernels),
             "notices": list(self.notices),
         }
 

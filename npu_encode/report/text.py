@@ -44,7 +44,7 @@ def compilation_text(result: Compilation, model: str, output: str | None = None)
         ]
     )
     yield from _cpu_operators(result.cpu_operators)
-    yield from notes(result.notices)
+    yield from notes(compilation_notices(result))
 
 
 def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[str]:
@@ -60,7 +60,19 @@ def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[st
                 (*sizes, result.after.sram_bytes, result.after.cycles, len(result.cpu_operators), result.files[0])
             )
     yield from table(rows, left=(0, 7))
-    yield from notes(f"{model}: {notice}" for model, result in results if result for notice in result.notices)
+    yield from notes(f"{model}: {each}" for model, result in results if result for each in compilation_notices(result))
+
+
+def compilation_notices(result: Compilation) -> list[str]:
+    return [*result.notices, *_missing_kernels(result.after)]
+
+
+def _missing_kernels(result: Inspection) -> Iterator[str]:
+    if result.missing_kernels:
+        yield (
+            f"TFLite Micro has no kernel for {', '.join(result.missing_kernels)}, so it cannot run this model as it "
+            "is; use other operators, or add kernels of your own"
+        )
 
 
 def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
@@ -92,6 +104,9 @@ def inspection_text(result: Inspection, model: str, all_operations: bool = False
             f"For TFLite Micro, a MicroMutableOpResolver<{len(result.resolver)}> with: {' '.join(result.resolver)}"
         )
         yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
+    if result.has_dedicated_sram:
+        yield f"Besides the arena, the driver's ethosu_init needs fast memory of {result.sram_bytes:,} bytes."
+    yield from notes(_missing_kernels(result))
     for operator in result.npu_operators:
         yield from _npu_operator(operator)
         yield from _costs(operator, all_operations)

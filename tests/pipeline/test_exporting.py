@@ -1,7 +1,10 @@
 """The C pair and Model Library Format, compiled and run."""
 
 import ctypes
+import io
 import re
+import subprocess
+import tarfile
 
 import numpy as np
 import pytest
@@ -10,9 +13,11 @@ import npu_encode
 from models.layers import Network
 from npu_encode import InputError
 from npu_encode.formats.detect import open_model
+from npu_encode.formats.mlf import model_library
 from npu_encode.pipeline.exporting import export_files
+from npu_encode.report.text import inspection_text
 from tests.support.builds import BUILDS
-from tests.support.firmware import Firmware, application, run_compiler
+from tests.support.firmware import CORTEX_M55, Firmware, application, run_compiler
 from tests.support.oracles import old_litert, seeded_runs, simulated
 from tests.support.paths import MODELS, shared
 from tests.support.reference import random_integers
@@ -106,6 +111,74 @@ def test_a_model_with_cpu_operators_is_an_array_for_tflite_micro_but_no_library(
     assert bytes(array) == model and ctypes.addressof(array) % 16 == 0
     with pytest.raises(InputError, match=r"L2_NORMALIZATION.*TFLite Micro"):
         export_files(open_model(model), "mlf", "module.tar")
+
+
+def copying_model():
+    """Its arena has 48 bytes, which is a cache line and a half."""
+    builder = npu_encode.Builder("ethos-u55-128")
+    x = builder.parameter("x", (16,))
+    builder.copy(x, builder.parameter("y", (16,)))
+    builder.copy(x, builder.parameter("z", (16,)))
+    return npu_encode.build(builder.module()).data
+
+
+@pytest.mark.parametrize(("compiler", "flags"), [("gcc", []), ("arm-none-eabi-gcc", CORTEX_M55)])
+def test_as_cpp_the_source_calls_the_driver_by_its_c_name(compiler, flags, tmp_path):
+    written(copying_model(), tmp_path)
+    run_compiler(compiler, *flags, "-xc++", "-S", tmp_path / "my model.c", "-o", tmp_path / "model.s")
+    assert set(re.findall(r"\w*ethosu_invoke\w*", (tmp_path / "model.s").read_text())) == {"ethosu_invoke_v3"}
+
+
+TRACING_APPLICATION = """
+#include <stdio.h>
+#define NPU_ENCODE_CLEAN_CACHE(address, bytes) printf("clean %d %s;", bytes, (char*)address + INPUT_AT)
+#define NPU_ENCODE_INVALIDATE_CACHE(address, bytes) (printf("invalidate %d;", bytes), memset(address, 'n', bytes))
+#include "my model.c"
+int ethosu_invoke_v3(struct ethosu_driver* d, const void* p, int n, uint64_t* b, const size_t* s, int c, void* u) {
+  return printf("invoke;") < 0;
+}
+int main(void) {
+  static char x[16] = "input", y[17], z[17], arena[NET_ARENA_WORKSPACE_POOL_SIZE];
+  struct net_inputs inputs = {x};
+  struct net_outputs outputs = {y, z};
+  struct net_workspace_pools pools = {arena};
+  struct net_devices devices = {0};
+  return net_run(&inputs, &outputs, &pools, &devices) || printf("%s", y) < 0;
+}
+"""
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_the_cache_is_cleaned_after_inputs_go_in_and_invalidated_before_outputs_come_out(language, tmp_path):
+    assert "NPU_ENCODE_CLEAN_CACHE" in written(copying_model(), tmp_path)
+    [offset] = re.findall(r"memcpy\(arena \+ (\d+)", (tmp_path / "my model.c").read_text())
+    (tmp_path / "main.c").write_text(TRACING_APPLICATION)
+    flags = [f"-x{language}", "-Wno-unused-parameter", f"-DINPUT_AT={offset}"]
+    run_compiler("gcc", *flags, tmp_path / "main.c", "-o", tmp_path / "main")
+    assert subprocess.check_output(tmp_path / "main", text=True) == "clean 64 input;invoke;invalidate 64;" + "n" * 16
+
+
+def test_pools_and_static_arenas_fill_whole_cache_lines(tmp_path):
+    model = copying_model()
+    header = written(model, tmp_path)
+    assert "NET_ARENA_BYTES 48\n" in header and "NET_ARENA_WORKSPACE_POOL_SIZE 64\n" in header
+    assert "aligned to 32 bytes" in header
+    with tarfile.open(fileobj=io.BytesIO(model_library(open_model(model), "net"))) as archive:
+        source = archive.extractfile("codegen/host/src/net_lib0.c").read().decode()
+        library_header = archive.extractfile("codegen/host/include/tvmgen_net.h").read().decode()
+    assert "arena_memory[64] PLACED(TVMGEN_NET_WORKSPACE_SECTION, 32)" in source
+    assert all(word in text for word in ("ITCM", "nn_model", "ethos_model") for text in (header, library_header))
+
+
+def test_with_a_dedicated_sram_only_the_interpreters_arena_holds_the_fast_scratch(tmp_path):
+    result = npu_encode.compile(MODELS / "keyword.tflite", **BUILDS["u65"])
+    header, fast_bytes = written(result.data, tmp_path), result.after.sram_bytes
+    sizes = {name: int(size) for name, size in re.findall(r"#define NET_(\w+) (\d+)", header)}
+    assert sizes["ARENA_BYTES"] == sizes["FAST_MEMORY_BYTES"] == fast_bytes and "ethosu_init" in header
+    assert sizes["ARENA_WORKSPACE_POOL_SIZE"] == 512  # for the input's 490 bytes
+    assert sizes["FAST_WORKSPACE_POOL_SIZE"] == -(-fast_bytes // 32) * 32
+    text = "\n".join(inspection_text(result.after, "model"))
+    assert f"arena needs {fast_bytes:,} bytes" in text and f"ethosu_init needs fast memory of {fast_bytes:,}" in text
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def application(header, prefix, inputs, outputs, pools=()):
         return ", ".join(f".{name} = {side}[{number}]" for number, name in enumerate(names))
 
     memories = "".join(
-        f"static _Alignas(16) char {pool}[{prefix.upper()}_{pool.upper()}_WORKSPACE_POOL_SIZE + 1];" for pool in pools
+        f"static _Alignas(32) char {pool}[{prefix.upper()}_{pool.upper()}_WORKSPACE_POOL_SIZE + 1];" for pool in pools
     )
     given = f"struct {prefix}_workspace_pools pools = {{{', '.join(f'.{p} = {p}' for p in pools)}}};" if pools else ""
     return f"""#include "{header}"
