@@ -1,9 +1,12 @@
 """Vela's `.ini` files: system configurations and memory modes."""
 
 import configparser
+import difflib
 import importlib.util
+import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npu_encode.errors import InputError
@@ -13,6 +16,15 @@ from npu_encode.vela.sizes import parse_size
 _DEFAULT = "Arm/vela.ini"
 _MOST_BYTES = 1 << 20
 
+_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_PORTS = ("axi0_port", "axi1_port")
+_AREAS = ("const_mem_area", "arena_mem_area", "cache_mem_area")
+_TRAITS = ("clock_scale", "ports_used", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes")
+_CHOICES = dict.fromkeys(_PORTS, _MEMORIES) | dict.fromkeys(_AREAS, ("Axi0", "Axi1"))
+_NUMBERS = ("core_clock", *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS))
+_SPELLINGS = {key.lower(): key for key in (*_CHOICES, *_NUMBERS, "arena_cache_size", "inherit")}
+_TYPO_LIKENESS = 0.85
+
 
 def _bundled(name: str) -> Path:
     package = importlib.util.find_spec("ethosu")
@@ -20,11 +32,16 @@ def _bundled(name: str) -> Path:
     return Path(next(iter(package.submodule_search_locations)), "config_files", name)
 
 
+def config_path(name: str) -> Path:
+    """Finds the file. As in Vela, a name like `Arm/vela.ini` means one of Vela's own."""
+    is_bundled = len(Path(name).parts) == 2 and not name.startswith((".", "/", "~")) and os.path.isfile(_bundled(name))
+    return _bundled(name) if is_bundled else Path(os.path.expanduser(name))
+
+
 def config_text(name: str) -> str:
-    """The file in the plainest form. As in Vela, a name like `Arm/vela.ini` means one of Vela's own files."""
-    is_bundled = len(Path(name).parts) == 2 and not name.startswith((".", "/", "~")) and _bundled(name).is_file()
+    """The file in the plainest form."""
     try:
-        with (_bundled(name) if is_bundled else Path(name).expanduser()).open("rb") as file:
+        with config_path(name).open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(
@@ -36,12 +53,36 @@ def config_text(name: str) -> str:
 
 
 def _plain_line(line: str) -> str:
-    """Both of Vela's own parsers want a line without indentation, comments, quotes or units."""
+    """Both of Vela's own parsers want a line without indentation, comments, quotes or units, in Vela's case."""
     line = re.split(r"(?:^|\s)[;#]", line, maxsplit=1)[0].strip()
     key, *value = (part.strip().strip("\"'") for part in re.split(r"[=:]", line, maxsplit=1))
     if line.startswith("[") or not value:
         return line
-    return f"{key}={parse_size(value[0], key) if key.lower() == 'arena_cache_size' else value[0]}"
+    key = _SPELLINGS.get(key.lower(), key)
+    if key == "arena_cache_size":
+        return f"{key}={parse_size(value[0], key)}"
+    return f"{key}={next((each for each in _CHOICES.get(key, ()) if each.lower() == value[0].lower()), value[0])}"
+
+
+def _check_section(title: str, values: Mapping[str, str]) -> None:
+    """Refuses what is mistyped, since a default would silently take its place. Other keys are ignored, as in Vela."""
+    unused = tuple(f"{memory.lower()}_" for memory in _MEMORIES if memory not in map(values.get, _PORTS))
+    for key, value in values.items():
+        known = _SPELLINGS.get(key)
+        if known in _CHOICES and value not in _CHOICES[known]:
+            raise InputError(f"{known} is {value!r} in [{title}]; choose one of {', '.join(_CHOICES[known])}")
+        if known in _NUMBERS and not _is_amount(value):
+            raise InputError(f"{known} is {value!r} in [{title}]; give a plain number that is not negative")
+        for meant in [] if known else difflib.get_close_matches(key, _SPELLINGS, 1, _TYPO_LIKENESS):
+            if meant not in values and not meant.startswith(unused):
+                raise InputError(f"[{title}] has the unknown key {key!r}; write {_SPELLINGS[meant]}, or remove it")
+
+
+def _is_amount(text: str) -> bool:
+    try:
+        return 0 <= float(text) < math.inf
+    except ValueError:
+        return False
 
 
 class VelaConfig:
@@ -68,6 +109,7 @@ class VelaConfig:
             title = self._parser[title].get("inherit", "")
         if title:
             raise InputError(f"[{title}] inherits from itself; break the circle in the configuration")
+        _check_section(f"{kind}.{name}", values)
         return values
 
     def has_dedicated_sram(self, memory_mode: str) -> bool:

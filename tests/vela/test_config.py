@@ -68,3 +68,36 @@ def test_sizes_as_people_type_them(size):
 def test_a_doubtful_size_is_refused(size):
     with pytest.raises(npu_encode.InputError, match=r"--sram-budget is .* no size"):
         parse_size(size, "--sram-budget")
+
+
+def board(folder, old="", new=""):
+    (path := folder / "board.ini").write_text(INI.replace("SIZE", "96K").replace(old, new), "utf-8")
+    return {"config": path, "system_config": "Board", "memory_mode": "Small"}
+
+
+@pytest.mark.parametrize("model", ["keyword.tflite", "striped_vela.tflite"])
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("=OffChipFlash", "=OffChipFlsh", r"axi1_port is 'OffChipFlsh' in \[System_Config.Board\]; choose one of Sram"),
+        ("axi0_port=Sram", "axi0_port=", "axi0_port is ''"),
+        ("=Axi1", "=Axil", r"const_mem_area is 'Axil' in \[Memory_Mode.Small\]; choose one of Axi0, Axi1"),
+        ("cache_mem_area=Axi0", "cache_mem_area=Sram", "cache_mem_area is 'Sram'"),
+        ("400e6", "400 MHz", "core_clock is '400 MHz'"),
+        ("length=128", "length=l28", "OffChipFlash_burst_length is 'l28'"),
+        ("Sram_read_latency", "Sram_read_latncy", "unknown key 'sram_read_latncy'; write Sram_read_latency"),
+        ("const_mem_area", "const_mem_aera", "write const_mem_area"),
+    ],
+)
+def test_what_is_mistyped_is_refused_by_name(model, old, new, message, tmp_path):
+    with pytest.raises(npu_encode.InputError, match=message):
+        npu_encode.compile(MODELS / model, **board(tmp_path, old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("arena_mem_area=Axi0", "Arena_Mem_Area=AXI0"), ("core_clock", "Mram_clock_scale=1\ncore_clock")]
+)
+def test_case_and_the_keys_of_other_tools_change_nothing(old, new, tmp_path):
+    plain = npu_encode.compile(MODELS / "keyword.tflite", **board(tmp_path)).data
+    assert npu_encode.compile(MODELS / "keyword.tflite", **board(tmp_path, old, new)).data == plain
+    assert npu_encode.compile(plain, **board(tmp_path, old, new)).data == plain
