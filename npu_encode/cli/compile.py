@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from npu_encode.cli.console import DONE, PROGRAM, print_json, print_lines, report_error
+from npu_encode.cli.console import DONE, PROGRAM, print_aside, print_json, print_lines, report_error
 from npu_encode.cli.flags import add_memory_flags
 from npu_encode.errors import InputError, NpuEncodeError
 from npu_encode.formats.c_names import distinct, identifier, require_identifier
+from npu_encode.formats.files import is_stream, protecting
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.report.results import Compilation
 from npu_encode.report.text import batch_text, compilation_text
@@ -61,14 +61,15 @@ def _compile(model: str, **options: Any) -> Compilation:
 
     result = compile_model(model, **options)
     if VelaOptions(extra=options["vela_args"]).wants_log:
-        print(result.vela_log, file=sys.stderr)
+        print_aside(result.vela_log)
     return result
 
 
 def run(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name not in ("command", "json", "models")}
     if len(arguments.models) > 1 or arguments.output.endswith(("/", os.sep)) or os.path.isdir(arguments.output):
-        return _run_batch(arguments.models, options, arguments.json)
+        with protecting(arguments.models):
+            return _run_batch(arguments.models, options, arguments.json)
     [model] = arguments.models
     result = _compile(model, **options)
     if arguments.json:
@@ -83,8 +84,11 @@ def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int
     from npu_encode.pipeline.outputs import FORMAT_BY_SUFFIX, path_in_folder
 
     folder = Path(options["output"])
-    if folder.is_file() or (options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX)) and not folder.is_dir()):
+    is_like_a_file = os.path.exists(folder) or options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX))
+    if is_like_a_file and not os.path.isdir(folder):
         raise InputError(f"{folder} names a file, but several models need a folder; give one to -o")
+    if len(models) > 1 and options["report"] and is_stream(options["report"]):
+        raise InputError(f"{options['report']} cannot take a page for each model; give --report a file name")
     outcomes: list[tuple[str, Compilation | NpuEncodeError]] = []
     taken, code = {os.path.realpath(model): model for model in models}, DONE
     module_names: list[str] = []  # distinct, so that the models' C can be linked together

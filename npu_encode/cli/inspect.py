@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.commands:
         print_lines(commands_text(model))
     elif arguments.tir:
-        print(tir_text(model))
+        print_lines([tir_text(model)])
     else:
         print_lines(inspection_text(inspect(model, **options), model, arguments.operations))
     return DONE

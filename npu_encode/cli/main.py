@@ -8,7 +8,8 @@ from npu_encode.cli import compile as compile_command
 from npu_encode.cli import inspect as inspect_command
 from npu_encode.cli import run as run_command
 from npu_encode.cli import verify as verify_command
-from npu_encode.cli.console import PROGRAM, Parser, guarded, print_json, run_process
+from npu_encode.cli.console import PROGRAM, Parser, guarded, print_json, printing_clear_of
+from npu_encode.cli.process import run_process
 from npu_encode.errors import NpuEncodeError
 
 _COMMANDS = {"compile": compile_command, "inspect": inspect_command, "run": run_command, "verify": verify_command}
@@ -27,15 +28,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def dispatch() -> int:
         arguments = parser.parse_args(argv)
-        try:
-            return int(_COMMANDS[arguments.command].run(arguments))
-        except NpuEncodeError as error:
-            if arguments.json:
-                print_json({"error": str(error)})
-            raise
+        with printing_clear_of(getattr(arguments, "output", None), getattr(arguments, "report", None)):
+            try:
+                return int(_COMMANDS[arguments.command].run(arguments))
+            except NpuEncodeError as error:
+                if arguments.json:
+                    print_json({"error": str(error)})
+                raise
 
     return guarded(PROGRAM, dispatch)
 
 
 def run() -> NoReturn:
-    run_process(main)
+    run_process(PROGRAM, main)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from npu_encode import __version__
-from npu_encode.cli.console import DONE, Parser, guarded, run_process
+from npu_encode.cli.console import DONE, Parser, guarded, print_aside, print_lines, printing_clear_of
+from npu_encode.cli.process import run_process
 from npu_encode.cli.tvmc_flags import DEFAULT_ACCELERATOR, Request, add_flags, read_flags
 from npu_encode.errors import CheckError, InputError
 from npu_encode.formats.c_names import identifier, require_identifier
+from npu_encode.formats.files import protecting, write_file
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.text import printable
 
@@ -32,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     def dispatch() -> int:
         if words and words[0] in _GONE:
             raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`; {_GONE[words[0]]}")
-        return _compile(parser.parse_args(words))
+        arguments = parser.parse_args(words)
+        with protecting([arguments.model]), printing_clear_of(arguments.output):
+            return _compile(arguments)
 
     return guarded(PROGRAM, dispatch)
 
@@ -44,7 +48,6 @@ def _compile(arguments: argparse.Namespace) -> int:
         raise InputError(f"the pool {odd[0]!r} cannot be a member of a C struct; rename it")
 
     from npu_encode.formats.detect import open_model
-    from npu_encode.formats.files import write_file
     from npu_encode.formats.inference_plan import plan_inference
     from npu_encode.formats.mlf import model_library
     from npu_encode.pipeline.compiling import compile as compile_model
@@ -71,12 +74,9 @@ def _compile(arguments: argparse.Namespace) -> int:
     write_file(arguments.output, archive)
     ignored = [f"these flags have no effect here: {', '.join(request.ignored)}"] if request.ignored else []
     for notice in (*ignored, *result.notices):
-        print(f"{PROGRAM}: notice: {printable(notice)}", file=sys.stderr)
-    print(
-        printable(
-            f"{arguments.model} -> {arguments.output} for {compiled.accelerator.name}, workspace {needed:,} bytes"
-        )
-    )
+        print_aside(f"{PROGRAM}: notice: {printable(notice)}")
+    summary = f"{arguments.model} -> {arguments.output} for {compiled.accelerator.name}, workspace {needed:,} bytes"
+    print_lines([printable(summary)])
     return DONE
 
 
@@ -112,4 +112,4 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
 
 
 def run() -> NoReturn:
-    run_process(main)
+    run_process(PROGRAM, main)

@@ -9,7 +9,7 @@ from npu_encode.formats.c_names import require_identifier
 from npu_encode.formats.c_pair import c_pair
 from npu_encode.formats.c_source import GENERATED_MARK
 from npu_encode.formats.container import Container
-from npu_encode.formats.files import FilePath, read_file
+from npu_encode.formats.files import FilePath, is_stream, read_file
 from npu_encode.formats.mlf import model_library
 from npu_encode.pipeline.inputs import require_compiled
 
@@ -37,6 +37,8 @@ def export_files(
     stem = path.stem if suffix in SOURCE_SUFFIXES + HEADER_SUFFIXES else path.name
     source = path if suffix in SOURCE_SUFFIXES else path.with_name(f"{stem}.c")
     header = path if suffix in HEADER_SUFFIXES else path.with_name(f"{stem}.h")
+    if is_stream(path) and path not in (source, header):
+        raise InputError(f"a C pair is two files, and {path} is a pipe or a device; give -o a file name")
     for unnamed in (source, header):
         if unnamed != path and os.path.isfile(unnamed) and GENERATED_MARK.encode() not in read_file(unnamed)[:200]:
             raise InputError(f"the C pair would replace {unnamed}, which we did not generate; choose another name")

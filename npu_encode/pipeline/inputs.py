@@ -1,15 +1,42 @@
 """Opens the models that users pass, and puts their names into errors."""
 
+import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from npu_encode.errors import InputError, NpuEncodeError
 from npu_encode.formats.container import Container
 from npu_encode.formats.detect import open_model
-from npu_encode.formats.files import FilePath, read_file
+from npu_encode.formats.files import FilePath, protecting, read_file
+from npu_encode.vela.config import config_path
 
 ModelSource = FilePath | bytes
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def protects_inputs(command: Command) -> Command:
+    """While the command runs, nothing may be written over its `model`, `inputs`, `fvp` or `config` files."""
+    signature = inspect.signature(command)
+
+    @wraps(command)
+    def protected(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        paths = _paths_in([given.get(name) for name in ("model", "inputs", "fvp")])
+        with protecting([*paths, *map(config_path, _paths_in(given.get("config")))]):
+            return command(*args, **kwargs)
+
+    return cast(Command, protected)
+
+
+def _paths_in(argument: object) -> list[str]:
+    if isinstance(argument, Mapping):
+        argument = list(argument.values())
+    if isinstance(argument, list | tuple):
+        return [path for each in argument for path in _paths_in(each)]
+    return [os.fspath(argument)] if isinstance(argument, str | os.PathLike) else []
 
 
 def label_of(model: ModelSource) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
-from npu_encode.formats.files import FilePath
+from npu_encode.formats.files import FilePath, protecting, require_unprotected
 from npu_encode.pipeline.exporting import HEADER_SUFFIXES, SOURCE_SUFFIXES, export_files
 from npu_encode.pipeline.inputs import ModelSource, opened
 
@@ -41,6 +41,5 @@ def output_files(container: Container, name: str, output: FilePath, module_name:
 def refuse_overwriting(model: ModelSource, paths: list[Path]) -> None:
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError("the output and the report are the same file; give them different names")
-    for path in paths if isinstance(model, str | os.PathLike) else ():
-        if os.path.exists(path) and os.path.samefile(path, model):
-            raise InputError(f"writing {path} would destroy the input; choose another output")
+    with protecting([model] if isinstance(model, str | os.PathLike) else []):
+        require_unprotected(paths)

@@ -9,10 +9,10 @@ import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
-from npu_encode.formats.files import FilePath, write_file
+from npu_encode.formats.files import FilePath, require_unprotected, write_file
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
+from npu_encode.pipeline.inputs import ModelSource, opened, protects_inputs, require_compiled
 from npu_encode.pipeline.tensors import TensorSource, load_input, random_inputs, seeded
 from npu_encode.pipeline.timing import ConfigFiles, memory_system_for
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
@@ -30,6 +30,7 @@ Inputs = Sequence[TensorSource] | Mapping[str, TensorSource]
 _LONGEST_TIME_LIMIT_SECONDS = 1_000_000
 
 
+@protects_inputs
 def run(
     model: ModelSource,
     inputs: Inputs = (),
@@ -53,6 +54,7 @@ def run(
     it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
     """
     _check_backend_options(backend, fvp, time_limit, keep)
+    require_unprotected([] if output is None else [output])  # before a run that may take minutes
     memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
     with opened(model) as container:
         values, notices = _input_values(container.inputs, inputs, seed)

@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from npu_encode.errors import InputError
+from npu_encode.errors import CheckError, InputError
 
 ACCELERATOR = "ethosu.accelerator"
 CONSTANTS = "ethosu.constants"
@@ -15,8 +15,9 @@ REGIONS = "ethosu.regions"
 LIVE_OUT = "ethosu.live_out"
 TABLE_SCOPE = "local"
 
-# Without this, TVM turns the error into a RuntimeError on its way out of a pass.
-tvm_ffi.register_error(InputError)
+# Without this, TVM turns each into a RuntimeError on its way out of a pass.
+for _error in (InputError, CheckError, KeyboardInterrupt):
+    tvm_ffi.register_error(_error)
 
 
 def by_parameter(function: tirx.PrimFunc, attribute: str) -> dict[int, object]:
