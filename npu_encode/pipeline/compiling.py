@@ -12,7 +12,7 @@ from npu_encode.formats.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.pipeline.budgets import Budgets
 from npu_encode.pipeline.choosing import choose
-from npu_encode.pipeline.inputs import ModelSource, label_of, opened
+from npu_encode.pipeline.inputs import ModelSource, label_of, opened, protects_inputs
 from npu_encode.pipeline.inspecting import describe
 from npu_encode.pipeline.memory_use import memory_use, operation_labels
 from npu_encode.pipeline.optimising import Settings
@@ -25,6 +25,7 @@ from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import parse_size
 
 
+@protects_inputs
 def compile(  # noqa: A001
     model: ModelSource,
     output: FilePath | None = None,
