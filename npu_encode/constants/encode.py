@@ -3,29 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npu_encode.constants.fills import shrink_fills
+from npu_encode.constants.fills import pack_scalars, tile_fills
+from npu_encode.constants.orders import with_orders
 from npu_encode.constants.pack import pack_constants
 from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.staging import stage_pieces
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import Encoder, WeightStreams
 from npu_encode.npu.checks import check_alignment
-from npu_encode.npu.operations import Copy, WeightedKernel
+from npu_encode.npu.operations import Copy, Layout, WeightedKernel
 from npu_encode.npu.program import Program, blaming
 from npu_encode.vela.blocks import with_block
 
 
 def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA) -> list[Program]:
     """Encodes each constant once, and stores it once, across all the programs."""
-    programs = [_with_weight_orders(program) for program in programs]
+    programs = [_with_blocks(program) for program in programs]
     traces = [trace_constants(program) for program in programs]
     weight_streams = WeightStreams()
     pieces = [
         find_pieces(program, trace.streams, weight_streams) for program, trace in zip(programs, traces, strict=True)
     ]
     weight_streams.compress(encoder)
-    staged = [stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)]
-    staged = pack_constants(shrink_fills(staged))
+    programs = [
+        with_orders(program, ((piece.read.kernel, piece.operand, piece.content) for piece in own))
+        for program, own in zip(programs, pieces, strict=True)
+    ]
+    staged = pack_scalars([stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)])
+    staged = pack_constants(tile_fills(staged, Layout.NHWC) if encoder is Encoder.SEARCH else staged)
     for program in staged:
         for index, operation in enumerate(program.operations):
             if isinstance(operation, Copy):
@@ -34,7 +39,14 @@ def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA
     return staged
 
 
-def _with_weight_orders(program: Program) -> Program:
+def repack_programs(programs: Sequence[Program]) -> list[Program]:
+    """Drops what nothing reads any longer from copies and constants, and leaves the weights encoded as they are."""
+    traces = [(program, trace_constants(program)) for program in programs]
+    staged = [stage_pieces(program, trace, find_pieces(program, trace.streams, None)) for program, trace in traces]
+    return pack_constants(pack_scalars(staged))
+
+
+def _with_blocks(program: Program) -> Program:
     operations = list(program.operations)
     for index, operation in enumerate(operations):
         if isinstance(operation, WeightedKernel):

@@ -1,5 +1,6 @@
 """Which bytes of a region hold something that is still needed, and where that leaves holes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ALIGNMENT, Buffer, aligned
 from npu_encode.npu.program import Program
+
+_PERIOD_OPERATIONS = 64
 
 
 def live_bytes(program: Program, buffer: Buffer, size: int) -> Iterator[tuple[int, np.ndarray, int]]:
@@ -39,8 +42,10 @@ class Holes:
             for access in accesses(operation)
             if access.buffer is buffer
         ]
-        self._touched = np.array(touched, np.int64).reshape(-1, 3)
-        self._taken = np.zeros((0, 4), np.int64)  # first and last operation, start and end
+        self._touched = np.array(touched, np.int64).reshape(-1, 3)[:, 1:]
+        self._first_rows = np.searchsorted([index for index, _, _ in touched], range(len(program.operations) + 1))
+        # First and last operation, start and end, under each period that they reach into.
+        self._taken: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
         self._live_after: dict[int, np.ndarray] = {}
         reach = min(limit, max((end for _, end in buffer.spans_read_later), default=0))
         for index, live, _ in live_bytes(program, buffer, reach):
@@ -60,7 +65,8 @@ class Holes:
         return np.stack([starts, ends], axis=1)[starts < ends]
 
     def take(self, first: int, last: int, start: int, end: int) -> None:
-        self._taken = np.concatenate([self._taken, [(first, last, start, end)]])
+        for period in _periods(first, last):
+            self._taken[period].append((first, last, start, end))
 
     def is_untouched(self, first: int, last: int, start: int, end: int) -> bool:
         """For bytes that are known to be free after `last`, this means that they are free all along."""
@@ -68,6 +74,15 @@ class Holes:
         return not ((busy[:, 0] < end) & (busy[:, 1] > start)).any()
 
     def _in_use(self, first: int, last: int) -> np.ndarray:
-        low, high = np.searchsorted(self._touched[:, 0], (first, last + 1))
-        taken = self._taken[(self._taken[:, 0] <= last) & (self._taken[:, 1] >= first), 2:]
-        return np.concatenate([self._touched[low:high, 1:], taken])
+        taken = [
+            (start, end)
+            for period in _periods(first, last)
+            for since, until, start, end in self._taken[period]
+            if since <= last and until >= first
+        ]
+        touched = self._touched[self._first_rows[first] : self._first_rows[last + 1]]
+        return np.concatenate([touched, np.array(taken, np.int64).reshape(-1, 2)])
+
+
+def _periods(first: int, last: int) -> range:
+    return range(min(first, last) // _PERIOD_OPERATIONS, max(first, last) // _PERIOD_OPERATIONS + 1)

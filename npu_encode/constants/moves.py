@@ -1,9 +1,10 @@
 """Chooses which constants to keep in which holes of the fast memory, and rewrites a program to match."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,14 +67,15 @@ class Planner:
 
         moves: list[Move] = []
         for source in sorted(sources, key=urgency, reverse=True):
-            fetches = self._fetches[source]
-            while saving(source, fetches) >= LEAST_SAVING_BYTES:
-                count = self._most_that_fit(source, fetches)
-                if saving(source, fetches[:count]) >= LEAST_SAVING_BYTES:
-                    moves.append(self._placed(source, tuple(fetches[:count])))
-                    fetches = fetches[count:]
+            fetches, done = self._fetches[source], 0
+            fetched = [0, *accumulate(fetch.flash_bytes for fetch in fetches)]
+            while fetched[-1] - fetched[done] - source.length >= LEAST_SAVING_BYTES:
+                end = self._last_that_fits(source, fetches, done)
+                if fetched[end] - fetched[done] - source.length >= LEAST_SAVING_BYTES:
+                    moves.append(self._placed(source, tuple(fetches[done:end])))
+                    done = end
                 else:
-                    fetches = fetches[1:]
+                    done += 1
         return [self._hoisted(move) for move in moves]
 
     def prefetches(self, cycles: int) -> list[Move]:
@@ -101,14 +103,17 @@ class Planner:
         waiting = {fetch.first, fetch.first if fetch.copy is None else fetch.copy}
         return sum(int(self._timing.cycles[index]) for index in waiting if self._timing.bounds[index] in _FLASH_BOUND)
 
-    def _most_that_fit(self, source: Span, fetches: list[Fetch]) -> int:
-        """How many of the leading fetches one hole can serve."""
-        low, high = 0, len(fetches)
-        while low < high:
-            count = high if high == len(fetches) and not low else (low + high + 1) // 2
-            found = self._holes.during(fetches[0].first, max(fetch.last for fetch in fetches[:count]))
-            low, high = (count, high) if (found[:, 1] - found[:, 0] >= source.length).any() else (low, count - 1)
-        return low
+    def _last_that_fits(self, source: Span, fetches: list[Fetch], start: int) -> int:
+        """Where the fetches from `start` on that one hole can serve end. The time is in proportion to their number."""
+
+        def is_too_many(end: int) -> bool:
+            found = self._holes.during(fetches[start].first, max(fetch.last for fetch in fetches[start:end]))
+            return not (found[:, 1] - found[:, 0] >= source.length).any()
+
+        fitting, step = start, 1
+        while fitting + step <= len(fetches) and not is_too_many(fitting + step):
+            fitting, step = fitting + step, 2 * step
+        return fitting + bisect_left(range(fitting + 1, min(fitting + step, len(fetches) + 1)), True, key=is_too_many)
 
     def _back(self, index: int, kernels: int) -> int:
         """The index of the kernel that many before an operation."""

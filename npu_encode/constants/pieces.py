@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.codec.order import core_orders, weight_shape
+from npu_encode.codec.order import core_orders, to_stream_order, weight_shape
 from npu_encode.codec.scales import RECORD_BYTES, core_record_bytes, split_records
+from npu_encode.constants.orders import misordered_weights
 from npu_encode.constants.trace import Read
 from npu_encode.constants.weights import WeightStream, WeightStreams
 from npu_encode.errors import InputError
@@ -29,16 +30,18 @@ class Piece(NamedTuple):
         return self.source if isinstance(self.source, bytes) else self.source.content
 
 
-def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStreams) -> list[Piece]:
-    """The content of weight pieces is final only after `weight_streams.compress()`."""
+def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStreams | None) -> list[Piece]:
+    """The content of weight pieces is final only after `weight_streams.compress()`. Without those, it is as read."""
     pieces = []
     for (index, family), group in groupby(reads, lambda read: (read.kernel, read.operand.rstrip("1"))):
         kernel, per_core = program.operations[index], list(group)
         with blaming(program, index):
             try:
-                if family == "weights":
+                if family == "weights" and weight_streams is None:
+                    pieces += [Piece(read, read.operand, read.origin.content, False) for read in per_core]
+                elif family == "weights" and weight_streams:
                     assert isinstance(kernel, WeightedKernel)
-                    pieces += _weight_pieces(kernel, per_core, program.accelerator, weight_streams)
+                    pieces += _weight_pieces(kernel, per_core, program, weight_streams)
                 else:
                     assert isinstance(kernel, WindowKernel)
                     pieces += _scale_pieces(kernel, per_core, program.accelerator)
@@ -47,10 +50,8 @@ def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStrea
     return pieces
 
 
-def _weight_pieces(
-    kernel: WeightedKernel, reads: list[Read], accelerator: Accelerator, known: WeightStreams
-) -> list[Piece]:
-    orders = core_orders(kernel, accelerator)
+def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, known: WeightStreams) -> list[Piece]:
+    orders = core_orders(kernel, program.accelerator)
     if any(read.origin.buffer.is_raw for read in reads):
         if len(reads) > 1:
             raise InputError("raw weights are one range for all cores; leave the second core's range absent")
@@ -58,13 +59,20 @@ def _weight_pieces(
         return [
             Piece(reads[0], operand, stream, True) for operand, stream in zip(WEIGHT_OPERANDS, streams, strict=False)
         ]
+    misordered = [
+        misordered_weights(program, *pair) for pair in zip((r.origin.content for r in reads), orders, strict=False)
+    ]
     try:
         if len(reads) != len(orders):
             raise InputError(f"the kernel keeps {len(orders)} core(s) busy, but has {len(reads)} stream(s)")
         if any((read.span.offset | read.span.length) % ALIGNMENT for read in reads):
             raise InputError(f"a stream's offset and length must be multiples of {ALIGNMENT}")
-        pairs = zip(reads, orders, strict=True)
-        return [Piece(read, read.operand, known.of_encoded(read.origin, order), False) for read, order in pairs]
+        return [
+            Piece(read, read.operand, known.of_encoded(read.origin, order), False)
+            if weights is None
+            else Piece(read, read.operand, known.of_values(to_stream_order(weights, order)), True)
+            for read, order, weights in zip(reads, orders, misordered, strict=True)
+        ]
     except InputError as error:
         if reads[0].origin.buffer.region is not None:  # lifted from a file, so certainly meant as a stream
             raise

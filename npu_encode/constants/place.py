@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_encode.constants.encode import repack_programs
 from npu_encode.constants.fetches import find_fetches
+from npu_encode.constants.fills import tile_fills
 from npu_encode.constants.link import link_constants
 from npu_encode.constants.moves import LEAST_SAVING_BYTES, Move, Planner, apply_moves, saving
 from npu_encode.constants.pack import pack_constants
 from npu_encode.constants.trace import Trace, trace_constants
 from npu_encode.npu.idle_registers import reuse_idle_registers
 from npu_encode.npu.memory import FAST_REGION, Buffer, Space
-from npu_encode.npu.operations import Kernel
+from npu_encode.npu.operations import Kernel, Layout
 from npu_encode.npu.program import Program, reads_constants
 from npu_encode.npu.stream import step_positions, write_steps
 from npu_encode.npu.waits import with_waits
 from npu_encode.sim.cycles.hardware import beat_bytes
 from npu_encode.sim.cycles.memory_system import MemorySystem, corstone_300
-from npu_encode.sim.cycles.model import Estimate, estimate_steps
+from npu_encode.sim.cycles.model import Estimate, estimate_steps, is_slower
 
 _MOST_TOP_UPS, _MOST_RETREATS = 4, 8
 
@@ -35,21 +37,34 @@ def place_programs(programs: Sequence[Program], placement: Placement) -> list[Pr
     ready = [
         program for program in programs if _is_scheduled(program) and any(map(reads_constants, program.operations))
     ]
-    traces = {program.name: trace_constants(program) for program in ready}
-    region = placement.fast_region
-    if region is None:
-        staged = {read.span.buffer.region for trace in traces.values() for read in trace.streams if read.copies}
-        region = max(filter(None, staged), default=None)
-    placed = {}
-    for program in ready:
-        if any(buffer.region == region for buffer in program.parameters):
-            system = placement.system or corstone_300(program.accelerator, region == FAST_REGION)
-            placed[program.name] = _to_fixed_point(
-                program, traces[program.name], Placement(region, placement.region_bytes, system)
-            )
-    if all(placed.get(program.name, program) is program for program in programs):
+    region = _staging_region(ready) if placement.fast_region is None else placement.fast_region
+    if not ready:
         return list(programs)
-    return pack_constants([placed.get(program.name, program) for program in programs])
+    system = placement.system or corstone_300(ready[0].accelerator, region == FAST_REGION)
+    placed = _with_tiled_fills(ready, system)
+    if region is not None and not system.has_fast_constants(region):
+        settled = Placement(region, placement.region_bytes, system)
+        # Each round reads less than the one before, and what it frees may make room for the next.
+        while (moved := [_improved(program, settled) for program in placed]) != placed:
+            placed = repack_programs(moved)
+    if placed == ready:
+        return list(programs)
+    by_name = {program.name: program for program in placed}
+    return pack_constants([by_name.get(program.name, program) for program in programs])
+
+
+def _staging_region(programs: Sequence[Program]) -> int | None:
+    """The region to which the programs copy weights."""
+    reads = (read for program in programs for read in trace_constants(program).streams if read.copies)
+    return max(filter(None, (read.span.buffer.region for read in reads)), default=None)
+
+
+def _with_tiled_fills(programs: list[Program], system: MemorySystem) -> list[Program]:
+    tiled = tile_fills(programs, Layout.NHCWB16)
+    if tiled == programs:
+        return programs
+    before, after = (sum(_timing(each, system).cycles.sum() for each in side) for side in (programs, tiled))
+    return programs if is_slower(after, before) else pack_constants(tiled)
 
 
 def _is_scheduled(program: Program) -> bool:
@@ -66,12 +81,11 @@ def _timing(program: Program, system: MemorySystem) -> Estimate:
     return estimate_steps(steps, step_positions(write_steps(steps, program.accelerator)), program.accelerator, system)
 
 
-def _to_fixed_point(program: Program, trace: Trace, placement: Placement) -> Program:
-    """Each round reads less than the one before, and may free memory for the next."""
-    while (better := _without_repeats(program, trace, placement) or _with_moves(program, trace, placement)) is not None:
-        [program] = pack_constants([better])
-        trace = trace_constants(program)
-    return program
+def _improved(program: Program, placement: Placement) -> Program:
+    if all(buffer.region != placement.fast_region for buffer in program.parameters):
+        return program
+    trace = trace_constants(program)
+    return _without_repeats(program, trace, placement) or _with_moves(program, trace, placement) or program
 
 
 def _without_repeats(program: Program, trace: Trace, placement: Placement) -> Program | None:
@@ -79,8 +93,8 @@ def _without_repeats(program: Program, trace: Trace, placement: Placement) -> Pr
         return None
     assert placement.system
     fewer = replace(program, operations=tuple(op for n, op in enumerate(program.operations) if n not in trace.repeats))
-    is_slower = _timing(fewer, placement.system).cycles.sum() > _timing(program, placement.system).cycles.sum()
-    return None if is_slower else fewer
+    loss = _timing(fewer, placement.system).cycles.sum() - _timing(program, placement.system).cycles.sum()
+    return None if loss > 0 else fewer
 
 
 def _with_moves(program: Program, trace: Trace, placement: Placement) -> Program | None:

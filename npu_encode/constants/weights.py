@@ -55,7 +55,7 @@ class WeightStreams:
             self._decoded += order.stream_length
             limits.WEIGHTS.check(self._decoded)
             content = origin.content
-            self._by_source[key] = self._of_values(decode_weights(content, order.stream_length))
+            self._by_source[key] = self.of_values(decode_weights(content, order.stream_length))
             self._by_source[key].offer(content)
         return self._by_source[key]
 
@@ -67,7 +67,7 @@ class WeightStreams:
         if any(key not in self._by_source for key in keys):
             weights = _raw_weights(origin, shape, zero_point)
             for core, (key, order) in enumerate(zip(keys, orders, strict=True)):
-                self._by_source[key] = self._of_values(to_stream_order(weights[core :: len(orders)], order))
+                self._by_source[key] = self.of_values(to_stream_order(weights[core :: len(orders)], order))
         return [self._by_source[key] for key in keys]
 
     def compress(self, encoder: Encoder) -> None:
@@ -80,7 +80,7 @@ class WeightStreams:
             for content, stream in zip(found, track(streams, "searching") if found else (), strict=False):
                 stream.offer(content)
 
-    def _of_values(self, values: np.ndarray) -> WeightStream:
+    def of_values(self, values: np.ndarray) -> WeightStream:
         return self._by_digest.setdefault(hashlib.sha256(values.data).digest(), WeightStream(values))
 
 

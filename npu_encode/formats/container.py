@@ -101,6 +101,11 @@ class Container(ABC):
         """The size to which a region can grow if the model may use so much SRAM."""
         return sram_bytes
 
+    def can_hold(self, region: int, size_bytes: int) -> bool:
+        """Whether `rewritten` can give the region that size."""
+        can_grow = region == self.sram_region and self.room_for(region, size_bytes) > 0
+        return can_grow or size_bytes <= self.region_bytes(region)
+
     def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
         """The tensors that lie in the arena when a call starts: name, start and end."""
         return []

@@ -1,10 +1,10 @@
-"""Tensors that pass from one NPU operator to a later one without appearing in the file.
+"""Finds the bytes that must survive an NPU call although the file does not list them.
 
-Vela's new core lists only what the CPU needs. The rest is known only from what later command streams read
-before they write it.
+Vela's new core lists only the tensors that the CPU needs. Those that pass from one NPU operator to another are
+known only from what later command streams read before they write it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from npu_encode.formats.container import NpuCall
 from npu_encode.npu.addressing import accesses
 
 Spans = list[tuple[int, int]]
+Step = NpuCall | Spans  # a call, or what the CPU writes
 
 
 class LazySpans(Sequence[tuple[int, int]]):
@@ -36,20 +37,37 @@ class LazySpans(Sequence[tuple[int, int]]):
         return len(self._spans)
 
 
-def read_by_later_calls(steps: Sequence[NpuCall | Spans], region: int) -> dict[NpuCall, Spans]:
-    """For each call, the bytes that a later one takes from it. Between calls stand the spans that the CPU writes."""
-    calls = [step for step in steps if isinstance(step, NpuCall) and region in step.regions]
-    needed = np.zeros(max((call.regions[region].size_bytes for call in calls), default=0), bool)
-    found: dict[NpuCall, Spans] = {}
-    for step in reversed(steps):
-        if not isinstance(step, NpuCall):
-            for start, end in step:
-                needed[start:end] = False
-        elif region in step.regions:
-            edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).tolist()
-            found[step] = list(zip(edges[::2], edges[1::2], strict=True))
-            for operation in reversed(step.stream.program().operations) if step is not calls[0] else ():
+class RegionUse:
+    """What some calls read and write in one region."""
+
+    def __init__(self, calls: Iterable[NpuCall], region: int) -> None:
+        own = [call for call in calls if region in call.regions]
+        size = max((call.regions[region].size_bytes for call in own), default=0)
+        self._read_first = {call: np.zeros(size, bool) for call in own}
+        self._written = {call: np.zeros(size, bool) for call in own}
+        self._size = size
+        for call in own:
+            for operation in reversed(call.stream.operations):
                 for access in reversed(accesses(operation)):
                     if access.buffer.region == region:
-                        access.view(needed)[...] = not access.writes
-    return found
+                        access.view(self._read_first[call])[...] = not access.writes
+                        if access.writes:
+                            access.view(self._written[call])[...] = True
+
+    def read_later(self, steps: Sequence[Step]) -> dict[NpuCall, Spans]:
+        """For each call among the steps, the bytes that a later call takes from it, in this inference or the next."""
+        needed = np.zeros(self._size, bool)
+        found: dict[NpuCall, Spans] = {}
+        for step in reversed([*steps, *steps]):
+            if not isinstance(step, NpuCall):
+                for start, end in step:
+                    needed[start:end] = False
+            elif step in self._written:
+                edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).tolist()
+                found[step] = list(zip(edges[::2], edges[1::2], strict=True))
+                needed = needed & ~self._written[step] | self._read_first[step]
+        return found
+
+    def left_whole(self, spans: Spans) -> Spans:
+        """The spans of which no call writes a byte."""
+        return [(start, end) for start, end in spans if not any(w[start:end].any() for w in self._written.values())]

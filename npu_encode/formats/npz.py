@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -40,12 +41,21 @@ class NpzModel(RawContainer):
                 region, size = self._number(f"{name}_region"), self._number(f"{name}_shape")
                 if region in _SCRATCH:
                     sizes[region] = max(sizes.get(region, 0), size)
-        if not sizes.get(FAST_REGION):
-            sizes.pop(FAST_REGION, None)
-        ports = Ports(self._ports("input"), self._ports("output"), self._ports("variable"))
         payload, constants = read_payload(self._array("cmd_data").tobytes()), self._array("weight_data").tobytes()
+        if not sizes.get(FAST_REGION) and not payload.accelerator.is_u65:
+            sizes.pop(FAST_REGION, None)
+        is_from_old_core = not self._is_string("cmd_data")
+        ports = Ports(*map(self._ports, ("input", "output", "variable")), inputs_may_be_state=is_from_old_core)
         self.calls = [raw_call("main", payload, constants, {ARENA_REGION: 0} | sizes, ports)]
         self.ports = {self.calls[0]: ports}
+
+    @cached_property
+    def has_dedicated_sram(self) -> bool:
+        return FAST_REGION in self.calls[0].regions
+
+    def _is_string(self, name: str) -> bool:
+        """Vela's new core stores one string of bytes, and its old core an array of them."""
+        return self._array(name).dtype.kind == "S"
 
     def _array(self, name: str) -> np.ndarray:
         if f"{name}.npy" not in self._members:
@@ -92,10 +102,8 @@ class NpzModel(RawContainer):
             ("cmd_data", call.payload.with_commands(content.commands, growth)),
             ("weight_data", content.constants),
         ):
-            # Vela's new core stores one string of bytes, and its old core an array of them.
-            is_string = self._array(name).dtype.kind == "S"
             if data:
-                arrays[name] = np.array(data) if is_string else np.frombuffer(data, np.uint8)
+                arrays[name] = np.array(data) if self._is_string(name) else np.frombuffer(data, np.uint8)
         for name in self._size_names() if growth else ():
             arrays[name] = np.full_like(self._array(name), self.region_bytes(self.sram_region) + growth)
         members = dict(self._members)

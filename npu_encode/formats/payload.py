@@ -24,6 +24,21 @@ class Payload:
     def format(self) -> str:
         return self.header[:4].decode()
 
+    @property
+    def architecture(self) -> str:
+        """The version that the driver compares with the NPU's. It follows the configuration word."""
+        at = self.header.index(struct.pack("<I", self.accelerator.config_word)) + 4
+        word = int.from_bytes(self.header[at : at + 4], "little")
+        return f"{word >> 28}.{word >> 20 & 0xFF}.{word >> 16 & 0xF} ({word:#010x})"
+
+    def header_change(self, other: "Payload", staging_growth: int) -> str | None:
+        """Names the first word in which `other` differs by more than its lengths and its fast memory's growth."""
+        expected = self.with_commands(other.commands, staging_growth)[: len(self.header)]
+        if len(expected) != len(other.header):
+            return "the payload's header changed its length"
+        changed = [at // 4 for at, pair in enumerate(zip(expected, other.header, strict=True)) if pair[0] != pair[1]]
+        return f"word {changed[0]} of the payload's header changed" if changed else None
+
     def with_commands(self, commands: bytes, staging_growth: int = 0) -> bytes:
         limits.STREAM_BYTES.check(len(commands))
         header = bytearray(self.header)

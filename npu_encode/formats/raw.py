@@ -1,7 +1,7 @@
 """What Vela's raw output describes: command streams whose inputs and outputs lie at offsets in their regions."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container, NpuCall, caller_region
+from npu_encode.formats.hidden_tensors import LazySpans, RegionUse, Spans
 from npu_encode.formats.payload import Payload
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, REGION_NAMES, encoded_constant
@@ -32,6 +33,7 @@ class Ports(NamedTuple):
     outputs: Sequence[Port]
     variables: Sequence[Port] = ()
     initial_state: Mapping[int, bytes] = {}  # by region
+    inputs_may_be_state: bool = False  # Vela's old core lists an LSTM's state as inputs, which the stream updates
 
 
 def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, int], ports: Ports) -> NpuCall:
@@ -42,13 +44,18 @@ def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, 
         if not is_valid or not 0 < port.region < len(REGION_NAMES) or port.end > sizes.get(port.region, port.end):
             raise InputError("it is damaged: an input, output or variable has no valid place")
         all_sizes[port.region] = max(all_sizes.get(port.region, 0), port.end)
-    kept = [*ports.outputs, *ports.variables]
+
+    def outliving(region: int) -> Spans:
+        inputs, outputs, variables = ([(p.offset, p.end) for p in side if p.region == region] for side in ports[:3])
+        use = RegionUse([call], region)
+        kept_inputs = inputs if ports.inputs_may_be_state else use.left_whole(inputs)
+        return outputs + variables + kept_inputs + use.read_later([inputs, call])[call]
+
     regions = {CONSTANT_REGION: encoded_constant("constants", constants, CONSTANT_REGION)}
     for region, size in sorted(all_sizes.items()):
-        regions[region] = caller_region(
-            region, size, [(port.offset, port.end) for port in kept if port.region == region]
-        )
-    return NpuCall(name, payload, regions)
+        regions[region] = caller_region(region, size, LazySpans(partial(outliving, region)))
+    call = NpuCall(name, payload, regions)
+    return call
 
 
 class RawContainer(Container):

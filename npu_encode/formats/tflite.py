@@ -11,7 +11,7 @@ from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.formats.container import CallContent, Container, CpuOperator, NpuCall, caller_region
 from npu_encode.formats.flatbuffer import Flatbuffer, Vector
-from npu_encode.formats.hidden_tensors import LazySpans, Spans, read_by_later_calls
+from npu_encode.formats.hidden_tensors import LazySpans, RegionUse, Spans, Step
 from npu_encode.formats.payload import read_payload
 from npu_encode.formats.tensors import Signature, TensorInfo
 from npu_encode.formats.tflite_lifetimes import Lifetimes, Site, operators_of
@@ -182,7 +182,7 @@ class TfliteModel(Container):
         if listed is not None and not payload.separate_io:
             for other, tensors in self._lifetimes.needed_elsewhere(site.subgraph).items():
                 listed += self._lifetimes.spans(other, tensors, self._arena_start(site)) or ()
-        live_out = None if listed is None else LazySpans(lambda: listed + self._hidden_spans(site, memory.ARENA_REGION))
+        live_out = None if listed is None else LazySpans(lambda: listed + self._unlisted_spans(site))
         regions = {
             memory.CONSTANT_REGION: self._pools[constants.buffer],
             memory.ARENA_REGION: caller_region(memory.ARENA_REGION, tensor_bytes(arena), live_out),
@@ -201,25 +201,44 @@ class TfliteModel(Container):
         return self.arena_plan[site.subgraph][self._own_tensors(site)[2]]
 
     @cached_property
+    def _uses(self) -> dict[int, RegionUse]:
+        return {region: RegionUse(self.calls, region) for region in (memory.ARENA_REGION, memory.FAST_REGION)}
+
+    def _steps(self, number: int, start: int) -> list[Step]:
+        """A subgraph's calls, and between them the bytes that the CPU writes, counted from the arena's byte `start`."""
+        graph, calls = self.model.subgraphs[number], {site: call for call, site in self.sites.items()}
+
+        def spans(tensors: Any) -> Spans:
+            # With regions of their own, the CPU's tensors do not reach the NPU through the arena.
+            is_apart = self.calls[0].payload.separate_io
+            return [] if is_apart else self._lifetimes.spans(number, set(indices(tensors)), start) or []
+
+        operators = enumerate(graph.operators or ())
+        return [spans(graph.inputs), *(calls.get(Site(number, at)) or spans(op.outputs) for at, op in operators)]
+
+    @cached_property
     def _hidden(self) -> dict[int, dict[NpuCall, Spans]]:
         """By region."""
-        calls = {site: call for call, site in self.sites.items()}
         found: dict[int, dict[NpuCall, Spans]] = {memory.ARENA_REGION: {}, memory.FAST_REGION: {}}
-        for number, start in {site.subgraph: self._arena_start(site) for site in calls}.items():
-            steps: list[NpuCall | Spans] = [
-                calls.get(Site(number, position))
-                or self._lifetimes.spans(number, set(indices(op.outputs)), start)
-                or []
-                for position, op in enumerate(self.model.subgraphs[number].operators)
-            ]
+        for number, start in {site.subgraph: self._arena_start(site) for site in self.sites.values()}.items():
+            steps = self._steps(number, start)
             only_calls = [step for step in steps if isinstance(step, NpuCall)]
-            # With regions of their own, the CPU's tensors do not reach the NPU through the arena.
-            found[memory.ARENA_REGION] |= read_by_later_calls(
-                only_calls if only_calls[0].payload.separate_io else steps, memory.ARENA_REGION
-            )
-            if self.has_dedicated_sram:
-                found[memory.FAST_REGION] |= read_by_later_calls(only_calls, memory.FAST_REGION)
+            for region, own in ((memory.ARENA_REGION, steps), (memory.FAST_REGION, only_calls)):
+                found[region] |= self._uses[region].read_later(own)
         return found
+
+    def _unlisted_spans(self, site: Site) -> Spans:
+        """What later calls read from the arena, and the model's inputs that nothing overwrites."""
+        start = self._arena_start(site)
+        inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, start))
+        assert isinstance(inputs, list)
+        by_cpu = [span for step in steps if isinstance(step, list) for span in step]
+        whole = [
+            (first, end)
+            for first, end in self._uses[memory.ARENA_REGION].left_whole(inputs)
+            if not any(low < end and first < high for low, high in by_cpu)
+        ]
+        return whole + self._hidden_spans(site, memory.ARENA_REGION)
 
     def _hidden_spans(self, site: Site, region: int) -> Spans:
         """Those of other subgraphs count too, since one of them may be waiting for this one."""
@@ -264,11 +283,16 @@ class TfliteModel(Container):
             if call.constants.size_bytes:
                 # TFLite Micro would take a tensor that lost all its data for one that it has to allocate.
                 store(site.subgraph, constants, contents[call].constants or bytes(memory.ALIGNMENT), home)
-            if contents[call].region_bytes.get(self.sram_region, 0) > call.regions[self.sram_region].size_bytes:
-                # Without a dedicated SRAM the two tensors are one memory, and have one size.
-                for tensor in (fast,) if self.has_dedicated_sram else (arena, fast):
-                    resize(site.subgraph, tensor, self.region_bytes(self.sram_region) + growth)
+            # Without a dedicated SRAM the two tensors are one memory, and have one size.
+            fast_region = memory.FAST_REGION if self.has_dedicated_sram else memory.ARENA_REGION
+            for tensor, region in ((arena, memory.ARENA_REGION), (fast, fast_region)):
+                if contents[call].region_bytes.get(region, 0) > call.regions[region].size_bytes:
+                    sizes = (each.region_bytes.get(region, 0) for each in contents.values())
+                    resize(site.subgraph, tensor, max(self.region_bytes(region), *sizes))
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
+
+    def can_hold(self, region: int, size_bytes: int) -> bool:
+        return region == memory.ARENA_REGION or super().can_hold(region, size_bytes)
 
     def room_for(self, region: int, sram_bytes: int) -> int:
         starts = map(self._arena_start, self.sites.values())

@@ -8,9 +8,8 @@ import numpy as np
 from npu_encode.formats.container import CallContent
 from npu_encode.formats.payload import Payload
 from npu_encode.formats.tensors import TensorInfo
-from npu_encode.formats.tflite import TfliteModel
-from npu_encode.formats.tflite_builder import GraphBuilder, pack_model
-from npu_encode.formats.tflite_schema import NPU_OPERATOR, schema
+from npu_encode.formats.tflite_builder import GraphBuilder
+from npu_encode.formats.tflite_schema import NPU_OPERATOR
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import ALIGNMENT
 
@@ -19,7 +18,6 @@ Placed = tuple[TensorInfo, int]  # a tensor and its offset in the arena
 # The words of a COP1 header as Vela writes them. The driver compares the architecture version with the NPU's.
 _CONFIG_ACTION, _PADDING_ACTION, _STREAM_ACTION = 0x0010_0001, 5, 2
 _ARCHITECTURE_VERSION = 0x1006_6001
-_ARENA_INPUT = 2  # of an NPU operator
 
 
 def _cop1(commands: bytes, accelerator: Accelerator) -> bytes:
@@ -53,13 +51,3 @@ def npu_model(
     plan = [-1, -1, 0, *(offset for _, offset in (*inputs, *outputs))]
     graph.metadata("OfflineMemoryAllocation", np.array([0, 1, len(plan), *plan], "<i4").tobytes())
     return graph.serialise(read, written)
-
-
-def with_arena_bytes(model: TfliteModel, size_bytes: int) -> bytes:
-    """The model with a larger arena for each of its NPU operators."""
-    copy = schema.ModelT.InitFromPackedBuf(model.data, 0)
-    for site in model.sites.values():
-        subgraph = copy.subgraphs[site.subgraph]
-        arena = subgraph.tensors[subgraph.operators[site.operator].inputs[_ARENA_INPUT]]
-        arena.shape, arena.shapeSignature = [size_bytes], None
-    return pack_model(copy, [model.buffer_content(index) for index in range(len(copy.buffers))])

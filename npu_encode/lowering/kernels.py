@@ -9,7 +9,7 @@ from npu_encode.errors import InputError
 from npu_encode.lowering.scales import with_scales
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import accesses
+from npu_encode.npu.addressing import accesses, buffer_of, parts
 from npu_encode.npu.program import Program, blaming, input_maps
 from npu_encode.vela.blocks import with_block, with_shram
 
@@ -90,6 +90,23 @@ def _require_separate_output(kernel: ops.Kernel) -> None:
                 raise InputError(f"ofm: it overwrites the {name.upper()} while that is read; write to other memory")
 
 
+def without_stale_layouts(program: Program, original: Program) -> Program:
+    """A SHRAM layout holds only for the block and the window that it was made for. Any other kernel gets a new one."""
+    proven = {(_demand(kernel), kernel.shram) for kernel in _kernels(original).values()}
+    inherited = {shram for _, shram in proven}
+    operations = list(program.operations)
+    for index, kernel in _kernels(program).items():
+        if kernel.shram in inherited and (_demand(kernel), kernel.shram) not in proven:
+            operations[index] = replace(kernel, shram=None)
+    return replace(program, operations=tuple(operations))
+
+
+def _demand(kernel: ops.Kernel) -> tuple[object, ...]:
+    """What decides how much SHRAM a kernel needs."""
+    reach = (kernel.window, kernel.traversal) if isinstance(kernel, ops.WindowKernel) else len(input_maps(kernel))
+    return kernel.block, reach, kernel.upscale, kernel.ifm.element_bytes, kernel.table is not None
+
+
 def without_stale_dependencies(program: Program, original: Program) -> Program:
     """BLOCKDEP holds only for the pair of kernels that it was worked out for. Any other pair gets the safe 0."""
     proven = {_pairing(*pair) for pair in pairwise([None, *_kernels(original).values()])}
@@ -116,4 +133,9 @@ def _pairing(previous: ops.Kernel | None, kernel: ops.Kernel | None) -> tuple[ob
 def _place(feature_map: ops.FeatureMap) -> tuple[object, ...]:
     """Where it lies in its region. Constants move freely, as no kernel writes them."""
     tiles = [tile and tile.buffer.values is None and (tile.buffer.region, tile.offset) for tile in feature_map.tiles]
-    return *feature_map._replace(zero_point=0, scale=0.0, tiles=()), *tiles
+    is_constant = buffer_of(feature_map).values is not None
+    return (
+        feature_map.dtype,
+        feature_map.shape,
+        is_constant or tuple((part.box, tiles[part.tile]) for part in parts(feature_map)),
+    )

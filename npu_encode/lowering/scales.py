@@ -11,7 +11,6 @@ from npu_encode.sim.arithmetic import quantise_multiplier
 
 UNSCALED = ops.Scale(1, 0)
 _PLAIN_OPERANDS = ops.OperandScales(ops.ScaledOperand.BOTH, 1, 0, 1)
-_CURVES = (ops.Function.TANH, ops.Function.SIGMOID)
 _CURVE_STEP = 1 / 12288  # the unit in which the built-in tanh and sigmoid take their input
 _CURVE_MULTIPLIER_BITS = 15
 
@@ -24,7 +23,7 @@ def integer_scale(factor: float) -> ops.Scale:
 
 def with_scales(kernel: ops.Kernel) -> ops.Kernel:
     """Keeps those that are given. Convolutions have theirs in scale records."""
-    if kernel.activation.function in _CURVES and kernel.ofm.dtype != "int16":
+    if kernel.activation.function in ops.CURVES and kernel.ofm.dtype != "int16":
         raise InputError(f"activation: the built-in {kernel.activation.function.name} is for int16; use a LUT")
     if isinstance(kernel, ops.Pooling) and not kernel.ofm_scale and not kernel.scales:
         return _scaled_pooling(kernel)
@@ -37,7 +36,7 @@ def with_scales(kernel: ops.Kernel) -> ops.Kernel:
 
 def result_step(activation: ops.Activation, ofm_scale: float) -> float:
     """The real value of one step of what a kernel hands to its activation."""
-    return _CURVE_STEP if activation.function in _CURVES else ofm_scale
+    return _CURVE_STEP if activation.function in ops.CURVES else ofm_scale
 
 
 def _step(kernel: ops.Kernel) -> float:
@@ -67,7 +66,7 @@ def _scaled_pooling(kernel: ops.Pooling) -> ops.Pooling:
     if kernel.mode is ops.PoolingMode.MAX or any(kernel.padding):
         _require_one_scale(kernel, kernel.ifm)
         scale = UNSCALED  # the hardware divides a padded average itself
-    elif kernel.activation.function in _CURVES:
+    elif kernel.activation.function in ops.CURVES:
         multiplier, shift = integer_scale(factor / divisor)
         dropped = min(31 - _CURVE_MULTIPLIER_BITS, shift)
         scale = ops.Scale(multiplier >> dropped, shift - dropped)

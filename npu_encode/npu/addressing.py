@@ -128,6 +128,23 @@ def scatter(feature_map: FeatureMap, cells: np.ndarray, content: np.ndarray) -> 
         box.view(cells, tile_address(feature_map, tile).offset)[...] = content[index].reshape(box.shape)
 
 
+def byte_addresses(feature_map: FeatureMap, rows: range, columns: range, channels: range) -> np.ndarray:
+    """The address of every byte in a part of the feature map."""
+    size, found = feature_map.element_bytes, [np.zeros(0, np.int64)]
+    wanted = rows, columns, range(channels.start * size, channels.stop * size)
+    for tile, box, place in parts(feature_map):
+        y, x, byte = np.ix_(
+            *(
+                np.arange(max(axis.start, held.start), min(axis.stop, held.stop)) - held.start
+                for axis, held in zip(wanted, place, strict=True)
+            )
+        )
+        brick, lane = np.divmod(byte, box.shape[3])
+        start = tile_address(feature_map, tile).offset + box.offset
+        found.append(np.ravel(start + y * box.strides[0] + x * box.strides[1] + brick * box.strides[2] + lane))
+    return np.concatenate(found)
+
+
 def destination_box(copy: Copy) -> Box:
     if copy.rows is None:
         return run_of(copy.length)

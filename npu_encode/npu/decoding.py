@@ -136,15 +136,20 @@ class Decoder:
         layout = ops.Layout.NHCWB16 if precision & 0x40 else ops.Layout.NHWC
         return dtype, layout, _number(self.registers[name + "_ZERO_POINT"], dtype)
 
+    def _stride(self, register: str) -> int:
+        """A signed number of 32 bits. Above them stands its sign, which Ethos-U55 may leave out."""
+        high, low = divmod(self.registers[register], 1 << 32)
+        if high not in ((0xFF, 0xFFFF, 0xFF * self._accelerator.is_u65) if low >> 31 else (0,)):
+            raise InputError(f"{register} = {self.registers[register]:#x} sets bits that Vela never sets")
+        return (low ^ 1 << 31) - (1 << 31)
+
     def _feature_map(self, name: str, height: int, width: int, depth: int) -> ops.FeatureMap:
         if min(height, width) < 1:
             raise InputError("the padding leaves no input to read")
         r = self.registers
         dtype, layout, zero_point = self._type(name)
         size = ops.ELEMENT_BYTES[dtype]
-        y, x, c = [
-            ((r[name + axis] & 0xFFFF_FFFF) ^ 1 << 31) - (1 << 31) for axis in ("_STRIDE_Y", "_STRIDE_X", "_STRIDE_C")
-        ]
+        y, x, c = [self._stride(name + axis) for axis in ("_STRIDE_Y", "_STRIDE_X", "_STRIDE_C")]
         if (y | x | c) % size:  # harmless only in a stride that no address depends on
             y = y if height > 1 else size
             x = x if width > 1 and layout is ops.Layout.NHWC else size
@@ -167,7 +172,7 @@ class Decoder:
     def _kernel(self) -> dict[str, Any]:
         """The fields that all kernels have, except the IFM."""
         r = self.registers
-        if self._accelerator.is_u65 and r["PARALLEL_MODE"] != self._accelerator.cores - 1:
+        if (self._accelerator.is_u65 or "PARALLEL_MODE" in r) and r["PARALLEL_MODE"] != self._accelerator.cores - 1:
             raise InputError(f"Vela never sets PARALLEL_MODE {r['PARALLEL_MODE']} on {self._accelerator.name}")
         ofm = self._feature_map("OFM", r["OFM_HEIGHT_M1"] + 1, r["OFM_WIDTH_M1"] + 1, r["OFM_DEPTH_M1"] + 1)
         activation = r.fields("ACTIVATION")

@@ -1,48 +1,114 @@
-"""Lets registers that a kernel does not use keep their last value, so that they need no command.
+"""Gives registers that a kernel does not use the value that its neighbours need, which saves setting them.
 
-Each case has a precedent. Vela gives an axis of length 1 any stride, since it may be a slice of any tensor. Its
-source says that NHWC ignores the channel stride. And TVM's backend left the height of an idle second tile at 0.
+By default a register takes only values that Vela or TVM 0.18 gives it:
+
+- An axis of length 1 may have any stride that is at least its own. That is how Vela addresses a slice of a larger
+  tensor.
+- HEIGHT1 of a feature map with one tile is HEIGHT0, as in Vela's streams, or 0, as Vela's API documents for an unused
+  tile and as TVM 0.18 always wrote it.
+
+Without that rule, an idle stride or HEIGHT1 may hold anything, and so may the brick stride of NHWC.
 """
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from npu_encode.npu.memory import ALIGNMENT
 from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout
 from npu_encode.npu.program import Program, input_maps
 
-Geometry = tuple[Any, ...]  # a feature map's fields without its tiles
+_UNUSED_HEIGHT = 1 << 16  # a height of 0, since the register holds one less in 16 bits
+_STRIDE_END = 1 << 31
+
+# The values that a register may hold, and those among them to try.
+_Choice = tuple[Collection[int], tuple[int, ...]]
 
 
-def reuse_idle_registers(program: Program, start: int = 0) -> Program:
-    """Operations before `start` keep their own values."""
-    last: dict[str, Geometry] = {}
-    operations = list(program.operations)
-    for index, kernel in enumerate(operations):
-        if isinstance(kernel, Kernel):
-            changes: dict[str, Any] = {}
-            for operand, feature_map in (*input_maps(kernel).items(), ("ofm", kernel.ofm)):
-                own = feature_map[:-1]
-                last[operand] = _following(last.get(operand, own), own) if index >= start else own
-                if last[operand] != own:
-                    changes[operand] = FeatureMap._make((*last[operand], feature_map.tiles))
-            if changes:
-                operations[index] = replace(kernel, **changes)
+def reuse_idle_registers(program: Program, needs_precedent: bool = True) -> Program:
+    kernels = {index: each for index, each in enumerate(program.operations) if isinstance(each, Kernel)}
+    maps = {index: {**input_maps(kernel), "ofm": kernel.ofm} for index, kernel in kernels.items()}
+    changes: dict[int, dict[str, Any]] = {}
+    for operand in ("ifm", "ifm2", "ofm"):
+        users = [(index, own[operand]) for index, own in maps.items() if operand in own]
+        runs = [list(run) for _, run in groupby(users, lambda user: user[1][:-1])]
+        for run, shared in zip(runs, _with_shared_values([run[0][1] for run in runs], needs_precedent), strict=True):
+            for index, own in run if shared != run[0][1] else ():
+                changes.setdefault(index, {})[operand] = FeatureMap._make((*shared[:-1], own.tiles))
+    operations = (replace(each, **changes[n]) if n in changes else each for n, each in enumerate(program.operations))
     return replace(program, operations=tuple(operations))
 
 
-@lru_cache(maxsize=4096)
-def _following(previous: Geometry, own: Geometry) -> Geometry:
-    old, new = FeatureMap._make((*previous, ())), FeatureMap._make((*own, ()))
-    is_bricked = new.layout is Layout.NHCWB16
-    is_idle = {
-        "stride_y_bytes": new.height == 1,
-        "stride_x_bytes": new.width == 1 and not is_bricked,
-        "stride_c_bytes": new.depth <= BRICK_DEPTH or not is_bricked,
+def _with_shared_values(maps: list[FeatureMap], needs_precedent: bool) -> list[FeatureMap]:
+    """The row stride comes after the others, since a row's size depends on them."""
+    rules: dict[str, Callable[[FeatureMap, bool], _Choice]] = {
+        "tile_height_1": _second_height,
+        "stride_c_bytes": _brick_stride,
+        "stride_x_bytes": _column_stride,
+        "stride_y_bytes": _row_stride,
     }
-    step = ALIGNMENT if is_bricked else new.element_bytes
-    kept = {name: value for name, idle in is_idle.items() if idle and (value := getattr(old, name)) > 0 == value % step}
-    if new.width <= new.tile_width_0:
-        kept["tile_height_1"] = old.tile_height_1
-    return new._replace(**kept)[:-1]
+    for field, rule in rules.items():
+        values = _fewest_changes([rule(each, needs_precedent) for each in maps])
+        maps = [each._replace(**{field: value}) for each, value in zip(maps, values, strict=True)]  # type: ignore[arg-type]
+    return maps
+
+
+def _fewest_changes(choices: Sequence[_Choice]) -> list[int]:
+    """A value for each choice. One value serves for as long as it can."""
+    values: list[int] = []
+    served: set[Collection[int]] = set()
+    candidates: list[int] = []
+    for number, (allowed, offered) in enumerate(choices):
+        lasting = [value for value in candidates if value in allowed]
+        lasting += [value for value in offered if value not in lasting and all(value in each for each in served)]
+        if not lasting:
+            values += candidates[:1] * (number - len(values))
+            served, lasting = set(), list(offered)
+        served.add(allowed)
+        candidates = lasting
+    return values + candidates[:1] * (len(choices) - len(values))
+
+
+def _only(*values: int) -> _Choice:
+    return values, values
+
+
+def _second_height(fm: FeatureMap, needs_precedent: bool) -> _Choice:
+    if fm.width > (fm.tile_width_0 or fm.width):
+        return _only(fm.tile_height_1)
+    height = fm.tile_height_0 or _UNUSED_HEIGHT
+    if not needs_precedent:
+        return range(1, _UNUSED_HEIGHT + 1), (height,)
+    return _only(height) if height < fm.height else _only(height, _UNUSED_HEIGHT)
+
+
+def _idle_stride(fm: FeatureMap, own: int, least: int, needs_precedent: bool) -> _Choice:
+    """`least` is the size of what lies within the axis."""
+    step = ALIGNMENT if fm.layout is Layout.NHCWB16 else fm.element_bytes
+    if needs_precedent:
+        return range(least, _STRIDE_END, step), (own if own >= least else least,)
+    return (range(step, _STRIDE_END, step), (own,)) if own > 0 else _only(own)
+
+
+def _brick_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
+    is_idle = fm.depth <= BRICK_DEPTH if fm.layout is Layout.NHCWB16 else not needs_precedent
+    if not is_idle or (needs_precedent and fm.height > 1):  # a wider brick would run into the next row
+        return _only(fm.stride_c_bytes)
+    return _idle_stride(fm, fm.stride_c_bytes, fm.width * BRICK_DEPTH * fm.element_bytes, needs_precedent)
+
+
+def _column_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
+    if fm.width > 1 or fm.layout is Layout.NHCWB16 or (needs_precedent and fm.height > 1):
+        return _only(fm.stride_x_bytes)
+    return _idle_stride(fm, fm.stride_x_bytes, fm.depth * fm.element_bytes, needs_precedent)
+
+
+def _row_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
+    if fm.height > 1:
+        return _only(fm.stride_y_bytes)
+    bricks = -(-fm.depth // BRICK_DEPTH)
+    row = bricks * fm.stride_c_bytes if fm.layout is Layout.NHCWB16 else fm.width * fm.stride_x_bytes
+    if needs_precedent and not 0 < row < _STRIDE_END:
+        return _only(fm.stride_y_bytes)
+    return _idle_stride(fm, fm.stride_y_bytes, row, needs_precedent)

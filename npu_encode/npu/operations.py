@@ -24,6 +24,7 @@ Upscale = IntEnum("Upscale", {"NONE": 0, "NEAREST": 1, "ZEROS": 2})
 Traversal = IntEnum("Traversal", {"DEPTH_FIRST": 0, "PART_KERNEL_FIRST": 1})
 Accumulator = IntEnum("Accumulator", {"INT32": 0, "INT40": 1, "FLOAT16": 2})
 Function = IntEnum("Function", {"CLIP": 0, "TANH": 3, "SIGMOID": 4, "LUT": 16})
+CURVES = (Function.TANH, Function.SIGMOID)  # built into the NPU
 ClipRange = IntEnum("ClipRange", {"OFM": 0, "UINT8": 2, "INT8": 3, "INT16": 5})
 PoolingMode = IntEnum("PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2})
 ScaledOperand = IntEnum("ScaledOperand", {"BOTH": 0, "A": 1, "B": 2})
@@ -156,6 +157,7 @@ class Kernel(_WithAccesses):
     block: Block | None = None
     shram: Shram | None = None
     block_dependency: int = 0
+    awaits_previous: bool = False  # whether it starts only once the kernel before it is done
 
     @property
     def table(self) -> Span | None:
@@ -242,13 +244,17 @@ def kind_name(operation: Operation) -> str:
     return f"{name} {operation.mode.name}" if isinstance(operation, Pooling | Unary | Binary) else name
 
 
+def sums_channels(kernel: Kernel) -> bool:
+    """Whether each output channel depends on all input channels."""
+    return isinstance(kernel, Convolution) or (isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM)
+
+
 def needed_ifm_shape(kernel: Kernel) -> tuple[int, int, int]:
     """No register holds the IFM's height or width: they follow from the OFM's."""
     if not isinstance(kernel, WindowKernel):
         return kernel.ofm.shape
-    reduces = isinstance(kernel, Convolution) or (isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM)
     height, width = window_input_size(kernel.ofm, kernel.window, kernel.padding, kernel.upscale)
-    return height, width, kernel.ifm.depth if reduces else kernel.ofm.depth
+    return height, width, kernel.ifm.depth if sums_channels(kernel) else kernel.ofm.depth
 
 
 def window_input_size(ofm: FeatureMap, window: Window, padding: Padding, upscale: Upscale) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """A straight line of operations, and ways to visit the memory that they name."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npu_encode.errors import InputError
@@ -22,6 +22,8 @@ class Program:
     accelerator: Accelerator
     parameters: tuple[Buffer, ...]  # the caller's buffers; the others are found in the operations
     operations: tuple[Operation, ...]
+    # By a digest of each weight stream, the orders for which it was encoded. See `constants/orders.py`.
+    weight_orders: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def buffers(self) -> list[Buffer]:
         """The parameters, then every other buffer in order of first use."""

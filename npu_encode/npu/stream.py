@@ -1,7 +1,7 @@
 """Reads and writes whole command streams."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.block_dependency import is_covered
 from npu_encode.npu.checks import check_alignment, check_operation
 from npu_encode.npu.commands import REGISTERS, STOP_MASK, command_words, read_commands
 from npu_encode.npu.decoding import Decoder
 from npu_encode.npu.encoding import encode_operation
 from npu_encode.npu.memory import Buffer, Space
+from npu_encode.npu.operations import Copy, Operation
 from npu_encode.npu.program import Program, addresses
-from npu_encode.npu.waits import Queue, Step, Wait, with_waits
+from npu_encode.npu.waits import KERNELS_DONE, Queue, Step, Wait, with_waits
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,24 @@ class Stream:
     steps: tuple[Step, ...]
     positions: tuple[int, ...]  # the word at which each step's command stands
     size_bytes: int
+    stop_mask: int = STOP_MASK
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        """The steps without their waits. A kernel is marked if it had a wait that the copies do not explain."""
+        found: list[Operation] = []
+        previous, has_waited, has_copied = None, False, False
+        for step in self.steps:
+            if isinstance(step, Wait):
+                has_waited, has_copied = (True, False) if step == KERNELS_DONE else (has_waited, has_copied)
+            elif isinstance(step, Copy):
+                found.append(step)
+                has_copied = True
+            else:
+                is_needed = previous and has_waited and not (has_copied and is_covered(previous, step))
+                found.append(replace(step, awaits_previous=True) if is_needed else step)
+                previous, has_waited = step, False
+        return tuple(found)
 
     @cached_property
     def regions_used(self) -> frozenset[int | None]:
@@ -36,7 +56,7 @@ class Stream:
 
     def program(self, name: str = "main") -> Program:
         parameters = tuple(buffer for buffer in self.regions.values() if buffer.space is Space.CALLER)
-        return Program(name, self.accelerator, parameters, tuple(s for s in self.steps if not isinstance(s, Wait)))
+        return Program(name, self.accelerator, parameters, self.operations)
 
 
 def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int, Buffer]) -> Stream:
@@ -51,7 +71,7 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
         if name == "STOP":
             if 4 * (position + 1) != len(commands):
                 raise InputError(f"commands follow the OP_STOP at word {position}")
-            return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands))
+            return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands), value)
         try:
             step, touched = _step(decoder, name, value, accelerator)
             steps.append(step)
@@ -74,12 +94,12 @@ def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator)
     return operation, touched
 
 
-def write_stream(program: Program) -> bytes:
+def write_stream(program: Program, stop_mask: int = STOP_MASK) -> bytes:
     """The program's commands with the waits that it needs. Every buffer must have its region."""
-    return write_steps(with_waits(program.operations, program.accelerator), program.accelerator)
+    return write_steps(with_waits(program.operations, program.accelerator), program.accelerator, stop_mask)
 
 
-def write_steps(steps: Iterable[Step], accelerator: Accelerator) -> bytes:
+def write_steps(steps: Iterable[Step], accelerator: Accelerator, stop_mask: int = STOP_MASK) -> bytes:
     words: list[int] = []
     waits: list[int] = []
     written: dict[str, int] = {}
@@ -95,7 +115,7 @@ def write_steps(steps: Iterable[Step], accelerator: Accelerator) -> bytes:
         # Registers go first, so that the NPU has fetched them by the time the wait ends.
         words += (*waits, *command_words(command, parameter))
         waits.clear()
-    return np.array([*words, *waits, *command_words("STOP", STOP_MASK)], "<u4").tobytes()
+    return np.array([*words, *waits, *command_words("STOP", stop_mask)], "<u4").tobytes()
 
 
 def step_positions(commands: bytes) -> list[int]:

@@ -23,6 +23,7 @@ class Wait(NamedTuple):
     unfinished: int
 
 
+KERNELS_DONE = Wait(Queue.KERNEL, 0)
 Step = Operation | Wait
 _Claim = tuple[Buffer, int, int, bool]  # buffer, start, end, writes
 
@@ -45,8 +46,8 @@ def _conflict(first: list[_Claim], second: list[_Claim]) -> bool:
 def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Iterator[Step]:
     """The operations, each after the weakest waits that protect it.
 
-    Kernels need no waits among themselves: BLOCKDEP orders them. As in Vela, an operation that starts on a
-    full queue implies that the queue's oldest is done, and a copy waits for a copy that it overlaps.
+    BLOCKDEP orders kernels among themselves, so a kernel waits for another only if it asks to. As in Vela, an
+    operation that starts on a full queue implies that its oldest is done, and a copy waits for one that it overlaps.
     """
     running: dict[Queue, deque[list[_Claim]]] = {
         Queue.DMA: deque(maxlen=accelerator.copies_in_flight),
@@ -62,5 +63,8 @@ def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Ite
                 yield Wait(queue, harmless)
                 while len(running[queue]) > harmless:
                     running[queue].popleft()
+        if not isinstance(operation, Copy) and operation.awaits_previous and running[Queue.KERNEL]:
+            yield KERNELS_DONE
+            running[Queue.KERNEL].clear()
         running[own].append(claims)
         yield operation

@@ -3,21 +3,22 @@
 from typing import TYPE_CHECKING
 
 from npu_encode.constants.link import link_constants
+from npu_encode.constants.orders import with_orders
 from npu_encode.errors import CheckError, InputError
-from npu_encode.formats.container import CallContent, Container, NpuCall, caller_region
+from npu_encode.formats.container import CallContent, Container, caller_region
 from npu_encode.formats.detect import open_model
 from npu_encode.formats.files import FilePath
-from npu_encode.formats.tflite import TfliteModel
-from npu_encode.formats.tflite_npu import npu_model, with_arena_bytes
+from npu_encode.formats.tflite_npu import npu_model
 from npu_encode.lowering.arena import moved_into, plan_arena
 from npu_encode.lowering.interface import interface_of
-from npu_encode.lowering.kernels import complete_kernels, without_stale_dependencies
+from npu_encode.lowering.kernels import complete_kernels, without_stale_dependencies, without_stale_layouts
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
 from npu_encode.npu.memory import ARENA_REGION, aligned
 from npu_encode.npu.program import OperationError, Program
 from npu_encode.npu.stream import write_stream
 from npu_encode.passes import EncodeConstants
 from npu_encode.pipeline.built import BuiltModel
+from npu_encode.pipeline.emitting import emit
 from npu_encode.pipeline.inputs import ModelSource, opened, require_compiled
 from npu_encode.sim.equivalence import prove_equivalent
 from npu_encode.tir import origin
@@ -34,7 +35,7 @@ def load(model: ModelSource) -> "IRModule":
     """A compiled model as a module with a function for each NPU operator. The rest of the file is an attribute."""
     with opened(model) as container:
         require_compiled(container)
-        module = to_module([call.stream.program(call.name) for call in container.calls])
+        module = to_module([with_orders(call.stream.program(call.name)) for call in container.calls])
         return origin.with_model(module, container.data)
 
 
@@ -112,29 +113,27 @@ def _refilled(container: Container, module: "IRModule", accelerator: Accelerator
                 f"{program.name}: the loaded model has no place for the parameter {added[0]!r}; "
                 "make it an allocation or a constant"
             )
-    container, programs = _with_allocations(container, _lowered(written, module))
-    contents: dict[NpuCall, CallContent] = {}
-    for calls in container.groups:
-        group = [without_stale_dependencies(programs[call.name], call.stream.program()) for call in calls]
-        constants, linked = link_constants(group)
-        contents |= {call: CallContent(write_stream(each), constants) for call, each in zip(calls, linked, strict=True)}
-    return container.rewritten(contents)
+    originals = {call.name: call.stream.program() for call in container.calls}
+    written = [without_stale_layouts(program, originals[program.name]) for program in written]
+    programs = _with_allocations(container, _lowered(written, module))
+    for buffer in (buffer for program in programs for buffer in program.parameters):
+        if not container.can_hold(buffer.region or 0, buffer.size_bytes):
+            raise InputError(f"the {buffer.name} of this {container.format} file cannot grow; load the .tflite")
+    return emit(container, [without_stale_dependencies(program, originals[program.name]) for program in programs])
 
 
-def _with_allocations(container: Container, programs: list[Program]) -> tuple[Container, dict[str, Program]]:
+def _with_allocations(container: Container, programs: list[Program]) -> list[Program]:
     """Allocations that a pass added go after all that the file's own plan holds."""
     plans = [plan_arena(program) for program in programs]
     if not (extra_bytes := max(size for _, size in plans)):
-        return container, {program.name: program for program in programs}
-    if not isinstance(container, TfliteModel):
-        raise InputError(f"the arena of a {container.format} file cannot grow for new allocations; load the .tflite")
-    start = aligned(container.used_arena_bytes)
+        return programs
+    old = {buffer: 0 for program in programs for buffer in program.parameters if buffer.region == ARENA_REGION}
+    start = aligned(max([container.used_arena_bytes, *(buffer.size_bytes for buffer in old)]))
     arena = caller_region(ARENA_REGION, start + extra_bytes, None)
-    placed = {}
-    for program, (offsets, _) in zip(programs, plans, strict=True):
-        old = {buffer: 0 for buffer in program.parameters if buffer.region == ARENA_REGION}
-        placed[program.name] = moved_into(program, arena, old | {each: start + at for each, at in offsets.items()})
-    return open_model(with_arena_bytes(container, arena.size_bytes)), placed
+    return [
+        moved_into(program, arena, old | {each: start + at for each, at in offsets.items()})
+        for program, (offsets, _) in zip(programs, plans, strict=True)
+    ]
 
 
 def _check(data: bytes) -> None:

@@ -8,7 +8,8 @@ from npu_encode.formats.container import Container
 from npu_encode.pipeline.budgets import alternatives, flash_failure, sram_failure
 from npu_encode.pipeline.inspecting import describe
 from npu_encode.pipeline.memory_use import KernelNames, memory_use, operation_labels
-from npu_encode.pipeline.optimising import Result, Settings, optimise
+from npu_encode.pipeline.optimising import Optimiser, Result, Settings
+from npu_encode.pipeline.proving import prove
 from npu_encode.pipeline.sources import Baseline, baseline_of, kernel_names
 from npu_encode.progress import track
 from npu_encode.report.results import Inspection
@@ -21,14 +22,16 @@ class Choice(NamedTuple):
 
 
 def choose(source: Container, first: Baseline, before: Inspection, system: MemorySystem, settings: Settings) -> Choice:
-    """`first` is the build with the user's own flags. Raises `CheckError` if nothing fits."""
+    """`first` is the build with the user's own flags. The choice is proved. Raises `CheckError` if nothing fits."""
     budgets, tried = settings.budgets, [first]
     choices: list[Choice] = []
+    optimisers: list[tuple[Baseline, Optimiser]] = []
 
     def consider(baseline: Baseline) -> None:
         if budgets.allow_sram(baseline.container.sram_bytes):
             start = Result(baseline.container, before if baseline is first else describe(baseline.container, system))
-            choices.append(Choice(baseline, optimise(start, system, settings)))
+            optimisers.append((baseline, Optimiser(start, system, settings)))
+            choices.append(Choice(baseline, optimisers[-1][1].best))
 
     consider(first)
     if first.from_source and (budgets.sram_bytes is not None or not budgets.allow(choices[0].result.inspection)):
@@ -39,8 +42,16 @@ def choose(source: Container, first: Baseline, before: Inspection, system: Memor
             if is_new and (baseline.container.sram_bytes <= sram_bytes or not choices):
                 tried.append(baseline)
                 consider(baseline)
+    if not any(budgets.allow(choice.result.inspection) for choice in choices):
+        choices += [Choice(baseline, optimiser.last_resort) for baseline, optimiser in optimisers]
     if fitting := [choice for choice in choices if budgets.allow(choice.result.inspection)]:
-        return min(fitting, key=lambda choice: choice.result.inspection.cycles)
+        # Another schedule may make the file larger than the first only if a budget asks for that.
+        most_bytes = budgets.flash_bytes or before.file_bytes
+        choice = min(
+            fitting, key=lambda it: (it.result.inspection.file_bytes > most_bytes, it.result.inspection.cycles)
+        )
+        prove(choice.baseline.container, choice.result.container, budgets.sram_bytes)
+        return choice
     if not choices:
         least = min(tried, key=lambda baseline: baseline.container.sram_bytes)
         use = memory_use(least.container, kernel_names(source, least))

@@ -194,7 +194,7 @@ def _binary(kernel: ops.Binary, a: np.ndarray, b: np.ndarray, assumed: set[Assum
 
 def _activate(kernel: ops.Kernel, values: np.ndarray, table: np.ndarray | None, assumed: set[Assumption]) -> np.ndarray:
     function, low, high = kernel.activation
-    if function in (ops.Function.TANH, ops.Function.SIGMOID):
+    if function in ops.CURVES:
         assumed.add(Assumption.CURVE)
         values = (tanh if function is ops.Function.TANH else sigmoid)(values)
     dtype = _CLIP_RANGES.get(kernel.clip_range, kernel.ofm.dtype)

@@ -45,6 +45,7 @@ _OFM_SCALE = {"ofm_scale": record_of(ops.Scale)}
 _KERNEL_KEYWORDS = {
     "shram": record_of(ops.Shram),
     "block_dependency": INTEGER,
+    "awaits_previous": FLAG,
     "table_slot": INTEGER,
     "clip_range": word_of(ops.ClipRange),
     "ifm_rounding": word_of(ops.Rounding),

@@ -1,4 +1,4 @@
-"""What a model has and its calls cannot say: the file around a lifted module, and the scales of parameters."""
+"""What a model has and its calls cannot say: the file around it, its parameters' scales, its weights' orders."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,7 @@ from npu_encode.errors import InputError
 
 MODEL = "ethosu.model"
 QUANTISATION = "ethosu.quantisation"
+WEIGHT_ORDERS = "ethosu.weight_orders"
 
 
 def as_module(module: object) -> tvm.IRModule:
@@ -46,3 +47,10 @@ def declared_quantisation(function: tirx.PrimFunc) -> dict[str, tuple[float, int
 
 def with_quantisation(function: tirx.PrimFunc, pairs: Mapping[str, tuple[float, int]]) -> tirx.PrimFunc:
     return function.with_attr(QUANTISATION, {name: list(pair) for name, pair in pairs.items()})
+
+
+def weight_orders(function: tirx.PrimFunc) -> dict[str, tuple[int, ...]]:
+    try:
+        return {str(key): tuple(map(int, row)) for key, row in function.attrs.get(WEIGHT_ORDERS, {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"the attribute {WEIGHT_ORDERS} is damaged; leave it as it was written") from None

@@ -18,7 +18,9 @@ from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CALLS, CallReader
 from npu_encode.tir.memo import recall
+from npu_encode.tir.origin import weight_orders
 from npu_encode.tir.scope import Scope
+from npu_encode.tir.tables import with_named_tables
 
 MAX_STATEMENTS = 4_000_000  # after unrolling; a full command stream holds no more operations
 
@@ -100,7 +102,8 @@ class _FunctionReader:
         body = function.body
         for statement in track(body.seq if isinstance(body, tirx.SeqStmt) else [body], "reading TIR"):
             self._run(statement)
-        return Program(name, self._accelerator, tuple(parameters), tuple(self._operations))
+        operations = tuple(with_named_tables(self._operations))
+        return Program(name, self._accelerator, tuple(parameters), operations, weight_orders(function))
 
     def _constant(self, name: str, shape: tuple[int, ...], dtype: str, tensor: Any, region: Any) -> Buffer:
         if not isinstance(tensor, tvm.runtime.Tensor):

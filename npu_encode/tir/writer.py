@@ -13,8 +13,9 @@ from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CallWriter
 from npu_encode.tir.memo import recall, remember
 from npu_encode.tir.operands import Argument, Load
+from npu_encode.tir.origin import WEIGHT_ORDERS
 
-_OWN_ATTRIBUTES = (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT)
+_OWN_ATTRIBUTES = (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT, WEIGHT_ORDERS)
 
 
 def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> tvm.IRModule:
@@ -105,7 +106,8 @@ class _FunctionWriter:
                 regions[str(index)] = buffer.region
             if buffer.live_out is not None:
                 live_out[str(index)] = [edge for span in buffer.live_out for edge in span]
-        found = zip(_OWN_ATTRIBUTES, (constants, regions, live_out), strict=True)
+        orders = {digest: list(numbers) for digest, numbers in self._program.weight_orders.items()}
+        found = zip(_OWN_ATTRIBUTES, (constants, regions, live_out, orders), strict=True)
         return {attributes.ACCELERATOR: self._program.accelerator.name, **{key: value for key, value in found if value}}
 
     def _convert(self, arguments: Sequence[Argument]) -> list[Any]:

@@ -31,6 +31,7 @@ _BOUNDS = (
     "copy",
 )
 _FITTED = Hardware()
+_NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,11 @@ class Estimate:
     def bounds(self) -> list[str]:
         """For each operation, the unit or channel that is busy with it for longest."""
         return [_BOUNDS[unit] for unit in self.busy.argmax(axis=1).tolist()]
+
+
+def is_slower(cycles: int, other: int) -> bool:
+    """Whether `cycles` exceeds `other` by more than the model's noise."""
+    return cycles > other * (1 + _NOISE)
 
 
 def estimate(stream: Stream, system: MemorySystem, hardware: Hardware = _FITTED) -> Estimate:

@@ -1,0 +1,77 @@
+"""Works out how far a kernel may overlap the one before it, from their blocks and addresses.
+
+The NPU computes a kernel as a series of jobs: its output blocks, by depth, then column, then row, and for a
+convolution each block in slices of the input's depth. BLOCKDEP is how many jobs of the previous kernel may be
+unfinished as this one starts. As in Vela, only reads of the previous output count, since jobs finish in order.
+"""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+
+from npu_encode.npu import operations as ops
+from npu_encode.npu.addressing import accesses, buffer_of, byte_addresses
+from npu_encode.npu.program import input_maps
+
+MOST_JOBS = 3
+_Box = tuple[range, range, range]  # rows, columns and channels
+
+
+def is_covered(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
+    """Whether the kernel's BLOCKDEP alone keeps it from reading what `previous` has yet to write."""
+    return safe_block_dependency(previous, kernel, kernel.block_dependency) == kernel.block_dependency
+
+
+def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = MOST_JOBS) -> int:
+    """The largest BLOCKDEP, up to `most`, under which no job reads bytes that are still to be written."""
+    if not most or not _may_read_output(previous, kernel):
+        return most
+    buffer = buffer_of(previous.ofm)
+    written = [byte_addresses(previous.ofm, *box) for box in islice(_blocks(previous, last_first=True), most)]
+    for number, job in enumerate(islice(_jobs(kernel), most)):
+        for feature_map in (each for each in input_maps(kernel).values() if buffer_of(each) is buffer):
+            # An axis of length 1 is broadcast.
+            box = (range(1) if size == 1 else axis for axis, size in zip(job, feature_map.shape, strict=True))
+            read = byte_addresses(feature_map, *box)
+            for age, block in enumerate(written[: max(most - number, 0)]):
+                if np.isin(block, read).any():
+                    most = number + age
+                    break
+    return most
+
+
+def _may_read_output(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
+    writes = [access.extent for access in accesses(previous) if access.writes]
+    reads = [access.extent for access in accesses(kernel) if not access.writes]
+    return any(a.buffer is b.buffer and a.offset < b.end and b.offset < a.end for a, b in product(writes, reads))
+
+
+def _cuts(size: int, step: int) -> list[range]:
+    return [range(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def _blocks(kernel: ops.Kernel, last_first: bool = False) -> Iterator[_Box]:
+    assert kernel.block
+    rows, columns, channels = (_cuts(*each) for each in zip(kernel.ofm.shape, kernel.block, strict=True))
+    return product(rows[::-1], columns[::-1], channels[::-1]) if last_first else product(rows, columns, channels)
+
+
+def _jobs(kernel: ops.Kernel) -> Iterator[_Box]:
+    """The part of the input that each job reads."""
+    height, width, depth = ops.needed_ifm_shape(kernel)
+    for rows, columns, channels in _blocks(kernel):
+        if not isinstance(kernel, ops.WindowKernel):
+            yield rows, columns, channels
+            continue
+        window, padding, factor = kernel.window, kernel.padding, 2 if kernel.upscale else 1
+        rows = _reach(rows, window.stride_y, window.dilated_height, padding.top, factor, height)
+        columns = _reach(columns, window.stride_x, window.dilated_width, padding.left, factor, width)
+        is_shallow = kernel.traversal is ops.Traversal.PART_KERNEL_FIRST or kernel.ifm.element_bytes > 1
+        slices = _cuts(depth, 16 if is_shallow else 32) if ops.sums_channels(kernel) else [channels]
+        yield from ((rows, columns, each) for each in slices)
+
+
+def _reach(outputs: range, stride: int, window: int, padding: int, upscale: int, size: int) -> range:
+    first, last = outputs[0] * stride - padding, outputs[-1] * stride - padding + window - 1
+    return range(max(first // upscale, 0), min(last // upscale + 1, size))

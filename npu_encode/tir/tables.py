@@ -1,0 +1,31 @@
+"""Tells where TANH and SIGMOID mean a lookup table, as they did in TVM 0.18, and where the NPU's built-in curves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npu_encode.npu.memory import TABLES
+from npu_encode.npu.operations import CURVES, Copy, Function, Kernel, Operation
+
+
+def with_named_tables(operations: Sequence[Operation]) -> list[Operation]:
+    """A curve looks up the table that was loaded last, unless a `LUT` call shows that table to be its own.
+
+    A call with a SHRAM layout was lifted from a stream, and keeps its meaning. The built-in curves are for int16 only.
+    """
+    result, curves, claimed = list(operations), {}, set()
+    load = None
+    for index, operation in enumerate(operations):
+        if isinstance(operation, Copy):
+            load = index if operation.destination.buffer is TABLES else load
+        elif operation.activation.function is Function.LUT:
+            claimed.add(load)
+        elif operation.activation.function in CURVES and load is not None and operation.shram is None:
+            curves[index] = operation, load
+    for index, (kernel, load) in curves.items():
+        if load not in claimed or kernel.ofm.element_bytes == 1:
+            result[index] = _looking_up(kernel)
+    return result
+
+
+def _looking_up(kernel: Kernel) -> Kernel:
+    return replace(kernel, activation=kernel.activation._replace(function=Function.LUT))
