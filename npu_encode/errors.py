@@ -9,5 +9,9 @@ class InputError(NpuEncodeError):
     """A model, a module or an option cannot be used."""
 
 
+class CallError(InputError, TypeError):
+    """A public function was given too many arguments, too few, or a keyword that it does not have."""
+
+
 class CheckError(NpuEncodeError):
     """The input was understood, but a proof or a budget failed."""

@@ -9,8 +9,10 @@ class _AdapterValues(argparse.Action):
     def __call__(
         self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, _flag: str | None = None
     ) -> None:
+        from npu_encode.arguments import settings_of  # it loads NumPy, which --help does without
+
         try:
-            pairs = {key.strip(): int(value, 0) for key, value in (item.split("=") for item in str(values).split(","))}
+            pairs = settings_of(values)
         except ValueError:
             parser.error(f"--timing-adapter takes values like axi1.rlatency=16,axi1.bwcap=200, not {values!r}")
         namespace.timing_adapter = {**(namespace.timing_adapter or {}), **pairs}

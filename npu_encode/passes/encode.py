@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import tvm
 
+from npu_encode.arguments import checked
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
@@ -14,6 +16,7 @@ from npu_encode.tir.attributes import attach_constants, detach_constants
 from npu_encode.tir.reader import dialect_functions
 
 
+@checked
 def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tvm.transform.Pass:  # noqa: N802
     """Encodes each constant once, stores it once, and rewrites all that refers to it.
 
@@ -23,8 +26,9 @@ def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tv
     return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
 
 
+@checked
 def encode_constants(
-    mod: tvm.IRModule, const_dict: Mapping[int, np.ndarray], accelerator: str | None = None, encoder: str = "vela"
+    mod: tvm.IRModule, const_dict: Mapping[Any, np.ndarray], accelerator: str | None = None, encoder: str = "vela"
 ) -> tuple[tvm.IRModule, dict[int, np.ndarray]]:
     """`EncodeConstants` for a module with one NPU function, whose constants are kept beside it.
 

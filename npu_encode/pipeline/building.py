@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from npu_encode.arguments import checked
 from npu_encode.constants.link import link_constants
 from npu_encode.constants.orders import with_orders
 from npu_encode.errors import CheckError, InputError
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tvm import IRModule
 
 
+@checked
 def load(model: ModelSource) -> "IRModule":
     """A compiled model as a module with a function for each NPU operator. The rest of the file is an attribute."""
     with opened(model) as container:
@@ -39,6 +41,7 @@ def load(model: ModelSource) -> "IRModule":
         return origin.with_model(module, container.data)
 
 
+@checked
 def build(
     mod: "IRModule", output: FilePath | None = None, *, accelerator: str | None = None, function: str | None = None
 ) -> BuiltModel:

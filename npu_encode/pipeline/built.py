@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from npu_encode.arguments import checked
 from npu_encode.formats.files import FilePath, write_file
 from npu_encode.pipeline.running import run
 
 
+@checked
 @dataclass(frozen=True)
 class BuiltModel:
     """`data` is the file's content, which `compile`, `inspect`, `run` and `verify` take in place of a path."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from npu_encode.arguments import checked
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.formats.files import FilePath, write_files
@@ -25,6 +26,7 @@ from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import parse_size
 
 
+@checked
 @protects_inputs
 def compile(  # noqa: A001
     model: ModelSource,

@@ -54,8 +54,6 @@ def naming(model: ModelSource) -> Iterator[None]:
 
 @contextmanager
 def opened(model: ModelSource) -> Iterator[Container]:
-    if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
-        raise InputError(f"a model is one path or its bytes, such as a result's `data`, not {type(model).__name__}")
     data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else read_file(model)
     with naming(model):
         yield open_model(data)

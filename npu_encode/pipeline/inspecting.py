@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from npu_encode.arguments import checked
 from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.errors import CheckError
@@ -22,6 +23,7 @@ from npu_encode.sim.cycles.model import estimate
 _KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature map": "constant feature maps"}
 
 
+@checked
 def inspect(
     model: ModelSource,
     *,

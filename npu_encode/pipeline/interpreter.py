@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
-from npu_encode.formats.files import FilePath
 from npu_encode.formats.tensors import TensorInfo
-from npu_encode.pipeline.inputs import naming, opened
+from npu_encode.pipeline.inputs import ModelSource, naming, opened
 from npu_encode.pipeline.tensors import fitted
 from npu_encode.sim.kernels import Assumption
 from npu_encode.sim.runner import complete, runner_for
 from npu_encode.sim.simulator import Simulator
 
 
+@checked
 class Interpreter:
     """Stands in for `ai_edge_litert.interpreter.Interpreter`. State is kept from one `invoke` to the next.
 
@@ -24,7 +25,7 @@ class Interpreter:
     """
 
     def __init__(
-        self, model_path: FilePath | None = None, model_content: bytes | None = None, *_: Any, **__: Any
+        self, model_path: ModelSource | None = None, model_content: ModelSource | None = None, *_: Any, **__: Any
     ) -> None:
         model = model_content if model_path is None else model_path
         if model is None or (model_path is not None and model_content is not None):
@@ -97,7 +98,7 @@ class Interpreter:
             [outputs] = complete([self._runner.infer(self._values[:count])], self._simulator)
         self._values[count:] = [np.array(output) for output in outputs]
         for assumption in self._simulator.assumptions - self._announced:
-            warnings.warn(assumption.value, stacklevel=2)
+            warnings.warn(assumption.value, stacklevel=3)  # past the check of arguments
             self._announced.add(assumption)
 
     def reset_all_variables(self) -> None:

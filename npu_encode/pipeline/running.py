@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
 from npu_encode.formats.files import FilePath, require_unprotected, write_file
@@ -26,10 +27,11 @@ from npu_encode.sim.simulator import Simulator
 if TYPE_CHECKING:
     from npu_encode.corstone.board import Board
 
-Inputs = Sequence[TensorSource] | Mapping[str, TensorSource]
+Inputs = TensorSource | Sequence[TensorSource] | Mapping[str, TensorSource]
 _LONGEST_TIME_LIMIT_SECONDS = 1_000_000
 
 
+@checked
 @protects_inputs
 def run(
     model: ModelSource,

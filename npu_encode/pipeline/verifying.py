@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.operations import Kernel, kind_name
@@ -37,6 +38,7 @@ class _Side:
             return complete([self._runner.infer(inputs)], self.simulator)[0]
 
 
+@checked
 def verify(a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0) -> Verification:
     """Runs two models, each source or compiled, on `runs` seeded random inputs and three extreme ones.
 

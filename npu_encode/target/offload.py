@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import ir, relax
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import accelerator_named
@@ -27,6 +28,7 @@ from npu_encode.target.report import (
 _NOTHING_OFFLOADED = "Vela put no operator on the NPU"
 
 
+@checked
 def OffloadToEthosU(accelerator: str, **options: Any) -> tvm.transform.Pass:  # noqa: N802
     """What the Ethos-U targets run before TVM's default pipeline. `options` are those of `npu_encode.compile`.
 

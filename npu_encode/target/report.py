@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.pipeline.built import BuiltModel
 from npu_encode.report.results import CpuOperator
@@ -43,6 +44,7 @@ def report_function(report: Partitioning) -> relax.Function:
     return function.with_attr("global_symbol", REPORT_FUNCTION)
 
 
+@checked
 def partitioning(executable: Any) -> Partitioning:
     """The NPU programs and the CPU's operators of what `tvm.compile` gave, or of that library loaded again."""
     try:

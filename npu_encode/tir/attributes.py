@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from npu_encode.errors import CheckError, InputError
+from npu_encode.errors import CallError, CheckError, InputError
 
 ACCELERATOR = "ethosu.accelerator"
 CONSTANTS = "ethosu.constants"
@@ -16,7 +16,7 @@ LIVE_OUT = "ethosu.live_out"
 TABLE_SCOPE = "local"
 
 # Without this, TVM turns each into a RuntimeError on its way out of a pass.
-for _error in (InputError, CheckError, KeyboardInterrupt):
+for _error in (InputError, CallError, CheckError, KeyboardInterrupt):
     tvm_ffi.register_error(_error)
 
 

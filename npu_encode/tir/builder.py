@@ -7,6 +7,7 @@ import numpy as np
 import tvm
 from numpy.typing import ArrayLike, DTypeLike
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.lowering.scales import integer_scale, result_step
 from npu_encode.npu import operations as ops
@@ -24,6 +25,7 @@ from npu_encode.tir.writer import to_module
 _TYPES = ("int8", "uint8", "int16", "int32")
 
 
+@checked
 class Builder:
     """Collects the calls of one function, in the order in which they run.
 
@@ -39,14 +41,14 @@ class Builder:
         self._operations: list[ops.Operation] = []
 
     def parameter(
-        self, name: str, shape: Sequence[int], dtype: DTypeLike = "int8", scale: float = 1.0, zero_point: int = 0
+        self, name: str, shape: int | Sequence[int], dtype: DTypeLike = "int8", scale: float = 1.0, zero_point: int = 0
     ) -> Tensor:
         """An output of the model if a call writes it, and an input otherwise."""
         self._parameters.append(self._tensor(name, Space.CALLER, shape, dtype, (scale, zero_point)))
         return self._parameters[-1]
 
     def allocate(
-        self, name: str, shape: Sequence[int], dtype: DTypeLike = "int8", scale: float = 1.0, zero_point: int = 0
+        self, name: str, shape: int | Sequence[int], dtype: DTypeLike = "int8", scale: float = 1.0, zero_point: int = 0
     ) -> Tensor:
         return self._tensor(name, Space.ALLOCATION, shape, dtype, (scale, zero_point))
 
@@ -210,7 +212,7 @@ class Builder:
     def _unused(self, name: str) -> str:
         # The writer names a buffer's bytes after it.
         taken = {other.removesuffix("_bytes") for other in (*self._buffers, *self._aliases)}
-        if not isinstance(name, str) or not name or name.removesuffix("_bytes") in taken:
+        if not name or name.removesuffix("_bytes") in taken:
             raise InputError(f"the name {name!r} is empty or in use; give each tensor its own")
         return name
 
@@ -218,14 +220,14 @@ class Builder:
         self,
         name: str,
         space: Space,
-        shape: Sequence[int],
+        shape: int | Sequence[int],
         dtype: DTypeLike,
         quantisation: tuple[float, int],
         values: np.ndarray | None = None,
     ) -> Tensor:
         kind = next((known for known in _TYPES if _is_type(dtype, known)), None)
         if kind is None:
-            raise InputError(f"{name!r} is {dtype}, but the NPU takes {', '.join(_TYPES)}")
+            raise InputError(f"{name!r} is {' '.join(str(dtype).split())}, but the NPU takes {', '.join(_TYPES)}")
         sizes = integers(shape, np.size(shape) or 1, 1, f"the shape of {name!r}")
         tensor = Tensor.of(Buffer(self._unused(name), space, sizes, kind, values=values)).quantised(*quantisation)
         self._buffers[name] = tensor.address.buffer
@@ -235,7 +237,7 @@ class Builder:
         return Buffer(f"{kind}_{len(self._operations)}", Space.CONSTANT, values.shape, str(values.dtype), values=values)
 
     def _require_own(self, tensor: Tensor) -> None:
-        if not isinstance(tensor, Tensor) or self._buffers.get(tensor.name) is not tensor.address.buffer:
+        if self._buffers.get(tensor.name) is not tensor.address.buffer:
             raise InputError("an operand is no tensor of this builder; make it with parameter, allocate or constant")
 
     def _common(self, inputs: Sequence[Tensor], ofm: Tensor, activation: ActivationChoice) -> dict[str, Any]:
@@ -257,7 +259,7 @@ class Builder:
 def _is_type(dtype: DTypeLike, name: str) -> bool:
     try:
         return np.dtype(dtype) == name
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         return False
 
 

@@ -1,19 +1,23 @@
 """Operands by name, for passes that change calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
 
+from npu_encode.arguments import checked
 from npu_encode.errors import InputError
 from npu_encode.tir.dialect import CALLS
 
 
+@checked
 class NamedCall:
     """A call of the dialect. `call["activation"]` is the list of that operand's TIR arguments."""
 
     def __init__(self, name: str, operands: dict[str, list[Any]]) -> None:
+        if name not in CALLS:
+            raise InputError(f"the dialect has no call {name!r}; choose one of {', '.join(CALLS)}")
         self.name, self._operands = name, operands
 
     def __getitem__(self, operand: str) -> list[Any]:
@@ -42,9 +46,15 @@ class NamedCall:
         arguments: list[Any] = []
         for operand, own in self._operands.items():
             arguments += own if operand in CALLS[self.name].positional else [operand, *own]
-        return tirx.Evaluate(tirx.call_extern("handle", self.name, *arguments))
+        try:
+            return tirx.Evaluate(tirx.call_extern("handle", self.name, *arguments))
+        except (TypeError, ValueError, OverflowError, RuntimeError):  # only TVM knows all that it can convert
+            raise InputError(
+                f"{self.name} has an operand that TIR cannot hold; give expressions, numbers or words"
+            ) from None
 
 
+@checked
 def rewrite_calls(
     function: tirx.PrimFunc, change: Callable[[NamedCall], NamedCall | Sequence[NamedCall]]
 ) -> tirx.PrimFunc:
@@ -54,11 +64,13 @@ def rewrite_calls(
         call = _named(statement.value)
         if call is None or (result := change(call)) is call:
             return statement
-        if result is None:
+        calls = list(result) if isinstance(result, Iterable) else [result]
+        if wrong := [each for each in calls if not isinstance(each, NamedCall)]:
+            kind = "None" if wrong[0] is None else type(wrong[0]).__name__
             raise InputError(
-                f"the callback returned None for a {call.name}; return the call to keep it, or [] to drop it"
+                f"the callback returned {kind} for a {call.name}; return the call to keep it, or [] to drop it"
             )
-        statements = [each.statement() for each in ([result] if isinstance(result, NamedCall) else result)]
+        statements = [each.statement() for each in calls]
         return tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
 
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Evaluate, rewritten)))
