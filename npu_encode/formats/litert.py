@@ -7,68 +7,52 @@ from typing import Any
 import numpy as np
 
 from npu_encode.errors import InputError
+from npu_encode.formats.litert_worker import KernelError, run_model
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_builder import pack_model
 from npu_encode.formats.tflite_schema import indices, operator_kind, schema
 
 
 class LiteRtOperator:
-    """An operator as a model of its own. Its variable tensors, if it has any, keep their state in here."""
+    """An operator as a model of its own. Its variable tensors count among its inputs and its results."""
 
     def __init__(self, source: TfliteModel, subgraph: int, operator: Any) -> None:
         self._kind = operator_kind(source.model, operator)
-        self._outputs = indices(operator.outputs)
+        outputs = indices(operator.outputs)
         tensors = source.model.subgraphs[subgraph].tensors
         used = [
-            t
-            for t in dict.fromkeys(indices(operator.inputs) + self._outputs + indices(operator.intermediates))
-            if t >= 0
+            t for t in dict.fromkeys(indices(operator.inputs) + outputs + indices(operator.intermediates)) if t >= 0
         ]
         self._local = {tensor: number for number, tensor in enumerate(used)}
+        if max(used, default=0) >= len(tensors):
+            raise ValueError("an intermediate tensor is missing")
         contents = [b"", *(source.buffer_content(tensors[tensor].buffer) for tensor in used)]
         self.inputs = [
-            tensor
-            for tensor in dict.fromkeys(indices(operator.inputs))
-            if tensor >= 0 and not contents[self._local[tensor] + 1] and not tensors[tensor].isVariable
+            t for t in dict.fromkeys(indices(operator.inputs)) if t >= 0 and not contents[self._local[t] + 1]
         ]
+        self._results = outputs + [tensor for tensor in self.inputs if tensors[tensor].isVariable]
+        fed = [tensor for tensor in self.inputs if not tensors[tensor].isVariable]
         graph, own = schema.SubGraphT(), copy.copy(operator)
         graph.tensors = [_mended(tensors[tensor], number + 1) for number, tensor in enumerate(used)]
         own.opcodeIndex, graph.operators = 0, [own]
         own.inputs, own.outputs, own.intermediates, graph.inputs, graph.outputs = (
             [self._local.get(tensor, -1) for tensor in indices(vector)]
-            for vector in (operator.inputs, operator.outputs, operator.intermediates, self.inputs, self._outputs)
+            for vector in (operator.inputs, operator.outputs, operator.intermediates, fed, outputs)
         )
         model = schema.ModelT()
         model.version, model.subgraphs = source.model.version, [graph]
         model.operatorCodes = [source.model.operatorCodes[operator.opcodeIndex]]
         self._content = pack_model(model, contents)
-        self._interpreter: Any = None
-        self._shapes: list[tuple[int, ...]] = []
 
     def __call__(self, values: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
+        given = {self._local[tensor]: values[tensor] for tensor in self.inputs}
         try:
-            interpreter = self._prepared([values[tensor].shape for tensor in self.inputs])
-            for tensor in self.inputs:
-                interpreter.set_tensor(self._local[tensor], values[tensor])
-            interpreter.invoke()
-            return {tensor: interpreter.get_tensor(self._local[tensor]) for tensor in self._outputs}
-        except (RuntimeError, ValueError) as error:
-            cause = " ".join(str(error).split())[:200]
+            results = run_model(self._content, given, [self._local[tensor] for tensor in self._results])
+        except KernelError as error:
             raise InputError(
-                f"LiteRT cannot run the CPU operator {self._kind} ({cause}); cut it from the model"
+                f"LiteRT cannot run the CPU operator {self._kind} ({error}); cut it from the model"
             ) from None
-
-    def _prepared(self, shapes: list[tuple[int, ...]]) -> Any:
-        from ai_edge_litert import interpreter as litert  # a model that is wholly on the NPU never needs it
-
-        if self._interpreter is None or shapes != self._shapes:
-            resolver = litert.OpResolverType.BUILTIN_REF
-            self._interpreter = litert.Interpreter(model_content=self._content, experimental_op_resolver_type=resolver)
-            for tensor, shape in zip(self.inputs, shapes, strict=True):
-                self._interpreter.resize_tensor_input(self._local[tensor], np.array(shape, np.int32))
-            self._interpreter.allocate_tensors()
-            self._shapes = shapes
-        return self._interpreter
+        return dict(zip(self._results, results, strict=True))
 
 
 def _mended(tensor: Any, buffer: int) -> Any:

@@ -47,12 +47,31 @@ def builtin_options(name: str, **values: Any) -> Any:
     return options
 
 
+def operator_code(kind: str) -> Any:
+    code = schema.OperatorCodeT()
+    if kind == NPU_OPERATOR:
+        code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, kind
+    else:
+        code.builtinCode = getattr(schema.BuiltinOperator, kind)
+    code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_SHORT_CODE)
+    return code
+
+
+def new_operator(code_index: int, inputs: Sequence[int], outputs: Sequence[int], options: Any = None) -> Any:
+    operator = schema.OperatorT()
+    operator.opcodeIndex, operator.inputs, operator.outputs = code_index, list(inputs), list(outputs)
+    if options is not None:
+        operator.builtinOptions = options
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+    return operator
+
+
 class GraphBuilder:
     """A model of one subgraph. Tensors are known by their indices."""
 
     def __init__(self) -> None:
         self.tensors: list[Any] = []
-        self._operators: list[Any] = []
+        self.operators: list[Any] = []
         self._codes: dict[str, int] = {}
         self._contents = [b""]
         self._metadata: list[Any] = []
@@ -87,15 +106,10 @@ class GraphBuilder:
         return self.tensor(values.shape, values.dtype, scale, zero_point, values=values, axis=axis)
 
     def operator(self, kind: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None) -> None:
-        operator = schema.OperatorT()
-        operator.opcodeIndex = self._codes.setdefault(kind, len(self._codes))
-        operator.inputs, operator.outputs = list(inputs), list(outputs)
-        if options is not None:
-            operator.builtinOptions = options
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+        operator = new_operator(self._codes.setdefault(kind, len(self._codes)), inputs, outputs, options)
         if kind == NPU_OPERATOR:
             operator.customOptions = list(_NPU_OPTIONS)
-        self._operators.append(operator)
+        self.operators.append(operator)
 
     def metadata(self, name: str, content: bytes) -> None:
         entry = schema.MetadataT()
@@ -105,17 +119,10 @@ class GraphBuilder:
 
     def serialise(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
         subgraph = schema.SubGraphT()
-        subgraph.name, subgraph.tensors, subgraph.operators = "main", self.tensors, self._operators
+        subgraph.name, subgraph.tensors, subgraph.operators = "main", self.tensors, self.operators
         subgraph.inputs, subgraph.outputs = list(inputs), list(outputs)
         model = schema.ModelT()
-        model.version, model.subgraphs, model.operatorCodes = _SCHEMA_VERSION, [subgraph], []
+        model.version, model.subgraphs = _SCHEMA_VERSION, [subgraph]
+        model.operatorCodes = [operator_code(kind) for kind in self._codes]
         model.metadata = self._metadata or None
-        for kind in self._codes:
-            code = schema.OperatorCodeT()
-            if kind == NPU_OPERATOR:
-                code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, kind
-            else:
-                code.builtinCode = getattr(schema.BuiltinOperator, kind)
-            code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_SHORT_CODE)
-            model.operatorCodes.append(code)
         return pack_model(model, self._contents)

@@ -10,7 +10,7 @@ from npu_encode.pipeline.inspecting import describe
 from npu_encode.pipeline.memory_use import KernelNames, memory_use, operation_labels
 from npu_encode.pipeline.optimising import Optimiser, Result, Settings
 from npu_encode.pipeline.proving import prove
-from npu_encode.pipeline.sources import Baseline, baseline_of, kernel_names
+from npu_encode.pipeline.sources import Baseline, kernel_names, rescheduled
 from npu_encode.progress import track
 from npu_encode.report.results import Inspection
 from npu_encode.sim.cycles.memory_system import MemorySystem
@@ -37,7 +37,10 @@ def choose(source: Container, first: Baseline, before: Inspection, system: Memor
     if first.from_source and (budgets.sram_bytes is not None or not budgets.allow(choices[0].result.inspection)):
         sram_bytes = before.sram_bytes if budgets.sram_bytes is None else budgets.sram_bytes
         for options in track(list(alternatives(first.options, sram_bytes)), "trying Vela's schedules"):
-            baseline = baseline_of(source, options)
+            try:
+                baseline = rescheduled(source, first, options)
+            except CheckError:
+                continue  # Vela miscompiles this schedule, and another may do
             is_new = all(baseline.container.data != other.container.data for other in tried)
             if is_new and (baseline.container.sram_bytes <= sram_bytes or not choices):
                 tried.append(baseline)

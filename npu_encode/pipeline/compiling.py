@@ -41,6 +41,7 @@ def compile(  # noqa: A001
     vela_args: Sequence[str] = (),
     encoder: str = "vela",
     placement: bool = True,
+    check: bool = True,
     sram_budget: int | str | None = None,
     flash_budget: int | str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
@@ -52,7 +53,8 @@ def compile(  # noqa: A001
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
 
     The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
-    Raises `InputError` for what cannot be used and `CheckError` if a budget or the proof fails.
+    With `check`, a source model and the result are both run, and must give the same outputs.
+    Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
     Nothing is written then.
     """
     options = VelaOptions(
@@ -74,13 +76,14 @@ def compile(  # noqa: A001
         if kind == "raw" and not container.calls:
             options = replace(options, extra=[*options.extra, "--output-format=raw"])
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
-        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"))
+        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
         before = describe(first.container, system)
         settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
         baseline, (result, after, remarks) = choose(container, first, before, system, settings)
+        baseline.confirm(result)
         files = {} if output is None else output_files(result, kind, output, module_name)
-        notices = [*first.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)), *remarks]
+        notices = [*baseline.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)), *remarks]
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "

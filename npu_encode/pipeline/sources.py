@@ -2,86 +2,120 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from npu_encode.errors import InputError
 from npu_encode.formats.container import Container
-from npu_encode.formats.detect import open_model
-from npu_encode.formats.shared_weights import separate_shared_weights
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import schema
+from npu_encode.graph.barriers import QUANTISED
+from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.faults import approximations
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.operations import Kernel
+from npu_encode.pipeline.checking import SourceCheck
+from npu_encode.pipeline.comparing import port_names
+from npu_encode.pipeline.steering import steered_build
+from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
 from npu_encode.report.results import CpuOperator
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.config import VelaConfig
 from npu_encode.vela.layers import source_operators
 from npu_encode.vela.options import VelaOptions
 
-_QUANTISED = (schema.TensorType.INT8, schema.TensorType.UINT8, schema.TensorType.INT16)
-
 
 @dataclass(frozen=True)
 class Baseline:
+    """The compiled model to improve on. For a source model that is Vela's build, with Vela's faults avoided."""
+
     container: Container
-    from_source: bool
-    options: VelaOptions
+    options: VelaOptions  # as the user or a budget gave them
     notices: list[str] = field(default_factory=list)
-    cpu_reasons: dict[str, str] = field(default_factory=dict)
-    vela_log: str = ""
+    build: Build | None = None
+    steering: Steering = field(default_factory=Steering)
+    check: SourceCheck | None = None
+
+    @property
+    def from_source(self) -> bool:
+        return self.build is not None
+
+    @property
+    def vela_log(self) -> str:
+        return self.build.vela.log if self.build else ""
 
     @property
     def cpu_operators(self) -> tuple[CpuOperator, ...]:
-        unexplained = "Vela gave no reason" if self.from_source else None
-        return tuple(
-            CpuOperator(kind, ", ".join(outputs), next(filter(None, map(self.cpu_reasons.get, outputs)), unexplained))
-            for kind, outputs in self.container.cpu_operators
-        )
+        if self.build:
+            return self.build.cpu_operators
+        return tuple(CpuOperator(kind, ", ".join(outputs)) for kind, outputs in self.container.cpu_operators)
+
+    def confirm(self, result: Container) -> None:
+        """Raises `CheckError` unless what was made of this baseline computes what the source does."""
+        if self.build and self.check:
+            self.check.confirm(result, self.build, self.options, self.steering)
 
 
-def baseline_of(container: Container, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> Baseline:
+def baseline_of(
+    container: Container, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None, check: bool = True
+) -> Baseline:
+    """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
-        return Baseline(container, False, options, _check_flags(container, options))
+        return Baseline(container, options, _check_flags(container, options))
     assert isinstance(container, TfliteModel)
-    return _build(container, options, meanwhile)
-
-
-def _build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], object]) -> Baseline:
-    tensors = [tensor for subgraph in source.model.subgraphs for tensor in subgraph.tensors or ()]
-    if not any(t.type in _QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
+    tensors = [tensor for subgraph in container.model.subgraphs for tensor in subgraph.tensors or ()]
+    if not any(t.type in QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
         raise InputError("this is a float model, and the NPU runs only integers; quantise it to int8 or int16 first")
-    data, endangered = _for_vela(source, options)
-    result = run_vela(data, options, meanwhile)
-    built = Baseline(open_model(result.model), True, options, [], result.cpu_reasons, result.log)
-    if not built.container.calls:
-        first = next((f" ({op.kind}: {op.reason})" for op in built.cpu_operators), "")
-        raise InputError(f"Vela put no operator on the NPU{first}; quantise weights and activations to int8 or int16")
-    if endangered:
-        built.notices.append(
-            f"Vela 5 would give a wrong bias to {', '.join(map(repr, endangered))}, whose weights and scales another "
-            "layer shares; it was given separate copies of those weights instead"
-        )
+    checker = SourceCheck(container) if check else None
+    with ThreadPoolExecutor(1) as pool:
+        reference = pool.submit(checker.run_reference if checker else lambda: None)
+        build = build_with_vela(container, options, Steering(), meanwhile)
+        reference.result()
+    return _steered(container, options, Steering(), checker, build)
+
+
+def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Baseline:
+    """Compiles the source of `first` with other flags. The faults that were found in `first` stay avoided."""
+    assert isinstance(source, TfliteModel)
+    build = build_with_vela(source, options, first.steering)
+    return _steered(source, options, first.steering, first.check, build)
+
+
+def _steered(
+    source: TfliteModel, options: VelaOptions, steering: Steering, check: SourceCheck | None, build: Build
+) -> Baseline:
+    build, steering = steered_build(source, options, steering, check, build)
+    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container, build.options)]
+    notices += [*(check.notes if check else ()), *_port_notices(source, build)]
     if options.accelerator_config is None:
-        built.notices.append(f"no --accelerator-config was given, so Vela chose {built.container.accelerator.name}")
-    return built
+        notices.append(f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}")
+    return Baseline(build.container, options, notices, build, steering, check)
 
 
-def _for_vela(source: TfliteModel, options: VelaOptions) -> tuple[bytes, list[str]]:
-    is_old_core = "--debug-force-legacy-core" in options.extra  # it does not have the fault
-    return (source.data, []) if is_old_core else separate_shared_weights(source)
+def _port_notices(source: TfliteModel, build: Build) -> list[str]:
+    """Firmware finds its tensors by position, and a raw file has no names that would show a change."""
+    is_raw = build.container is not build.labelled and build.labelled is not source
+    names = [[info.name for info in side] for side in (build.labelled.inputs, build.labelled.outputs)]
+    return [
+        f"Vela lists the {role} as {', '.join(map(repr, ours))}, which is not as in the source"
+        for role, ours, theirs in zip(
+            ("inputs", "outputs"),
+            port_names(build.container, build.labelled) if is_raw else names,
+            (source.inputs, source.outputs),
+            strict=True,
+        )
+        if ours != [info.name for info in theirs]
+    ]
 
 
 def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | None]]:
     """Each kernel's source layer, by the layer's output. It takes another run of Vela, so only reports ask."""
-    if not isinstance(source, TfliteModel) or source.calls or len(source.model.subgraphs) > 1:
+    if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
         return {}
-    options = replace(baseline.options, extra=[*baseline.options.extra, "--enable-debug-db"])
-    streams = source_operators(run_vela(_for_vela(source, options)[0], options).debug_database)
-    layers = {
-        # The converter joins the names of all that it fused with semicolons. The first one says enough.
-        number: f"{kind} {''.join(outputs[:1]).split(';')[0]!r} (operator {number})"
-        for number, (kind, outputs) in enumerate(source.cpu_operators)
-    }
+    options = replace(build.options, extra=[*build.options.extra, "--enable-debug-db"])
+    streams = source_operators(run_vela(build.given, options).debug_database)
+    source_layers = EditableModel(source).main.layers
+    layers = {number: str(source_layers[position]) for number, position in enumerate(build.positions)}
     names = {}
     for call, ends in zip(baseline.container.calls, streams, strict=False):
         words = [

@@ -1,6 +1,6 @@
 """Runs a whole TFLite model: its CPU operators here, and its NPU operators on whichever device the caller has."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,35 @@ from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, IN
 from npu_encode.sim.cpu import rescaling
 from npu_encode.sim.cpu.fully_connected import FullyConnected
 from npu_encode.sim.cpu.lstm import Lstm
+from npu_encode.sim.cpu.svdf import Svdf
 from npu_encode.sim.device import Memory, Regions
 from npu_encode.sim.tensor_store import TensorStore
 
 # An inference yields each NPU call with its memory, and returns the outputs.
 Inference = Generator[tuple[NpuCall, Regions], None, list[np.ndarray]]
+Values = dict[int, np.ndarray]  # by tensor
+# It is given a CPU operator's site, operands and results, and returns the results to go on with.
+Watcher = Callable[[Site, Values, Values], Values]
 
 _OWN_KERNELS: dict[str, Any] = {
     "FULLY_CONNECTED": FullyConnected,
+    "SVDF": Svdf,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Lstm,
     **dict.fromkeys(rescaling.KINDS, rescaling.Rescaling),
 }
 _MAX_NESTING = 32
 _MAX_ITERATIONS = 1_000_000
+_CONTROL = ("IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 class GraphRunner:
     """One instance of a model, with its own state."""
 
-    def __init__(self, model: TfliteModel, seed: int = 0) -> None:
+    def __init__(
+        self, model: TfliteModel, seed: int = 0, watcher: Watcher | None = None, max_iterations: int = _MAX_ITERATIONS
+    ) -> None:
+        self._watcher, self._max_iterations = watcher, max_iterations
+        self.position = 0  # of the main subgraph's operator that ran last
         self._model, self._store = model, TensorStore(model, seed)
         self._calls = {site: call for call, site in model.sites.items()}
         self._kernels: dict[Site, Any] = {}
@@ -56,22 +66,30 @@ class GraphRunner:
             store.set(number, tensor, value)
         for position, operator in enumerate(subgraphs[number].operators or ()):
             site, kind = Site(number, position), operator_kind(self._model.model, operator)
+            if depth == 0:
+                self.position = position
             if site in self._calls:
                 yield from self._npu_operator(site, operator)
-            elif kind in ("IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
-                operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
-                results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
-                for tensor, value in zip(indices(operator.outputs), results, strict=False):
-                    store.set(number, tensor, store.initial(number, tensor) if value is None else value)
-            else:
-                kernel = self._cpu_kernel(site, kind, operator)
-                try:
-                    computed = kernel({tensor: store.get(number, tensor) for tensor in kernel.inputs})
-                except (ValueError, IndexError) as error:
-                    raise InputError(f"the operands of a {kind} do not fit ({error}); export the model again") from None
-                for tensor, value in computed.items():
-                    store.set(number, tensor, value)
+                continue
+            try:
+                if kind in _CONTROL:
+                    operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
+                    results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
+                    for tensor, value in zip(indices(operator.outputs), results, strict=False):
+                        store.set(number, tensor, store.initial(number, tensor) if value is None else value)
+                else:
+                    self._cpu_operator(site, kind, operator)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                cause = " ".join(str(error).split())
+                raise InputError(f"the operands of a {kind} do not fit ({cause}); export the model again") from None
         return [store.get(number, tensor) for tensor in indices(subgraphs[number].outputs)]
+
+    def _cpu_operator(self, site: Site, kind: str, operator: Any) -> None:
+        kernel = self._cpu_kernel(site, kind, operator)
+        operands = {tensor: self._store.get(site.subgraph, tensor) for tensor in kernel.inputs}
+        results = kernel(operands)
+        for tensor, value in (self._watcher(site, operands, results) if self._watcher else results).items():
+            self._store.set(site.subgraph, tensor, value)
 
     def _cpu_kernel(self, site: Site, kind: str, operator: Any) -> Any:
         if site not in self._kernels:
@@ -94,11 +112,11 @@ class GraphRunner:
             branch = options.thenSubgraphIndex if operands[0].all() else options.elseSubgraphIndex
             return (yield from self._subgraph(branch, operands[1:], depth))
         elif kind == "WHILE":
-            for _ in range(_MAX_ITERATIONS):
+            for _ in range(self._max_iterations):
                 if not (yield from self._subgraph(options.condSubgraphIndex, operands, depth))[0].all():
                     return operands
                 operands = yield from self._subgraph(options.bodySubgraphIndex, operands, depth)
-            raise InputError(f"a WHILE loop did not end within {_MAX_ITERATIONS:,} iterations; check the input")
+            raise InputError(f"a WHILE loop did not end within {self._max_iterations:,} iterations; check the input")
         elif options.initSubgraphIndex not in self._initialised:
             self._initialised.add(options.initSubgraphIndex)
             yield from self._subgraph(options.initSubgraphIndex, [], depth)

@@ -27,6 +27,7 @@ class Simulator:
 
     def __init__(self, observer: Observer | None = None) -> None:
         self.assumptions: set[Assumption] = set()
+        self.on_read: Callable[[np.ndarray], None] | None = None  # it is shown each kernel's IFM
         self._observer = observer
         self._races: dict[Runnable, list[Hazard]] = {}
         # Keyed by the bytes in memory at the time, so a stale buffer still gives wrong weights.
@@ -66,6 +67,8 @@ class Simulator:
 
     def _operands(self, kernel: Kernel, machine: "_Machine") -> Operands:
         maps = [machine.feature_map(name, feature_map) for name, feature_map in input_maps(kernel).items()]
+        if self.on_read:
+            self.on_read(maps[0])
         contents = {name: machine.span(name, span).tobytes() for name, span in streams(kernel).items()}
         return Operands(
             maps[0],

@@ -7,7 +7,7 @@ import tvm
 from tvm import ir, relax
 
 from npu_encode.arguments import checked
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, NothingOffloadedError
 from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.pipeline.built import BuiltModel
@@ -24,8 +24,6 @@ from npu_encode.target.report import (
     bytes_constant,
     report_function,
 )
-
-_NOTHING_OFFLOADED = "Vela put no operator on the NPU"
 
 
 @checked
@@ -129,10 +127,8 @@ class _Offloader:
         try:
             if source not in self._compiled:
                 self._compiled[source] = compile_model(source, **self._options)
-        except InputError as error:
-            if _NOTHING_OFFLOADED not in str(error):
-                raise
-            refused |= dict.fromkeys(results, str(error).removeprefix("the model: ").rpartition(";")[0])
+        except NothingOffloadedError as error:
+            refused |= dict.fromkeys(results, f"Vela refuses it: {error.reason}")
             return None
         compilation = self._compiled[source]
         for operator in compilation.cpu_operators:

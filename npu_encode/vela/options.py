@@ -1,7 +1,7 @@
 """Vela's flags, under Vela's own names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 STRATEGIES = ("Size", "Performance")
@@ -27,6 +27,8 @@ PASSED_ON = {
         "high-level-command-stream register-command-stream weights cycle-estimate performance progress".split()
     },
 }
+_OLD_CORE, _NEW_CORE = "--debug-force-legacy-core", "--debug-force-regor"
+_NEW_CORE_ONLY = ("--ignore-ops", "--separate-io-regions", "--experimental-softmax-int16-neg-exp-range")
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,29 @@ class VelaOptions:
 
     def extra_value(self, flag: str) -> str | None:
         words = [part for word in self.extra for part in word.split("=", 1)]
-        return next((value for name, value in pairwise(words) if name == flag), None)
+        return dict(pairwise(words)).get(flag)  # the last one counts, as for Vela
 
     @property
     def wants_log(self) -> bool:
         return any(word.startswith(("--verbose-", "--show-", "--timing")) for word in self.extra)
+
+    @property
+    def uses_old_core(self) -> bool:
+        return _OLD_CORE in self.extra
+
+    @property
+    def suit_both_cores(self) -> bool:
+        """Whether both of Vela's cores obey all the flags."""
+        is_plain = self.extra_value("--cop-format") in (None, "COP1")
+        return is_plain and not any(word.startswith(_NEW_CORE_ONLY) for word in self.extra)
+
+    def on_other_core(self) -> "VelaOptions":
+        others = [word for word in self.extra if word not in (_OLD_CORE, _NEW_CORE)]
+        return replace(self, extra=others if self.uses_old_core else [*others, _OLD_CORE])
+
+    @property
+    def writes_raw(self) -> bool:
+        return self.extra_value("--output-format") == "raw"
+
+    def for_tflite(self) -> "VelaOptions":
+        return replace(self, extra=[*self.extra, "--output-format=tflite"])

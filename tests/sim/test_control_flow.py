@@ -5,30 +5,12 @@ import pytest
 
 import npu_encode
 from models.layers import Network
-from npu_encode.formats.detect import open_model
-from npu_encode.formats.tflite_builder import builtin_options, pack_model
+from npu_encode.formats.tflite_builder import builtin_options
 from npu_encode.formats.tflite_schema import schema
 from tests.support.oracles import installed_litert, largest_error, seeded_runs, simulated
+from tests.support.tangles import joined
 
 SHAPE = (1, 4, 4, 8)
-
-
-def joined(*subgraphs):
-    """One model of several, each of which has a single subgraph."""
-    models = [open_model(data) for data in subgraphs]
-    whole, contents = schema.ModelT(), []
-    whole.version, whole.subgraphs, whole.operatorCodes = 3, [], []
-    for number, each in enumerate(models):
-        [graph] = each.model.subgraphs
-        graph.name = f"graph_{number}"
-        for tensor in graph.tensors:
-            tensor.buffer += len(contents) if tensor.buffer else 0
-        for operator in graph.operators or ():
-            operator.opcodeIndex += len(whole.operatorCodes)
-        whole.subgraphs.append(graph)
-        whole.operatorCodes += each.model.operatorCodes
-        contents += [each.buffer_content(index) for index in range(len(each.model.buffers))]
-    return pack_model(whole, contents)
 
 
 def feature_map(net):

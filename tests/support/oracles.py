@@ -17,6 +17,10 @@ from tests.support.paths import ROOT, require
 PYTHON = ROOT / ".venv-oracle/bin/python"
 
 
+class OracleError(Exception):
+    """The outside kernels cannot run a model."""
+
+
 def installed_litert(model, runs):
     return list(oracle_process.litert(model, runs))
 
@@ -32,8 +36,14 @@ def _process():
 def _outside(engine, model, runs):
     pickle.dump((engine, model, runs), _process().stdin)
     _process().stdin.flush()
-    answer = pickle.load(_process().stdout)
-    assert not isinstance(answer, str), answer
+    try:
+        answer = pickle.load(_process().stdout)
+    except EOFError:
+        _process().communicate()
+        _process.cache_clear()
+        answer = "it crashed"
+    if isinstance(answer, str):
+        raise OracleError(answer)
     return answer
 
 

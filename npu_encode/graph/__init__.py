@@ -1,0 +1,1 @@
+"""Rewrites of a source model before Vela compiles it."""

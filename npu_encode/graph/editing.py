@@ -1,0 +1,155 @@
+"""A source model that can be edited. Tensors are only ever added, so an index means the same in every edit."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npu_encode.formats.tensors import TensorInfo
+from npu_encode.formats.tflite import TfliteModel
+from npu_encode.formats.tflite_builder import new_operator, operator_code, pack_model
+from npu_encode.formats.tflite_schema import indices, operator_kind, schema, tensor_info, text
+from npu_encode.formats.tflite_schema import tensor_bytes as size_of
+
+_NOT_NUMBERS = (schema.TensorType.RESOURCE, schema.TensorType.VARIANT, schema.TensorType.STRING)
+
+
+@dataclass(eq=False)
+class Layer:
+    """One operator. Assign to `inputs` and `outputs` to connect it to other tensors."""
+
+    graph: "Graph"
+    kind: str
+    inputs: list[int]  # -1 stands for an operand that is left out
+    outputs: list[int]
+    operator: Any
+    position: int  # in the source model; a new layer takes that of the layer which it serves
+
+    @property
+    def options(self) -> Any:
+        return self.operator.builtinOptions
+
+    def input(self, position: int | None) -> int | None:
+        is_given = position is not None and position < len(self.inputs) and self.inputs[position] >= 0
+        return self.inputs[position] if is_given and position is not None else None
+
+    @property
+    def output_names(self) -> list[str]:
+        return [text(self.graph.tensors[tensor].name) for tensor in self.outputs]
+
+    def __str__(self) -> str:
+        # The converter joins the names of all that it fused with semicolons. The first one says enough.
+        name = "".join(f" {name.split(';')[0]!r}" for name in self.output_names[:1])
+        return f"{self.kind}{name} (operator {self.position})"
+
+
+class Graph:
+    """One subgraph, with its layers in the order in which they run."""
+
+    def __init__(self, model: "EditableModel", subgraph: Any) -> None:
+        self.model, self._contents = model, model.contents
+        self.tensors: list[Any] = list(subgraph.tensors or ())
+        self.inputs, self.outputs = indices(subgraph.inputs), indices(subgraph.outputs)
+        self.layers = [
+            Layer(self, operator_kind(model.root, each), indices(each.inputs), indices(each.outputs), each, position)
+            for position, each in enumerate(subgraph.operators or ())
+        ]
+
+    def info(self, tensor: int) -> TensorInfo:
+        return tensor_info(self.tensors[tensor])
+
+    def content(self, tensor: int) -> bytes:
+        return self._contents[self.tensors[tensor].buffer]
+
+    def values(self, tensor: int) -> np.ndarray | None:
+        """Returns a constant's values, or None if the tensor is not a dense constant."""
+        content, size = self.content(tensor), size_of(self.tensors[tensor])
+        if not content or len(content) < size or self.tensors[tensor].sparsity:
+            return None
+        info = self.info(tensor)
+        return np.frombuffer(content[:size], info.dtype).reshape(info.shape)
+
+    def producer(self, tensor: int) -> Layer | None:
+        return next((layer for layer in self.layers if tensor in layer.outputs), None)
+
+    def readers(self, tensor: int) -> list[Layer]:
+        return [layer for layer in self.layers if tensor in layer.inputs]
+
+    def add_tensor(self, like: int, shape: Sequence[int] | None = None, content: bytes = b"") -> int:
+        """Adds a tensor with the type and quantisation of another. With a content, it is a constant."""
+        tensor = copy.copy(self.tensors[like])
+        tensor.name, tensor.isVariable = f"{text(tensor.name)}/{len(self.tensors)}", False
+        tensor.quantization, tensor.buffer = copy.copy(tensor.quantization), len(self._contents)
+        if shape is not None:
+            tensor.shape, tensor.shapeSignature = list(shape), None
+        self._contents.append(content)
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def add_integers(self, values: Any) -> int:
+        """Adds an int32 constant, such as an axis or a shape."""
+        tensor, array = schema.TensorT(), np.array(values, np.int32)
+        tensor.name, tensor.shape = f"integers/{len(self.tensors)}", list(array.shape)
+        tensor.type, tensor.buffer = schema.TensorType.INT32, len(self._contents)
+        self._contents.append(array.tobytes())
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def insert(self, before: Layer, kind: str, inputs: list[int], outputs: list[int], options: Any = None) -> Layer:
+        codes, code = self.model.root.operatorCodes, operator_code(kind)
+        known = [max(each.builtinCode, each.deprecatedBuiltinCode) for each in codes]
+        if code.builtinCode not in known:
+            codes.append(code)
+        operator = new_operator([*known, code.builtinCode].index(code.builtinCode), inputs, outputs, options)
+        layer = Layer(self, kind, inputs, outputs, operator, before.position)
+        self.layers.insert(self.layers.index(before), layer)
+        return layer
+
+    def keep(self, start: int, end: int) -> None:
+        """Keeps a run of layers. What they take from the others becomes an input, and what they give an output."""
+        kept, later = self.layers[start:end], self.layers[end:]
+        given = [*self.inputs, *(tensor for layer in self.layers[:start] for tensor in layer.outputs)]
+        read = {tensor for layer in kept for tensor in layer.inputs}
+        needed = {*self.outputs, *(tensor for layer in later for tensor in layer.inputs)}
+        made = [tensor for layer in kept for tensor in layer.outputs if self.tensors[tensor].type not in _NOT_NUMBERS]
+        self.layers = kept
+        self.inputs, self.outputs = [t for t in given if t in read], [t for t in made if t in needed]
+
+
+class EditableModel:
+    def __init__(self, source: TfliteModel) -> None:
+        self.root = schema.ModelT.InitFromPackedBuf(source.data, 0)
+        self.contents = [source.buffer_content(index) for index in range(len(self.root.buffers))]
+        self.graphs = [Graph(self, subgraph) for subgraph in self.root.subgraphs]
+
+    @property
+    def main(self) -> Graph:
+        return self.graphs[0]
+
+    def layers(self, *kinds: str) -> Iterator[Layer]:
+        """Yields the layers of every subgraph, or only those of some kinds. The caller may insert others meanwhile."""
+        yield from [layer for graph in self.graphs for layer in graph.layers if not kinds or layer.kind in kinds]
+
+    def keep(self, start: int, end: int, subgraph: int = 0) -> None:
+        """Makes a run of one subgraph's layers the whole model."""
+        self.graphs[subgraph].keep(start, end)
+        self.root.signatureDefs = self.root.metadata = None
+        if subgraph or not any(layer.kind in ("IF", "WHILE", "CALL_ONCE") for layer in self.main.layers):
+            self.graphs, self.root.subgraphs = [self.graphs[subgraph]], [self.root.subgraphs[subgraph]]
+
+    def serialise(self) -> bytes:
+        for graph, subgraph in zip(self.graphs, self.root.subgraphs, strict=True):
+            for layer in graph.layers:
+                layer.operator.inputs, layer.operator.outputs = layer.inputs, layer.outputs
+            subgraph.tensors, subgraph.operators = graph.tensors, [layer.operator for layer in graph.layers]
+            subgraph.inputs, subgraph.outputs = graph.inputs, graph.outputs
+        return pack_model(self.root, self.contents)
+
+
+def part_of(source: TfliteModel, start: int, end: int, subgraph: int = 0) -> TfliteModel:
+    """Returns a run of layers as a model of its own."""
+    model = EditableModel(source)
+    model.keep(start, end, subgraph)
+    return TfliteModel(model.serialise())
