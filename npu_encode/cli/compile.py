@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep no more constants in SRAM than Vela does")
+    add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")
     add("--format", choices=("tflite", "raw", "pte", "c", "mlf"), help="by default from OUT's suffix, or the input's")
     add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")
     add("--report", metavar="FILE.html", help="write a page on flash, SRAM and cycles")

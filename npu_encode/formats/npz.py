@@ -45,7 +45,8 @@ class NpzModel(RawContainer):
         if not sizes.get(FAST_REGION) and not payload.accelerator.is_u65:
             sizes.pop(FAST_REGION, None)
         is_from_old_core = not self._is_string("cmd_data")
-        ports = Ports(*map(self._ports, ("input", "output", "variable")), inputs_may_be_state=is_from_old_core)
+        inputs, outputs, variables = map(self._ports, ("input", "output", "variable"))
+        ports = Ports(inputs, outputs, variables, inputs_may_be_state=is_from_old_core)
         self.calls = [raw_call("main", payload, constants, {ARENA_REGION: 0} | sizes, ports)]
         self.ports = {self.calls[0]: ports}
 

@@ -12,6 +12,7 @@ from npu_encode.formats.container import Container, NpuCall, caller_region
 from npu_encode.formats.hidden_tensors import LazySpans, RegionUse, Spans
 from npu_encode.formats.payload import Payload
 from npu_encode.formats.tensors import TensorInfo
+from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, REGION_NAMES, encoded_constant
 from npu_encode.npu.operations import Kernel
 from npu_encode.npu.program import input_maps
@@ -102,6 +103,24 @@ class RawContainer(Container):
     @property
     def outputs(self) -> list[TensorInfo]:
         return self._infos[1]
+
+    @property
+    def updated_inputs(self) -> set[int]:
+        """The positions of the inputs that look like state, in a file that lists its state among its inputs."""
+        ports = [(call, port) for call in self.calls for port in self.ports[call].inputs]
+        return {number for number, (call, port) in enumerate(ports) if self._is_updated(call, port)}
+
+    def _is_updated(self, call: NpuCall, port: Port) -> bool:
+        """Whether kernels write the whole input anew in its own type, and none uses its bytes for a larger tensor."""
+        if not self.ports[call].inputs_may_be_state or port in self.ports[call].outputs:
+            return False
+        info, written = self.info(call, port, ""), np.zeros(call.regions[port.region].size_bytes, bool)
+        for kernel in (step for step in call.stream.steps if isinstance(step, Kernel)):
+            for access in (each for each in accesses(kernel) if each.writes and each.buffer.region == port.region):
+                is_inside = port.offset <= access.extent.offset and access.extent.end <= port.end
+                is_alike = (kernel.ofm.dtype, kernel.ofm.zero_point) == (info.dtype.name, info.zero_point)
+                access.view(written)[...] = is_inside and is_alike
+        return bool(written[port.offset : port.end].all())
 
     def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
         ports = enumerate(self.ports[call].inputs)

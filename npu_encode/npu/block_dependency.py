@@ -65,11 +65,11 @@ def _jobs(kernel: ops.Kernel) -> Iterator[_Box]:
             yield rows, columns, channels
             continue
         window, padding, factor = kernel.window, kernel.padding, 2 if kernel.upscale else 1
-        rows = _reach(rows, window.stride_y, window.dilated_height, padding.top, factor, height)
-        columns = _reach(columns, window.stride_x, window.dilated_width, padding.left, factor, width)
+        down = _reach(rows, window.stride_y, window.dilated_height, padding.top, factor, height)
+        across = _reach(columns, window.stride_x, window.dilated_width, padding.left, factor, width)
         is_shallow = kernel.traversal is ops.Traversal.PART_KERNEL_FIRST or kernel.ifm.element_bytes > 1
         slices = _cuts(depth, 16 if is_shallow else 32) if ops.sums_channels(kernel) else [channels]
-        yield from ((rows, columns, each) for each in slices)
+        yield from ((down, across, each) for each in slices)
 
 
 def _reach(outputs: range, stride: int, window: int, padding: int, upscale: int, size: int) -> range:

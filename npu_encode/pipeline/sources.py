@@ -85,7 +85,7 @@ def _steered(
     source: TfliteModel, options: VelaOptions, steering: Steering, check: SourceCheck | None, build: Build
 ) -> Baseline:
     build, steering = steered_build(source, options, steering, check, build)
-    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container, build.options)]
+    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container)]
     notices += [*(check.notes if check else ()), *_port_notices(source, build)]
     if options.accelerator_config is None:
         notices.append(f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}")

@@ -6,8 +6,6 @@ from dataclasses import replace
 from npu_encode.errors import CheckError, InputError
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.graph.barriers import feature_maps
-from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.faults import core_faults
 from npu_encode.pipeline.checking import Fault, SourceCheck
 from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
 from npu_encode.vela.options import VelaOptions
@@ -20,17 +18,9 @@ def steered_build(
 
     Each round adds a remedy and none is taken back, so the loop ends.
     """
-    model = EditableModel(source)
-    while True:
-        if known := next(core_faults(model, build.labelled, build.options), None):
-            fault = Fault(*known)
-            remedy = next(_other_core(fault, options, steering), None)
-        elif check and (found := check.first_fault(build, options, steering)):
-            fault, length = found, found.layer.position + 1
-            remedies = _remedies(fault, options, steering)
-            remedy = next((each for each in remedies if not check.compare_prefix(length, options, each).problem), None)
-        else:
-            return build, steering
+    while check and (fault := check.first_fault(build, options, steering)):
+        remedies, length = _remedies(fault, options, steering), fault.layer.position + 1
+        remedy = next((each for each in remedies if not check.compare_prefix(length, options, each).problem), None)
         if remedy is None:
             raise _refusal(fault)
         try:
@@ -39,6 +29,7 @@ def steered_build(
             build, steering = build if is_same else build_with_vela(source, options, remedy), remedy
         except InputError:
             raise _refusal(fault) from None
+    return build, steering
 
 
 def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterator[Steering]:
@@ -52,14 +43,10 @@ def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterato
     if layer.position not in steering.isolated and feature_maps(layer):
         note = f"Vela 5 miscompiled {layer} ({fault.problem}); it reads a copy of its input instead"
         yield replace(tolerant, isolated=steering.isolated | {layer.position}, notes=(*steering.notes, note))
-    yield from _other_core(fault, options, tolerant)
-
-
-def _other_core(fault: Fault, options: VelaOptions, steering: Steering) -> Iterator[Steering]:
     if not steering.other_core and options.suit_both_cores:
         used, other = ("old", "new") if options.uses_old_core else ("new", "old")
         note = f"Vela's {used} core miscompiled {fault.layer} ({fault.problem}); its {other} core was used instead"
-        yield Steering(other_core=True, tolerated=steering.tolerated, notes=(note,))
+        yield Steering(other_core=True, tolerated=tolerant.tolerated, notes=(note,))
 
 
 def _refusal(fault: Fault) -> CheckError:

@@ -11,7 +11,7 @@ from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_schema import indices, schema
 from npu_encode.graph.barriers import add_barrier, feature_maps
 from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.faults import avoid_known_faults
+from npu_encode.graph.faults import avoid_known_faults, with_initialisation_first
 from npu_encode.report.results import CpuOperator
 from npu_encode.vela.compiler import VelaResult, run_vela
 from npu_encode.vela.options import VelaOptions
@@ -67,7 +67,7 @@ def build_with_vela(
     if container.calls[0].payload.separate_io and any(t.isVariable for g in model.graphs for t in g.tensors):
         _ = [call.stream for call in container.calls]  # state that Vela misplaced is refused here, with its remedy
     if isinstance(container, TfliteModel):
-        labelled = container
+        container = labelled = with_initialisation_first(container)
     elif not twin and (len(container.inputs), len(container.outputs)) == (len(source.inputs), len(source.outputs)):
         labelled = source
     else:

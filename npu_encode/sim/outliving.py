@@ -16,6 +16,7 @@ from npu_encode.errors import CheckError
 from npu_encode.formats.container import Container, NpuCall
 from npu_encode.formats.raw import Port, RawContainer
 from npu_encode.formats.tflite import OWN_INPUTS, TfliteModel
+from npu_encode.formats.tflite_lifetimes import Site
 from npu_encode.formats.tflite_schema import called_subgraphs, indices, tensor_bytes, text
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, REGION_NAMES
 from npu_encode.sim.equivalence import Effect
@@ -129,7 +130,7 @@ class _GraphFollower(_Follower):
         return self._spoiled[number]
 
     def _operator(self, number: int, position: int, spoiled: _Marks) -> None:
-        operator, call = self._graphs[number].operators[position], self._calls.get((number, position))
+        operator, call = self._graphs[number].operators[position], self._calls.get(Site(number, position))
         inputs = self._places(number, indices(operator.inputs)[OWN_INPUTS if call else 0 :])
         outputs = self._places(number, indices(operator.outputs))
         spoiled.require_clean(inputs)

@@ -14,6 +14,7 @@ from npu_encode.sim.graph import Inference
 class RawRunner:
     def __init__(self, model: RawContainer, seed: int = 0) -> None:
         self._model, self._seed = model, seed
+        self.left_in_inputs: list[bytes] = []  # by the latest inference
         self._state = {
             (call, port): self._initial(call, port) for call in model.calls for port in model.ports[call].variables
         }
@@ -28,6 +29,7 @@ class RawRunner:
 
     def infer(self, inputs: Sequence[np.ndarray]) -> Inference:
         given, infos, outputs = iter(inputs), iter(self._model.outputs), []
+        self.left_in_inputs = []
         for call in self._model.calls:
             self._seed += 1
             ports = self._model.ports[call]
@@ -43,6 +45,7 @@ class RawRunner:
             yield call, regions
             for port in ports.variables:
                 self._state[call, port] = regions[port.region].content[port.offset : port.end].tobytes()
+            self.left_in_inputs += [regions[p.region].content[p.offset : p.end].tobytes() for p in ports.inputs]
             for port, info in zip(ports.outputs, infos, strict=False):
                 content, written = regions[port.region].part(port.offset, info.size_bytes)
                 if not written.all():

@@ -13,7 +13,7 @@ import npu_encode
 from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from tests.support.oracles import OracleError, largest_error, old_litert, seeded_runs, simulated, tflite_micro
-from tests.support.tangles import tangle
+from tests.support.tangles import JUDGED_BY_MICRO, tangle
 
 
 class Outcome(NamedTuple):
@@ -43,7 +43,7 @@ def judge(seed, **more):
     source, layers = tangle(seed)
     runs = seeded_runs(source, 3, seed)
     try:
-        expected = (tflite_micro if "lstm" in layers else old_litert)(source, runs)
+        expected = (tflite_micro if JUDGED_BY_MICRO.intersection(layers) else old_litert)(source, runs)
     except OracleError as error:
         return Outcome("no oracle", " ".join(str(error).split()))
     try:

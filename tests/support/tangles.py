@@ -208,18 +208,20 @@ class Tangle(RandomNetwork):
 
 _HARD = ["any_conv"] * 4 + ["shared_conv", "strided_slice"] * 2
 _HARD += ["plain_slice", "split", "residual", "fork", "cpu", "pad", "max_pool", "average_pool"]
-_RARE = {"int8": ["sum", "wide_exp"], "uint8": ["transpose"], "int16": ["sum", "wide_exp"]}
-# TFLite Micro is the reference for an LSTM, so such a graph has only layers that it computes as LiteRT does.
-_BESIDE_LSTM = ["conv", "depthwise", "strided_slice", "max_pool", "add", "residual", "cpu", "lstm"]
+_RARE = {"int8": ["wide_exp"], "uint8": ["transpose"], "int16": ["wide_exp"]}
+# TFLite Micro is the reference for an LSTM, and for SUM, which wraps around in LiteRT 1.2.0. Such a graph has only
+# layers that the two compute alike.
+JUDGED_BY_MICRO = {"lstm", "sum"}
+_ALIKE_IN_MICRO = ["conv", "depthwise", "strided_slice", "max_pool", "add", "residual", "cpu", "lstm"]
 
 
 def tangle(seed):
     """Returns a model, and the names of its layers."""
     net = Tangle(seed, ("int8", "int8", "uint8", "int16")[seed % 4])
-    state = net.pick(*[None] * 4, "lstm", "variable") if net.dtype == "int8" else None
+    state = net.pick(*[None] * 6, "lstm", "lstm", "variable", "variable", "sum") if net.dtype == "int8" else None
     others = [*EXACT_LAYERS[net.dtype], *_RARE[net.dtype], "channel_max", "shared_transpose_conv"]
     names = [
-        net.pick(*(_BESIDE_LSTM if state == "lstm" else net.pick(_HARD, _HARD, others)))
+        net.pick(*(_ALIKE_IN_MICRO if state in JUDGED_BY_MICRO else net.pick(_HARD, _HARD, others)))
         for _ in range(net.pick(2, 3, 4, 6))
     ]
     if state:
