@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import STANDARD_BUILD, models_in, print_header, print_row, python
+from benchmarks.measure import STANDARD_BUILD, is_compiled, models_in, print_header, print_row, python
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "ours.tflite")
         for model in models_in(arguments.models):
-            if b"ethos-u" in model.read_bytes():
+            if is_compiled(model):
                 continue
             commands = (
                 ("-m", "ethosu.vela", model, *STANDARD_BUILD, "--output-dir", folder),

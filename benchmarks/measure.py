@@ -17,7 +17,15 @@ STANDARD_OPTIONS: dict[str, Any] = {
     "system_config": "Ethos_U55_High_End_Embedded",
     "memory_mode": "Shared_Sram",
 }
-STANDARD_BUILD = [*VelaOptions(**STANDARD_OPTIONS).flags(), "--config", *STANDARD_OPTIONS["config"]]
+_U65 = {"accelerator_config": "ethos-u65-512", "system_config": "Ethos_U65_High_End", "memory_mode": "Dedicated_Sram"}
+BUILDS = {"standard": STANDARD_OPTIONS, "size": STANDARD_OPTIONS | {"optimise": "Size"}, "u65": STANDARD_OPTIONS | _U65}
+
+
+def flags_of(options: dict[str, Any]) -> list[str]:
+    return [*VelaOptions(**options).flags(), *(f"--config={name}" for name in options.get("config", ()))]
+
+
+STANDARD_BUILD = flags_of(STANDARD_OPTIONS)
 
 
 class Cost(NamedTuple):
@@ -44,7 +52,15 @@ def _once(command: list[str]) -> Cost:
 
 
 def models_in(paths: Iterable[Path]) -> list[Path]:
-    return [model for path in paths for model in (sorted(path.glob("*.tflite")) if path.is_dir() else [path])]
+    return [
+        model
+        for path in paths
+        for model in (sorted([*path.glob("*.tflite"), *path.glob("*.pte")]) if path.is_dir() else [path])
+    ]
+
+
+def is_compiled(model: Path) -> bool:
+    return model.suffix != ".tflite" or b"ethos-u" in model.read_bytes()
 
 
 def print_header(*titles: str) -> None:

@@ -77,7 +77,7 @@ class _Layout:
         self.results = tuple(
             ResultSpan(region, start, min(end, size) - start)
             for region, size in self._sizes.items()
-            for start, end in _merged(call.regions[region].spans_read_later)
+            for start, end in _outliving(call, region)
             if start < size
         )
 
@@ -117,6 +117,14 @@ class _Layout:
                 "};\n",
             ]
         )
+
+
+def _outliving(call: NpuCall, region: int) -> list[tuple[int, int]]:
+    """A stream that we cannot read still goes to the board, which judges it. All its memory comes back then."""
+    try:
+        return _merged(call.regions[region].spans_read_later)
+    except InputError:
+        return [(0, call.regions[region].size_bytes)]
 
 
 def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

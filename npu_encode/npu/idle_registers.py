@@ -83,25 +83,24 @@ def _second_height(fm: FeatureMap, needs_precedent: bool) -> _Choice:
     return _only(height) if height < fm.height else _only(height, _UNUSED_HEIGHT)
 
 
-def _idle_stride(fm: FeatureMap, own: int, least: int, needs_precedent: bool) -> _Choice:
-    """`least` is the size of what lies within the axis."""
+def _idle_stride(fm: FeatureMap, least: int, needs_precedent: bool) -> _Choice:
+    """`least` is the size of what lies within the axis. The present value plays no part, so a second run agrees."""
     step = ALIGNMENT if fm.layout is Layout.NHCWB16 else fm.element_bytes
-    if needs_precedent:
-        return range(least, _STRIDE_END, step), (own if own >= least else least,)
-    return (range(step, _STRIDE_END, step), (own,)) if own > 0 else _only(own)
+    first = least if needs_precedent else step
+    return range(first, _STRIDE_END, step), (first,)
 
 
 def _brick_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
     is_idle = fm.depth <= BRICK_DEPTH if fm.layout is Layout.NHCWB16 else not needs_precedent
     if not is_idle or (needs_precedent and fm.height > 1):  # a wider brick would run into the next row
         return _only(fm.stride_c_bytes)
-    return _idle_stride(fm, fm.stride_c_bytes, fm.width * BRICK_DEPTH * fm.element_bytes, needs_precedent)
+    return _idle_stride(fm, fm.width * BRICK_DEPTH * fm.element_bytes, needs_precedent)
 
 
 def _column_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
     if fm.width > 1 or fm.layout is Layout.NHCWB16 or (needs_precedent and fm.height > 1):
         return _only(fm.stride_x_bytes)
-    return _idle_stride(fm, fm.stride_x_bytes, fm.depth * fm.element_bytes, needs_precedent)
+    return _idle_stride(fm, fm.depth * fm.element_bytes, needs_precedent)
 
 
 def _row_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
@@ -111,4 +110,4 @@ def _row_stride(fm: FeatureMap, needs_precedent: bool) -> _Choice:
     row = bricks * fm.stride_c_bytes if fm.layout is Layout.NHCWB16 else fm.width * fm.stride_x_bytes
     if needs_precedent and not 0 < row < _STRIDE_END:
         return _only(fm.stride_y_bytes)
-    return _idle_stride(fm, fm.stride_y_bytes, row, needs_precedent)
+    return _idle_stride(fm, row, needs_precedent)

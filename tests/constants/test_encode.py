@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from npu_encode.constants.containment import find_hosts
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.link import link_constants
+from npu_encode.constants.weights import Encoder
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import Span, encoded_constant
 from npu_encode.npu.stream import write_stream
@@ -17,13 +18,14 @@ from npu_encode.vela.compressor import compress
 from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, pooling, program, read
 
 
-def encoded(operations, pool=POOL):
+def encoded(operations, pool=POOL, encoder=Encoder.VELA):
     """The pool and the operations after the pass, once they are proved."""
     before = program(operations)
-    content, [after] = link_constants(encode_programs([before]))
-    prove_equivalent(
+    content, [after] = link_constants(encode_programs([before], encoder))
+    effect = prove_equivalent(
         read(write_stream(before), pool=pool), read(write_stream(after), pool=encoded_constant("", content, 0))
     )
+    assert not any(effect.differs[1][start:end].any() for start, end in ARENA.live_out)
     return content, after.operations
 
 
@@ -103,11 +105,11 @@ def test_a_guest_lies_aligned_in_a_host_wherever_one_holds_it(contents):
     assert sum(map(len, {host for host, _ in hosts.values()})) <= sum(map(len, set(contents))) + 8 * len(contents)
 
 
-def test_a_fill_is_stored_at_a_quarter_and_a_smaller_one_shares_it():
+def test_with_the_search_a_fill_is_stored_at_a_quarter_and_a_smaller_one_shares_it():
     pool = encoded_constant("constants", b"\x80" * 4096, 0)
     shapes = [(7, 10, 16), (2, 3, 5)]
     content, (large, small) = encoded(
-        [pooling(0, 0, ifm=dense_map(0, s, pool), ofm=dense_map(0, s)) for s in shapes], pool
+        [pooling(0, 0, ifm=dense_map(0, s, pool), ofm=dense_map(0, s)) for s in shapes], pool, Encoder.SEARCH
     )
     assert content == b"\x80" * (4 * 5 * 16)
     assert len(set(large.ifm.tiles)) == 1 and min(large.ifm.stride_y_bytes, large.ifm.stride_x_bytes) > 0

@@ -14,11 +14,12 @@ def addresses(operations):
     return [[access.box.byte_addresses(access.base).tolist() for access in accesses(op)] for op in operations]
 
 
-@given(st.data(), st.sampled_from(list(ACCELERATORS)))
-def test_the_stream_is_no_longer_repeats_no_value_and_touches_the_same_bytes(data, name):
+@given(st.data(), st.sampled_from(list(ACCELERATORS)), st.booleans())
+def test_the_stream_repeats_no_value_touches_the_same_bytes_and_is_settled(data, name, needs_precedent):
     before = program(data.draw(operation_lists(ACCELERATORS[name])), name)
-    commands = write_stream(reuse_idle_registers(before))
-    assert len(commands) <= len(write_stream(before))
+    after = reuse_idle_registers(before, needs_precedent)
+    commands = write_stream(after)
+    assert reuse_idle_registers(after, needs_precedent) == after
     assert addresses(read(commands, name).program().operations) == addresses(before.operations)
     held = {}
     for _, register, value in read_commands(commands):

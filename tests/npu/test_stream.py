@@ -12,6 +12,7 @@ from npu_encode.npu.commands import OPCODES, read_commands
 from npu_encode.npu.memory import Span
 from npu_encode.npu.program import input_maps
 from npu_encode.npu.stream import write_steps, write_stream
+from npu_encode.npu.waits import Wait
 from npu_encode.sim.races import find_races
 from tests.support.operations import operation_lists
 from tests.support.programs import POOL, dma, edited, pooling, program, read, removed, stream_of
@@ -29,7 +30,7 @@ def test_the_opcodes_are_velas():
 def test_operations_read_back_equal_and_without_races(data, name):
     operations = data.draw(operation_lists(ACCELERATORS[name]))
     stream = stream_of(operations, name)
-    assert list(stream.program().operations) == operations
+    assert [step for step in stream.steps if not isinstance(step, Wait)] == operations
     assert not list(find_races(stream))
 
 

@@ -134,7 +134,7 @@ def test_a_bad_operand_is_named_with_its_call(changes, problem):
         (2, CONSTANTS[2].ravel().view(np.uint8), "flat uint8 constant counts as encoded"),
         (2, CONSTANTS[2][:4], "parameter 'w' is int8 .* but its constant"),
         (3, CONSTANTS[3].reshape(10, 8), r"scale records are uint8 \(channels, 10\)"),
-        (3, np.array(["text"]), "must be a NumPy array of numbers"),
+        (3, np.array(["text"]), "regular array of numbers"),
         (9, CONSTANTS[3], "names parameter '9'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

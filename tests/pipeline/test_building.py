@@ -6,6 +6,7 @@ import tvm
 from tvm import tirx
 
 import npu_encode
+from models.layers import Network
 from npu_encode import Builder, InputError
 from npu_encode.codec.scales import pack_records
 from npu_encode.formats.detect import open_model
@@ -163,3 +164,40 @@ def test_a_callback_may_give_a_lone_argument_but_must_return_something():
     tvm.ir.assert_structural_equal(rounded("NATURAL"), rounded(["NATURAL"]))
     with pytest.raises(InputError, match="return the call to keep it"):
         rewrite_calls(function, lambda call: None)
+
+
+@pytest.mark.parametrize("accelerator", [U55, "ethos-u65-512"])
+@pytest.mark.parametrize("change", [{"block": [2, 2, 16]}, {"block": [2, 2, 16], "traversal": "PART_KERNEL_FIRST"}])
+def test_weights_follow_a_new_block_or_traversal(accelerator, change):
+    net = Network(0)
+    source = net.serialise(net.conv(net.input(1, 5, 5, 64), 48))
+    compiled = npu_encode.compile(source, accelerator_config=accelerator, vela_args=["--disable-buffering"]).data
+
+    def reblocked(call):
+        return call.replace(**change, shram=None) if call.name == "ethosu_conv2d" else call
+
+    module = npu_encode.load(compiled)
+    module["main"] = rewrite_calls(module["main"], reblocked)
+    built = npu_encode.build(module).data
+    assert open_model(built).calls[0].stream.operations[-1].block == (2, 2, 16)
+    assert npu_encode.verify(source, built).equal
+
+
+@pytest.mark.parametrize("activation", ["TANH", "SIGMOID"])
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_curve_after_the_copy_of_a_table_looks_that_table_up(activation, dtype):
+    random, values = np.random.default_rng(0), random_integers(SHAPE, dtype).ravel()
+    table = random.integers(0, 127, 256, np.int8) if dtype == "int8" else random.integers(0, 2**15, 512, np.uint32)
+    x, y = (tir.buffer(name, 256, dtype) for name in "xy")
+    far, near = (
+        tir.buffer("far", len(table), table.dtype.name),
+        tir.buffer("near", len(table), table.dtype.name, "local"),
+    )
+    calls = [
+        tir.copy(far[0], len(table), near[0]),
+        tir.identity(whole(x, dtype=dtype), whole(y, dtype=dtype), activation),
+    ]
+    module = tir.module([x, far, y], calls, [near])
+    module["main"] = attach_constants(module["main"], {1: table})
+    entries = values.astype(int) + 128 if dtype == "int8" else (values.astype(int) >> 7) + 256
+    np.testing.assert_array_equal(npu_encode.build(module, accelerator=U55).run(values)[0], table[entries])

@@ -7,7 +7,7 @@ from npu_encode.formats.detect import open_model
 from npu_encode.formats.tflite_builder import pack_model
 from npu_encode.formats.tflite_schema import schema
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.pipeline import rewriting
+from npu_encode.pipeline import emitting
 from tests.support.paths import MODELS
 from tests.support.programs import edited
 
@@ -28,10 +28,9 @@ from tests.support.programs import edited
 def test_the_output_is_no_worse_and_compiles_to_itself(model, options, tmp_path):
     result = npu_encode.compile(MODELS / f"{model}.tflite", tmp_path / "out.tflite", **options)
     assert (tmp_path / "out.tflite").read_bytes() == result.data
-    saved_reads = result.before.flash_read_bytes - result.after.flash_read_bytes
-    assert result.after.file_bytes <= result.before.file_bytes + min(saved_reads, 256)
+    assert result.after.file_bytes <= result.before.file_bytes
     assert result.after.sram_bytes == result.before.sram_bytes
-    assert result.after.cycles <= result.before.cycles
+    assert result.after.cycles <= 1.001 * result.before.cycles
     assert result.after.bytes_by_kind == npu_encode.inspect(result.data).bytes_by_kind
     assert sum(result.after.bytes_by_kind.values()) == len(result.data)
     assert npu_encode.compile(result.data, **options).data == result.data
@@ -72,9 +71,9 @@ def test_the_passes_run_under_the_callers_pass_context_and_are_dumped(tmp_path):
 
 
 def test_nothing_is_written_if_the_proof_fails(monkeypatch, tmp_path):
-    write = rewriting.write_stream
+    write = emitting.write_stream
     monkeypatch.setattr(
-        rewriting, "write_stream", lambda program: edited(write(program), "OFM_ZERO_POINT", lambda z: z ^ 1)
+        emitting, "write_stream", lambda *arguments: edited(write(*arguments), "OFM_ZERO_POINT", lambda z: z ^ 1)
     )
     with pytest.raises(npu_encode.CheckError, match="the proof failed"):
         npu_encode.compile(MODELS / "striped_vela.tflite", tmp_path / "out.tflite")

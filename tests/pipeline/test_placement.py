@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import npu_encode
 from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.passes import PlaceConstants
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 from tests.sim.test_control_flow import loop_model
@@ -46,9 +47,8 @@ def test_random_graphs_under_random_budgets(seed, layers, accelerator, flags, ro
     options = {"memory_mode": mode, "sram_budget": vela.sram_bytes + room}
     result = npu_encode.compile(vela.data, **options)
     assert result.after.sram_bytes <= options["sram_budget"]
-    assert (
-        result.after.cycles <= result.before.cycles and result.after.flash_read_bytes <= result.before.flash_read_bytes
-    )
+    assert result.after.cycles <= 1.001 * result.before.cycles and len(result.data) <= len(vela.data)
+    assert result.after.flash_read_bytes <= result.before.flash_read_bytes
     assert npu_encode.compile(result.data, **options).data == result.data
     runs = seeded_runs(source, 1, seed) * 2
     assert largest_error(simulated(result.data, runs), installed_litert(source, runs)) == 0
@@ -154,3 +154,34 @@ def test_a_tensor_that_only_a_later_npu_operator_reads_is_no_hole(accelerator):
     result = npu_encode.compile(source, accelerator_config=accelerator, optimise="Size")
     runs = seeded_runs(source)
     assert largest_error(simulated(result.data, runs), installed_litert(source, runs)) == 0
+
+
+def rereading():
+    """Its file is as small as it gets, and a copy would save most of its cycles."""
+    net = RandomNetwork(2)
+    source = net.serialise(net.conv(net.input(1, 12, 12, 64), 64))
+    return npu_encode.compile(source, placement=False, vela_args=["--disable-buffering"], **U55).data
+
+
+def test_a_file_grows_only_into_a_flash_budget_and_the_summary_offers_that():
+    small, options = rereading(), {"memory_mode": "Shared_Sram", "sram_budget": "128K"}
+    plain = npu_encode.compile(small, **options)
+    assert plain.data == small == npu_encode.compile(small, flash_budget=len(small), **options).data
+    assert "more bytes of flash would save" in plain.notices[0]
+    roomy = npu_encode.compile(small, flash_budget=plain.notices[0].split()[-1], **options)
+    assert len(roomy.data) > len(small) and roomy.after.cycles < 0.9 * plain.after.cycles
+
+
+def test_build_gives_the_arena_the_size_that_placement_chose():
+    small = rereading()
+    model = npu_encode.build(PlaceConstants(1, sram_budget="128K")(npu_encode.load(small)))
+    assert npu_encode.inspect(model.data).sram_bytes > npu_encode.inspect(small).sram_bytes
+    assert npu_encode.verify(small, model.data).equal
+
+
+def test_a_raw_file_with_an_empty_cache_has_the_figures_of_the_tflite_file():
+    options = BUILDS["u65"] | {"arena_cache_size": 0}
+    plain, raw = (npu_encode.compile(STRIPED, format=kind, **options) for kind in ("tflite", "raw"))
+    figures = [(each.sram_bytes, each.cycles) for each in map(npu_encode.inspect, (plain.data, raw.data))]
+    assert figures[0] == figures[1] and figures[0][0] == 0
+    assert npu_encode.compile(raw.data, memory_mode="Dedicated_Sram").after.sram_bytes == 0

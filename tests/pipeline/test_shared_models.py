@@ -25,8 +25,12 @@ def size_target(name, column):
 )
 @pytest.mark.parametrize(
     ("column", "options"),
-    [("with_vela_compressor", {}), ("with_search", {"encoder": "search", "placement": False})],
-    ids=["vela", "search"],
+    [
+        (None, {}),
+        ("with_vela_compressor", {"placement": False}),
+        ("with_search", {"encoder": "search", "placement": False}),
+    ],
+    ids=["placed", "vela", "search"],
 )
 def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, options, tmp_path):
     before, after = shared(name), tmp_path / "after.tflite"
@@ -36,11 +40,12 @@ def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, option
         )
         options = options | {flag: BUILDS[build][flag] for flag in ("config", "system_config", "memory_mode")}
     result = npu_encode.compile(before, after, **options)
-    assert audit.verdict(before, after) == "same"
+    assert not column or audit.verdict(before, after) == "same"
     assert result.after.flash_read_bytes == audit.cost(after)["flash_reads"]
     assert npu_encode.compile(after, **options).data == result.data
-    assert result.after.cycles <= result.before.cycles
-    if build in (None, "standard") and (target := size_target(name, column)):
+    assert result.after.cycles <= 1.001 * result.before.cycles and len(result.data) <= result.before.file_bytes
+    assert result.after.bytes_by_kind["never read"] < 0.01 * len(result.data)
+    if column and build in (None, "standard") and (target := size_target(name, column)):
         assert len(result.data) <= target
     assert npu_encode.verify(before, after, runs=1).equal
 

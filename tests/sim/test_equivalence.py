@@ -114,10 +114,10 @@ def test_a_poolings_scale_stream_must_stay():
         prove_equivalent(before, stream_of([replace(rescale, scales=None, ofm_scale=ops.Scale(1, 0))]))
 
 
-def test_a_shifted_copy_of_one_kernels_output_fails():
+def test_a_shifted_copy_of_one_kernels_output_shows_in_the_effect():
     wide = pooling(0, 0, ifm=dense_map(4096, (2, 2, 32)), ofm=dense_map(2048, (2, 2, 32)))
-    with pytest.raises(CheckError, match="read later, end up different"):
-        prove_equivalent(*(stream_of([wide, dma(source, 0, buffer=ARENA)]) for source in (2048, 2064)))
+    effect = prove_equivalent(*(stream_of([wide, dma(source, 0, buffer=ARENA)]) for source in (2048, 2064)))
+    assert effect.differs[1].nonzero()[0].tolist() == list(range(64))
 
 
 def test_a_destroyed_table_fails():

@@ -2,11 +2,10 @@
 
 import pytest
 
-from benchmarks.measure import STANDARD_OPTIONS
+from benchmarks.measure import BUILDS
 from tests.support.paths import shared_files
 
-_U65 = {"accelerator_config": "ethos-u65-512", "system_config": "Ethos_U65_High_End", "memory_mode": "Dedicated_Sram"}
-BUILDS = {"standard": STANDARD_OPTIONS, "size": STANDARD_OPTIONS | {"optimise": "Size"}, "u65": STANDARD_OPTIONS | _U65}
+__all__ = ["BUILDS", "cases"]
 
 # Enough to reach each kind of operator and file within CI's time. `pytest -m exhaustive` runs the rest.
 QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kwt1", "kws_micronet_m_u65")

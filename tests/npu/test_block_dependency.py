@@ -1,0 +1,38 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.block_dependency import is_covered, safe_block_dependency
+from npu_encode.npu.operations import Block, Kernel, Padding, Window
+from tests.support.programs import dense_map, pooling
+from tests.support.vela import example
+
+
+def rows(source, destination, height):
+    """One row is one block."""
+    ifm, ofm = (dense_map(offset, (height, 2, 8)) for offset in (source, destination))
+    return pooling(0, 0, ifm=ifm, ofm=ofm, block=Block(1, 2, 8))
+
+
+@pytest.mark.parametrize(("height", "expected"), [(1, 0), (2, 1), (3, 2), (4, 3), (9, 3)])
+def test_the_first_row_is_ready_once_the_others_are_all_that_is_unfinished(height, expected):
+    assert safe_block_dependency(rows(0, 1024, height), rows(1024, 2048, height)) == expected
+
+
+def test_a_window_reaches_rows_that_are_written_later():
+    tall = replace(rows(1024, 2048, 4), window=Window(1, 3), padding=Padding(bottom=2))
+    assert safe_block_dependency(rows(0, 1024, 4), tall) == 1
+
+
+def test_unrelated_kernels_overlap_freely():
+    assert safe_block_dependency(rows(0, 1024, 1), rows(512, 2048, 1)) == 3
+
+
+@pytest.mark.parametrize("accelerator", ACCELERATORS)
+def test_velas_own_values_are_safe_by_our_rule(accelerator):
+    stream = example("striped", accelerator, "--optimise=Size").calls[0].stream
+    kernels = [step for step in stream.steps if isinstance(step, Kernel)]
+    assert all(is_covered(*pair) for pair in pairwise(kernels))
+    assert not all(is_covered(first, replace(second, block_dependency=3)) for first, second in pairwise(kernels))
