@@ -6,6 +6,7 @@ from dataclasses import replace
 from npu_encode.errors import CheckError, InputError
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.graph.barriers import feature_maps
+from npu_encode.graph.faults import KNOWN_ERRORS
 from npu_encode.pipeline.checking import Fault, SourceCheck
 from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
 from npu_encode.vela.options import VelaOptions
@@ -46,7 +47,7 @@ def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterato
     if not steering.other_core and options.suit_both_cores:
         used, other = ("old", "new") if options.uses_old_core else ("new", "old")
         note = f"Vela's {used} core miscompiled {fault.layer} ({fault.problem}); its {other} core was used instead"
-        yield Steering(other_core=True, tolerated=tolerant.tolerated, notes=(note,))
+        yield Steering(other_core=True, tolerated=tolerant.tolerated.union(KNOWN_ERRORS), notes=(note,))
 
 
 def _refusal(fault: Fault) -> CheckError:
