@@ -12,6 +12,8 @@ from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_builder import pack_model
 from npu_encode.formats.tflite_schema import indices, operator_kind, schema
 
+_CONVOLUTIONS = {"CONV_2D": (0, 1), "DEPTHWISE_CONV_2D": (0, 1), "TRANSPOSE_CONV": (2, 1)}  # their input and weights
+
 
 class LiteRtOperator:
     """An operator as a model of its own. Its variable tensors count among its inputs and its results."""
@@ -34,6 +36,10 @@ class LiteRtOperator:
         fed = [tensor for tensor in self.inputs if not tensors[tensor].isVariable]
         graph, own = schema.SubGraphT(), copy.copy(operator)
         graph.tensors = [_mended(tensors[tensor], number + 1) for number, tensor in enumerate(used)]
+        if self._kind in _CONVOLUTIONS:
+            _multiply_scales_in_float32(
+                *(graph.tensors[self._local[operator.inputs[n]]] for n in _CONVOLUTIONS[self._kind])
+            )
         own.opcodeIndex, graph.operators = 0, [own]
         own.inputs, own.outputs, own.intermediates, graph.inputs, graph.outputs = (
             [self._local.get(tensor, -1) for tensor in indices(vector)]
@@ -63,3 +69,11 @@ def _mended(tensor: Any, buffer: int) -> Any:
         mended.quantization = copy.copy(tensor.quantization)
         mended.quantization.quantizedDimension = 0
     return mended
+
+
+def _multiply_scales_in_float32(x: Any, weights: Any) -> None:
+    """For uint8, LiteRT 1.2.0 and Vela round the product of the two scales to float32, and later releases do not."""
+    if x.type == weights.type == schema.TensorType.UINT8 and x is not weights:
+        x.quantization, weights.quantization = copy.copy(x.quantization), copy.copy(weights.quantization)
+        x.quantization.scale = x.quantization.scale * weights.quantization.scale[:1]
+        weights.quantization.scale = np.ones_like(weights.quantization.scale)

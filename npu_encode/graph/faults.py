@@ -11,8 +11,7 @@ from npu_encode.graph.editing import EditableModel, Layer
 from npu_encode.graph.shared_weights import separate_shared_weights
 from npu_encode.vela.options import VelaOptions
 
-# How far Vela's lowering may lie from the reference, in steps of the layer's output.
-KNOWN_ERRORS = {"SUM": 1}
+APPROXIMATE_KINDS = frozenset({"SUM"})
 _STEPS_OPERAND = 3  # of a STRIDED_SLICE
 
 
@@ -81,11 +80,24 @@ def with_initialisation_first(build: TfliteModel) -> TfliteModel:
     return TfliteModel(model.serialise())
 
 
-def approximations(model: EditableModel, build: Container) -> list[str]:
+def needs_old_core(layer: Layer) -> bool:
+    """The new core works out the factor of an int16 ABS in double precision. That shows too rarely for the check."""
+    if layer.kind != "ABS" or not feature_maps(layer) or not layer.outputs:
+        return False
+    x, y = layer.graph.info(layer.inputs[0]), layer.graph.info(layer.outputs[0])
+    return x.dtype == np.int16 and x.scale != y.scale
+
+
+def known_error(layer: Layer, options: VelaOptions) -> int:
+    """Returns how far Vela's lowering of the layer may lie from the reference, in steps of its output."""
+    return int(layer.kind in APPROXIMATE_KINDS or (needs_old_core(layer) and not options.uses_old_core))
+
+
+def approximations(model: EditableModel, build: Container, options: VelaOptions) -> list[str]:
     """Returns a note for each layer on the NPU that Vela is known to lower inexactly."""
     on_cpu = {name for _, outputs in build.cpu_operators for name in outputs}
     return [
         f"Vela's lowering of {layer} is approximate: its output may differ from the source's by {error}"
         for layer in model.layers()
-        if (error := KNOWN_ERRORS.get(layer.kind)) and on_cpu.isdisjoint(layer.output_names)
+        if (error := known_error(layer, options)) and on_cpu.isdisjoint(layer.output_names)
     ]

@@ -11,7 +11,7 @@ from npu_encode.formats.tflite import TfliteModel
 from npu_encode.formats.tflite_lifetimes import Site
 from npu_encode.formats.tflite_schema import called_subgraphs, indices
 from npu_encode.graph.editing import EditableModel, Layer, part_of
-from npu_encode.graph.faults import KNOWN_ERRORS
+from npu_encode.graph.faults import known_error
 from npu_encode.pipeline.comparing import Comparison, Instance, compare
 from npu_encode.pipeline.reference import NoReferenceError, Trial, has_state, reference_trials
 from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
@@ -149,7 +149,7 @@ class SourceCheck:
             return {}
         ours = {t: value.reshape(results[t].shape) for t, value in zip(indices(graph.outputs), outputs, strict=True)}
         error = max((np.abs(ours[t].astype(np.float64) - results[t]).max(initial=0) for t in ours), default=0)
-        if error <= KNOWN_ERRORS.get(layer.kind, 0):
+        if error <= known_error(layer, options):
             return ours
         for assumption in sorted(simulator.assumptions, key=lambda each: each.name):
             if error <= _ASSUMED_ERRORS[assumption]:

@@ -16,7 +16,7 @@ from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.operations import Kernel
 from npu_encode.pipeline.checking import SourceCheck
 from npu_encode.pipeline.comparing import port_names
-from npu_encode.pipeline.steering import steered_build
+from npu_encode.pipeline.steering import first_build, steered_build
 from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
 from npu_encode.report.results import CpuOperator
 from npu_encode.vela.compiler import run_vela
@@ -69,9 +69,9 @@ def baseline_of(
     checker = SourceCheck(container) if check else None
     with ThreadPoolExecutor(1) as pool:
         reference = pool.submit(checker.run_reference if checker else lambda: None)
-        build = build_with_vela(container, options, Steering(), meanwhile)
+        build, steering = first_build(container, options, meanwhile)
         reference.result()
-    return _steered(container, options, Steering(), checker, build)
+    return _steered(container, options, steering, checker, build)
 
 
 def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Baseline:
@@ -85,7 +85,7 @@ def _steered(
     source: TfliteModel, options: VelaOptions, steering: Steering, check: SourceCheck | None, build: Build
 ) -> Baseline:
     build, steering = steered_build(source, options, steering, check, build)
-    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container)]
+    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container, build.options)]
     notices += [*(check.notes if check else ()), *_port_notices(source, build)]
     if options.accelerator_config is None:
         notices.append(f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}")

@@ -1,15 +1,28 @@
 """Gets a build from Vela that computes what the source model does, or refuses the model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from npu_encode.errors import CheckError, InputError
 from npu_encode.formats.tflite import TfliteModel
 from npu_encode.graph.barriers import feature_maps
-from npu_encode.graph.faults import KNOWN_ERRORS
+from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.faults import APPROXIMATE_KINDS, needs_old_core
 from npu_encode.pipeline.checking import Fault, SourceCheck
 from npu_encode.pipeline.vela_builds import Build, Steering, build_with_vela
 from npu_encode.vela.options import VelaOptions
+
+
+def first_build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], object]) -> tuple[Build, Steering]:
+    """Uses the core that the flags name, unless only the other one is known to be exact, and takes the model."""
+    layer = next(filter(needs_old_core, EditableModel(source).layers()), None)
+    if layer and not options.uses_old_core and options.suit_both_cores:
+        note = f"Vela's new core would round {layer} wrongly; its old core was used instead"
+        with suppress(InputError):
+            steering = Steering(other_core=True, notes=(note,))
+            return build_with_vela(source, options, steering, meanwhile), steering
+    return build_with_vela(source, options, Steering(), meanwhile), Steering()
 
 
 def steered_build(
@@ -47,7 +60,7 @@ def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterato
     if not steering.other_core and options.suit_both_cores:
         used, other = ("old", "new") if options.uses_old_core else ("new", "old")
         note = f"Vela's {used} core miscompiled {fault.layer} ({fault.problem}); its {other} core was used instead"
-        yield Steering(other_core=True, tolerated=tolerant.tolerated.union(KNOWN_ERRORS), notes=(note,))
+        yield Steering(other_core=True, tolerated=tolerant.tolerated | APPROXIMATE_KINDS, notes=(note,))
 
 
 def _refusal(fault: Fault) -> CheckError:

@@ -46,7 +46,13 @@ def streaming():
     return net.serialise(net.conv(net.random_variable(net.input(1, 3, 4, 8)), 8, padding=VALID))
 
 
+def wide_abs():
+    net = Tangle(1, "int16")
+    return net.serialise(net.random_abs(net.input(1, 64, 64, 16)))
+
+
 KNOWN_FAULTS = {
+    "abs": wide_abs(),
     "bias, dilation 3": shared_weights((8, 2, 3, 8), dilation=(3, 3)),
     "bias, dilation 4 by 2": shared_weights((5, 3, 3, 8), dilation=(4, 2)),
     "bias, dilated depthwise": shared_weights((1, 3, 2, 8), dilation=(3, 5), depthwise=True),

@@ -10,7 +10,7 @@ import pytest
 import npu_encode
 from models.layers import RELU, Network
 from npu_encode.formats.tflite_builder import builtin_options
-from tests.support.oracles import installed_litert, largest_error, seeded_runs, simulated, tflite_micro
+from tests.support.oracles import installed_litert, largest_error, old_litert, seeded_runs, simulated, tflite_micro
 
 
 def svdf(state_type, zero_point=0, batches=2, rank=2, time_type=None):
@@ -78,3 +78,12 @@ def test_threads_share_the_worker():
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(error, range(6))) == [0] * 6
+
+
+@pytest.mark.parametrize("channels", [64, None], ids=["convolution", "depthwise"])
+def test_a_uint8_convolution_rounds_as_litert_1_2_does(channels):
+    net = Network(5, "uint8")
+    x = net.input(1, 96, 96, 64)
+    source = net.serialise(*(net.conv(x, channels) for _ in range(3)))
+    runs = seeded_runs(source, 1)
+    assert largest_error(simulated(source, runs), old_litert(source, runs)) == 0
