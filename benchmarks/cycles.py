@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import print_header, print_row
-from npu_encode.formats.container import Container
-from npu_encode.formats.detect import open_model
-from npu_encode.pipeline.timing import memory_system_for
-from npu_encode.sim.cycles.hardware import Hardware
-from npu_encode.sim.cycles.model import estimate
+from npu_encode.api.memories import memory_system_for
+from npu_encode.containers.container import Container
+from npu_encode.containers.detect import open_model
+from npu_encode.cycles.hardware import Hardware
+from npu_encode.cycles.model import estimate
 
 # The published sweep of latency and bandwidth rules out more bus cycles.
 GRID = Hardware._make([(0, 2, 4), (0, 4, 8), (0, 20, 40), (8, 12, 16, 24), (1, 2, 4), (8, 12, 16, 24), (8, 16, 24)])

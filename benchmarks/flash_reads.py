@@ -10,7 +10,7 @@ from pathlib import Path
 
 import npu_encode
 from benchmarks.measure import STANDARD_OPTIONS, models_in, print_header, print_row
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 

@@ -16,7 +16,7 @@ from npu_encode.codec.decoder import decode_with_slices
 from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import WeightStream, WeightStreams
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 

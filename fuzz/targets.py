@@ -21,19 +21,19 @@ if sys.argv[1:2] == ["weights"]:
 
 # Numba cannot compile instrumented bytecode, so its modules are imported first.
 import npu_encode.codec.decoder as decoder
+import npu_encode.cycles.engine
 import npu_encode.sim.arithmetic
-import npu_encode.sim.cycles.engine
 
 with atheris.instrument_imports(include=["npu_encode"]):
     import npu_encode
+    from npu_encode.api.inspect import describe
+    from npu_encode.api.memories import memory_system_for
     from npu_encode.constants.encode import encode_programs
-    from npu_encode.formats.container import CallContent
-    from npu_encode.formats.detect import open_model
+    from npu_encode.containers.container import CallContent
+    from npu_encode.containers.detect import open_model
+    from npu_encode.cycles.model import estimate
     from npu_encode.npu.stream import read_stream, write_stream
-    from npu_encode.pipeline.inspecting import describe
-    from npu_encode.pipeline.timing import memory_system_for
-    from npu_encode.sim.cycles.model import estimate
-    from npu_encode.sim.races import find_races
+    from npu_encode.proof.races import find_races
     from npu_encode.vela.compressor import compress
 
 from tests.support import files

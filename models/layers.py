@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_encode.formats.tflite_builder import GraphBuilder, builtin_options
+from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 
 SAME, VALID = 0, 1
 NONE, RELU, RELU6 = 0, 1, 3

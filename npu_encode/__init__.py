@@ -7,13 +7,13 @@ from npu_encode.errors import CheckError, InputError, NpuEncodeError
 
 if TYPE_CHECKING:
     from npu_encode import passes, target
-    from npu_encode.pipeline.building import build, load
-    from npu_encode.pipeline.built import BuiltModel
-    from npu_encode.pipeline.compiling import compile  # noqa: A004
-    from npu_encode.pipeline.inspecting import inspect
-    from npu_encode.pipeline.interpreter import Interpreter
-    from npu_encode.pipeline.running import run
-    from npu_encode.pipeline.verifying import verify
+    from npu_encode.api.build import build, load
+    from npu_encode.api.built import BuiltModel
+    from npu_encode.api.compile import compile  # noqa: A004
+    from npu_encode.api.inspect import inspect
+    from npu_encode.api.interpreter import Interpreter
+    from npu_encode.api.run import run
+    from npu_encode.api.verify import verify
     from npu_encode.report.results import Compilation, Inspection, Verification
     from npu_encode.report.runs import Run
     from npu_encode.tir.builder import Builder
@@ -42,15 +42,15 @@ __all__ = [
 
 # Loaded on first use, so that importing the package costs neither TVM's seconds nor NumPy's.
 _HOMES = {
-    "build": "pipeline.building",
-    "load": "pipeline.building",
+    "build": "api.build",
+    "load": "api.build",
     "Builder": "tir.builder",
-    "BuiltModel": "pipeline.built",
-    "compile": "pipeline.compiling",
-    "inspect": "pipeline.inspecting",
-    "run": "pipeline.running",
-    "verify": "pipeline.verifying",
-    "Interpreter": "pipeline.interpreter",
+    "BuiltModel": "api.built",
+    "compile": "api.compile",
+    "inspect": "api.inspect",
+    "run": "api.run",
+    "verify": "api.verify",
+    "Interpreter": "api.interpreter",
     "Run": "report.runs",
     "Verification": "report.results",
     "Compilation": "report.results",

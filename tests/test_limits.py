@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from npu_encode import limits
-from npu_encode.formats.container import CallContent
-from npu_encode.formats.tflite_npu import npu_model
+from npu_encode.containers.container import CallContent
+from npu_encode.containers.tflite.npu_model import npu_model
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.commands import command_words
 from npu_encode.npu.memory import Span
 from npu_encode.npu.stream import write_stream
+from npu_encode.npu.u55.commands import command_words
 from tests.support.paths import ROOT
 from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, pooling, program
 

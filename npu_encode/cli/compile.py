@@ -8,9 +8,9 @@ from typing import Any
 
 from npu_encode.cli.console import DONE, PROGRAM, print_aside, print_json, print_lines, report_error
 from npu_encode.cli.flags import add_memory_flags
+from npu_encode.codegen.c_names import distinct, identifier, require_identifier
 from npu_encode.errors import InputError, NpuEncodeError
-from npu_encode.formats.c_names import distinct, identifier, require_identifier
-from npu_encode.formats.files import is_stream, protecting
+from npu_encode.files import is_stream, protecting
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.report.results import Compilation
 from npu_encode.report.text import batch_text, compilation_text
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _compile(model: str, **options: Any) -> Compilation:
-    from npu_encode.pipeline.compiling import compile as compile_model
+    from npu_encode.api.compile import compile as compile_model
 
     result = compile_model(model, **options)
     if VelaOptions(extra=options["vela_args"]).wants_log:
@@ -82,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int:
     """A model that fails is reported, and the others go on."""
-    from npu_encode.pipeline.outputs import FORMAT_BY_SUFFIX, path_in_folder
+    from npu_encode.api.outputs import FORMAT_BY_SUFFIX, path_in_folder
 
     folder = Path(options["output"])
     is_like_a_file = os.path.exists(folder) or options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX))

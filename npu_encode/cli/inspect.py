@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from npu_encode.pipeline.inspecting import commands_text, inspect, tir_text
+    from npu_encode.api.inspect import commands_text, inspect, tir_text
 
     model = arguments.model
     options = {

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from npu_encode.pipeline.running import run as run_model
+    from npu_encode.api.run import run as run_model
 
     result = run_model(**{name: value for name, value in vars(arguments).items() if name not in ("command", "json")})
     if arguments.json:

@@ -9,14 +9,14 @@ from npu_encode import __version__
 from npu_encode.cli.console import DONE, Parser, guarded, print_aside, print_lines, printing_clear_of
 from npu_encode.cli.process import run_process
 from npu_encode.cli.tvmc_flags import DEFAULT_ACCELERATOR, Request, add_flags, read_flags
+from npu_encode.codegen.c_names import identifier, require_identifier
 from npu_encode.errors import CheckError, InputError
-from npu_encode.formats.c_names import identifier, require_identifier
-from npu_encode.formats.files import protecting, write_file
+from npu_encode.files import protecting, write_file
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.text import printable
 
 if TYPE_CHECKING:
-    from npu_encode.formats.container import Container
+    from npu_encode.containers.container import Container
 
 PROGRAM = "tvmc"
 _GONE = {"run": "use `npu-encode run`", "tune": "Vela needs no tuning", "micro": "use your firmware's own build"}
@@ -47,11 +47,11 @@ def _compile(arguments: argparse.Namespace) -> int:
     if odd := [pool for pool in request.pools if identifier(pool) != pool]:
         raise InputError(f"the pool {odd[0]!r} cannot be a member of a C struct; rename it")
 
-    from npu_encode.formats.detect import open_model
-    from npu_encode.formats.inference_plan import plan_inference
-    from npu_encode.formats.mlf import model_library
-    from npu_encode.pipeline.compiling import compile as compile_model
-    from npu_encode.pipeline.inputs import naming, opened
+    from npu_encode.api.compile import compile as compile_model
+    from npu_encode.api.inputs import naming, opened
+    from npu_encode.codegen.inference_plan import plan_inference
+    from npu_encode.codegen.mlf import model_library
+    from npu_encode.containers.detect import open_model
 
     with opened(arguments.model) as source:
         _check_shapes(source, request)
@@ -97,7 +97,7 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
     }
     if not is_source:
         return options
-    from npu_encode.formats.inference_plan import CACHE_LINE_BYTES
+    from npu_encode.codegen.inference_plan import CACHE_LINE_BYTES
 
     limit = request.arena_limit_bytes
     # TVM's code had one workspace, so the NPU shares the SRAM with the CPU.

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from npu_encode.pipeline.verifying import verify
+    from npu_encode.api.verify import verify
 
     result = verify(arguments.a, arguments.b, runs=arguments.runs, seed=arguments.seed)
     if arguments.json:

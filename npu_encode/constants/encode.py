@@ -10,9 +10,9 @@ from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.staging import stage_pieces
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import Encoder, WeightStreams
-from npu_encode.npu.checks import check_alignment
 from npu_encode.npu.operations import Copy, Layout, WeightedKernel
 from npu_encode.npu.program import Program, blaming
+from npu_encode.npu.u55.checks import check_alignment
 from npu_encode.vela.blocks import with_block
 
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from npu_encode.containers.container import NpuCall
 from npu_encode.corstone.job import Job, jobs_for
 from npu_encode.corstone.memory_map import SRAM
 from npu_encode.corstone.toolchain import Toolchain
 from npu_encode.corstone.transcript import Report, Transcript, read_report
+from npu_encode.cycles.counters import Counters
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.errors import NpuEncodeError
-from npu_encode.formats.container import NpuCall
-from npu_encode.formats.files import FilePath, write_file
+from npu_encode.files import FilePath, write_file
 from npu_encode.npu.memory import REGION_NAMES
-from npu_encode.sim.cycles.counters import Counters
-from npu_encode.sim.cycles.memory_system import MemorySystem
 from npu_encode.sim.device import Regions, Runnable
 
 

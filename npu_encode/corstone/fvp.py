@@ -9,7 +9,7 @@ from pathlib import Path
 from npu_encode.corstone.processes import Outcome, run_program, scratch_folder
 from npu_encode.corstone.transcript import EXIT_TAG, LOOK_CLOSER, PREFIX, Transcript
 from npu_encode.errors import InputError
-from npu_encode.formats.files import FilePath
+from npu_encode.files import FilePath
 from npu_encode.npu.accelerators import Accelerator
 
 VARIABLE = "NPU_ENCODE_FVP"

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from npu_encode.containers.container import NpuCall
 from npu_encode.corstone.memory_map import DDR, SRAM
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.errors import InputError
-from npu_encode.formats.container import NpuCall
 from npu_encode.npu.memory import CONSTANT_REGION, REGION_NAMES, aligned
-from npu_encode.sim.cycles.memory_system import MemorySystem
 from npu_encode.sim.device import Regions
 
 DDR_FILE = "ddr.bin"

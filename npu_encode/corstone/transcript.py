@@ -4,8 +4,8 @@ import base64
 import zlib
 from typing import NamedTuple
 
+from npu_encode.cycles.counters import Counters
 from npu_encode.errors import CheckError, InputError, NpuEncodeError
-from npu_encode.sim.cycles.counters import Counters
 
 PREFIX = "firmware: "
 EXIT_TAG = "EXITTHESIM"  # the machine stops when the firmware prints this

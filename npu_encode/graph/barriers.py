@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from npu_encode.formats.tflite_builder import builtin_options
-from npu_encode.formats.tflite_schema import schema
+from npu_encode.containers.tflite.builder import builtin_options
+from npu_encode.containers.tflite.schema import schema
 from npu_encode.graph.editing import Layer
 
 QUANTISED = (schema.TensorType.INT8, schema.TensorType.UINT8, schema.TensorType.INT16)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.formats.tensors import TensorInfo
-from npu_encode.formats.tflite import TfliteModel
-from npu_encode.formats.tflite_builder import new_operator, operator_code, pack_model
-from npu_encode.formats.tflite_schema import indices, operator_kind, schema, tensor_info, text
-from npu_encode.formats.tflite_schema import tensor_bytes as size_of
+from npu_encode.containers.tensors import TensorInfo
+from npu_encode.containers.tflite.builder import new_operator, operator_code, pack_model
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.schema import indices, operator_kind, schema, tensor_info, text
+from npu_encode.containers.tflite.schema import tensor_bytes as size_of
 
 _NOT_NUMBERS = (schema.TensorType.RESOURCE, schema.TensorType.VARIANT, schema.TensorType.STRING)
 

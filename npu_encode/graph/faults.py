@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from npu_encode.formats.container import Container
-from npu_encode.formats.tflite import TfliteModel
+from npu_encode.containers.container import Container
+from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.graph.barriers import add_barrier, clamp_input, feature_maps
 from npu_encode.graph.editing import EditableModel, Layer
 from npu_encode.graph.shared_weights import separate_shared_weights

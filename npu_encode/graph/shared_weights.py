@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_encode.formats.tflite_builder import builtin_options
-from npu_encode.formats.tflite_schema import indices
+from npu_encode.containers.tflite.builder import builtin_options
+from npu_encode.containers.tflite.schema import indices
 from npu_encode.graph.barriers import QUANTISED
 from npu_encode.graph.editing import EditableModel, Graph, Layer
 from npu_encode.npu.memory import ALIGNMENT

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import InputError
-from npu_encode.formats.tensors import TensorInfo
 from npu_encode.npu.addressing import accesses, buffer_of, perform_copy
 from npu_encode.npu.memory import TABLES, Buffer, Space
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel

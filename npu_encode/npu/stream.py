@@ -9,14 +9,14 @@ import numpy as np
 from npu_encode import limits
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.block_dependency import is_covered
-from npu_encode.npu.checks import check_alignment, check_operation
-from npu_encode.npu.commands import REGISTERS, STOP_MASK, command_words, read_commands
-from npu_encode.npu.decoding import Decoder
-from npu_encode.npu.encoding import encode_operation
 from npu_encode.npu.memory import Buffer, Space
 from npu_encode.npu.operations import Copy, Operation
 from npu_encode.npu.program import Program, addresses
+from npu_encode.npu.u55.block_dependency import is_covered
+from npu_encode.npu.u55.checks import check_alignment, check_operation
+from npu_encode.npu.u55.commands import REGISTERS, STOP_MASK, command_words, read_commands
+from npu_encode.npu.u55.decoding import Decoder
+from npu_encode.npu.u55.encoding import encode_operation
 from npu_encode.npu.waits import KERNELS_DONE, Queue, Step, Wait, with_waits
 
 

@@ -6,9 +6,9 @@ from functools import partial
 import tvm
 
 from npu_encode.arguments import checked
-from npu_encode.constants.place import Placement, place_programs
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.passes.program_pass import program_pass
-from npu_encode.sim.cycles.memory_system import MemorySystem
+from npu_encode.schedule.place import Placement, place_programs
 from npu_encode.vela.sizes import parse_size
 
 

@@ -10,7 +10,7 @@ from npu_encode.report.text import notes, printable, table
 if TYPE_CHECKING:
     import numpy as np
 
-    from npu_encode.sim.cycles.counters import Counters
+    from npu_encode.cycles.counters import Counters
 
 BACKENDS = ("sim", "fvp", "emulator")
 DEFAULT_TIME_LIMIT_SECONDS = 600

@@ -1,1 +1,1 @@
-"""Values, hazards and cycles of a command stream, and the equivalence of two."""
+"""The simulator: the values that a model computes."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from npu_encode.errors import CheckError
 from npu_encode.npu.stream import Stream
-from npu_encode.sim.races import Hazard
+from npu_encode.proof.races import Hazard
 
 
 class Memory(NamedTuple):

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from npu_encode.containers.container import NpuCall
+from npu_encode.containers.tflite.lifetimes import Site
+from npu_encode.containers.tflite.model import OWN_INPUTS, TfliteModel
+from npu_encode.containers.tflite.schema import indices, operator_kind, tensor_bytes, tensor_info, text
 from npu_encode.errors import InputError
-from npu_encode.formats.container import NpuCall
-from npu_encode.formats.litert import LiteRtOperator
-from npu_encode.formats.tflite import OWN_INPUTS, TfliteModel
-from npu_encode.formats.tflite_lifetimes import Site
-from npu_encode.formats.tflite_schema import indices, operator_kind, tensor_bytes, tensor_info, text
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION
 from npu_encode.sim.cpu import rescaling
 from npu_encode.sim.cpu.fully_connected import FullyConnected
+from npu_encode.sim.cpu.litert import LiteRtOperator
 from npu_encode.sim.cpu.lstm import Lstm
 from npu_encode.sim.cpu.svdf import Svdf
 from npu_encode.sim.device import Memory, Regions

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_encode.formats.container import NpuCall
-from npu_encode.formats.raw import Port, RawContainer
+from npu_encode.containers.container import NpuCall
+from npu_encode.containers.raw import Port, RawContainer
 from npu_encode.npu.memory import CONSTANT_REGION
 from npu_encode.sim.device import HazardError, Memory
 from npu_encode.sim.graph import Inference

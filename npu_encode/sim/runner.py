@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_encode.formats.container import Container, NpuCall
-from npu_encode.formats.raw import RawContainer
-from npu_encode.formats.tflite import TfliteModel
+from npu_encode.containers.container import Container, NpuCall
+from npu_encode.containers.raw import RawContainer
+from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.sim.device import Device, Regions
 from npu_encode.sim.graph import GraphRunner, Inference
 from npu_encode.sim.raw_runner import RawRunner

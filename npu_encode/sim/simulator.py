@@ -9,15 +9,15 @@ from npu_encode.codec.order import WeightOrder, core_orders, from_stream_order, 
 from npu_encode.codec.scales import RECORD_BYTES, ScaleRecords, core_record_bytes, unpack_records
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
-from npu_encode.npu.checks import BoundsError
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel, WeightedKernel, kind_name
 from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
 from npu_encode.npu.stream import Stream
+from npu_encode.npu.u55.checks import BoundsError
 from npu_encode.progress import track
+from npu_encode.proof.races import Hazard, find_races
 from npu_encode.sim.device import HazardError, Memory, Regions, Runnable
 from npu_encode.sim.kernels import Assumption, Operands, Weights, compute
-from npu_encode.sim.races import Hazard, find_races
 
 Observer = Callable[[str, int, Kernel, np.ndarray], None]  # the call's name, the word, the kernel, its output
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.schema import indices, tensor_bytes, tensor_dtype, tensor_info, text
 from npu_encode.errors import InputError
-from npu_encode.formats.tflite import TfliteModel
-from npu_encode.formats.tflite_schema import indices, tensor_bytes, tensor_dtype, tensor_info, text
 from npu_encode.npu.memory import FAST_REGION
 from npu_encode.sim.device import HazardError, Memory
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm import ir
 
-from npu_encode.formats.tflite_builder import GraphBuilder, builtin_options
+from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 from npu_encode.target.graph import Quantisation, dtype_of, shape_of
 
 _ACTIVATION_CODES = {"NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}

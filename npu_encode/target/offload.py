@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import ir, relax
 
+from npu_encode.api.built import BuiltModel
+from npu_encode.api.compile import compile as compile_model
 from npu_encode.arguments import checked
+from npu_encode.containers.detect import open_model
 from npu_encode.errors import InputError, NothingOffloadedError
-from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import accelerator_named
-from npu_encode.pipeline.built import BuiltModel
-from npu_encode.pipeline.compiling import compile as compile_model
 from npu_encode.report.results import Compilation, CpuOperator
 from npu_encode.target.graph import Graph, operator_name
 from npu_encode.target.layers import ModelWriter

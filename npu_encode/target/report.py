@@ -9,9 +9,9 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from npu_encode.api.built import BuiltModel
 from npu_encode.arguments import checked
 from npu_encode.errors import InputError
-from npu_encode.pipeline.built import BuiltModel
 from npu_encode.report.results import CpuOperator
 
 REPORT_FUNCTION = "ethosu_partitioning"

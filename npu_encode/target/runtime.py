@@ -4,7 +4,7 @@ import threading
 from functools import lru_cache
 from typing import Any
 
-from npu_encode.pipeline.interpreter import Interpreter
+from npu_encode.api.interpreter import Interpreter
 
 _busy = threading.Lock()  # virtual machines share an interpreter, which holds one inference at a time
 

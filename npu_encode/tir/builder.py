@@ -12,9 +12,9 @@ from npu_encode.errors import InputError
 from npu_encode.lowering.scales import integer_scale, result_step
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import accelerator_named
-from npu_encode.npu.checks import check_operation
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
 from npu_encode.npu.program import Program
+from npu_encode.npu.u55.checks import check_operation
 from npu_encode.tir.aliases import with_aliases
 from npu_encode.tir.layer_values import ActivationChoice, activation_of, ohwi_weights, scale_records
 from npu_encode.tir.origin import with_quantisation

@@ -10,10 +10,10 @@ from tvm import ir, tirx
 
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
-from npu_encode.npu.checks import check_operation
 from npu_encode.npu.memory import CONSTANT_REGION, Address, Buffer, Space
 from npu_encode.npu.operations import Operation
 from npu_encode.npu.program import Program
+from npu_encode.npu.u55.checks import check_operation
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CALLS, CallReader

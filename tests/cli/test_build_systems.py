@@ -13,7 +13,7 @@ import pytest
 
 import npu_encode
 from npu_encode.cli.main import main
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from tests.support import files
 from tests.support.firmware import run_compiler
 from tests.support.paths import MODELS, ROOT

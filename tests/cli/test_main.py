@@ -6,7 +6,7 @@ import pytest
 
 from models.layers import Network
 from npu_encode.cli.main import main
-from npu_encode.formats.tflite_builder import GraphBuilder
+from npu_encode.containers.tflite.builder import GraphBuilder
 from tests.support.paths import MODELS
 from tests.support.vela import build
 

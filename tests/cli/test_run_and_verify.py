@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from npu_encode.api.memories import memory_system_for
 from npu_encode.cli.main import main
-from npu_encode.formats.container import CallContent
-from npu_encode.pipeline.timing import memory_system_for
-from npu_encode.sim.cycles.model import estimate
+from npu_encode.containers.container import CallContent
+from npu_encode.cycles.model import estimate
 from tests.support.oracles import installed_litert, seeded_runs
 from tests.support.paths import MODELS, ROOT
 from tests.support.programs import edited, removed

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from npu_encode.cli.tvmc import main
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from tests.support.firmware import Firmware, application
 from tests.support.oracles import old_litert, seeded_runs
 from tests.support.paths import MODELS, shared

@@ -13,7 +13,7 @@ from npu_encode.constants.weights import Encoder
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import Span, encoded_constant
 from npu_encode.npu.stream import write_stream
-from npu_encode.sim.equivalence import prove_equivalent
+from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.vela.compressor import compress
 from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, pooling, program, read
 

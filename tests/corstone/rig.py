@@ -2,11 +2,11 @@
 
 import shutil
 
+from npu_encode.api.memories import memory_system_for
+from npu_encode.containers.detect import open_model
 from npu_encode.corstone.board import Board
 from npu_encode.corstone.emulator.machine import Emulator
 from npu_encode.corstone.toolchain import COMPILER, SOURCES, Toolchain
-from npu_encode.formats.detect import open_model
-from npu_encode.pipeline.timing import memory_system_for
 from npu_encode.sim.runner import complete, runner_for
 from tests.support.oracles import seeded_runs
 from tests.support.paths import MODELS, require

@@ -8,19 +8,19 @@ from types import SimpleNamespace
 import pytest
 
 import npu_encode
+from npu_encode.api.memories import memory_system_for
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.link import link_constants
 from npu_encode.constants.weights import Encoder
+from npu_encode.containers.container import NpuCall, caller_region
+from npu_encode.containers.payload import Payload
 from npu_encode.corstone.board import Board
 from npu_encode.corstone.emulator.machine import Emulator
 from npu_encode.corstone.fvp import VARIABLE, Fvp, find_fvp
-from npu_encode.formats.container import NpuCall, caller_region
-from npu_encode.formats.payload import Payload
+from npu_encode.cycles.memory_system import corstone_300
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.npu.stream import write_stream
-from npu_encode.pipeline.timing import memory_system_for
-from npu_encode.sim.cycles.memory_system import corstone_300
 from npu_encode.sim.device import Memory
 from tests.corstone.rig import COMPILED, TIME_LIMIT_SECONDS, outputs_on, require_compiler
 from tests.support.files import pte

@@ -11,9 +11,9 @@ import pytest
 
 import npu_encode
 from npu_encode import CheckError, InputError
+from npu_encode.containers.container import CallContent
 from npu_encode.corstone.emulator.npu import AXI_LIMITS, CMD, Npu
 from npu_encode.corstone.emulator.peripherals import Uart
-from npu_encode.formats.container import CallContent
 from tests.corstone.rig import COMPILED, compiled_example, emulated_board, outputs_on, planted
 from tests.support.programs import edited, removed
 from tests.support.vela import example

@@ -8,12 +8,12 @@ from ethosu.vela.ethos_u55_regs import ethos_u55_regs as vela
 import npu_encode
 from models.layers import Network
 from npu_encode import CheckError, InputError
+from npu_encode.containers.detect import open_model
 from npu_encode.corstone import job
 from npu_encode.corstone.emulator.engine import Engine, FaultError
 from npu_encode.corstone.emulator.peripherals import TimingAdapters
 from npu_encode.corstone.toolchain import COMPILER, SOURCES, Toolchain
 from npu_encode.corstone.transcript import Transcript, read_report
-from npu_encode.formats.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from tests.corstone.rig import COMPILED, compiled_example, emulated_board, outputs_on, planted
 from tests.support.oracles import installed_litert, largest_error, seeded_runs

@@ -7,7 +7,7 @@ import pytest
 
 import npu_encode
 from models.layers import Network
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.lowering.kernels import without_stale_dependencies
 from npu_encode.npu.operations import Kernel
 from npu_encode.vela.blocks import with_shram

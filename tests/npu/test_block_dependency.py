@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.block_dependency import is_covered, safe_block_dependency
 from npu_encode.npu.operations import Block, Kernel, Padding, Window
+from npu_encode.npu.u55.block_dependency import is_covered, safe_block_dependency
 from tests.support.programs import dense_map, pooling
 from tests.support.vela import example
 

@@ -3,9 +3,9 @@ from hypothesis import strategies as st
 
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.commands import REGISTERS, read_commands
-from npu_encode.npu.idle_registers import reuse_idle_registers
 from npu_encode.npu.stream import write_stream
+from npu_encode.npu.u55.commands import REGISTERS, read_commands
+from npu_encode.npu.u55.idle_registers import reuse_idle_registers
 from tests.support.operations import operation_lists
 from tests.support.programs import dense_map, pooling, program, read
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from npu_encode import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.commands import OPCODES, read_commands
 from npu_encode.npu.memory import Span
 from npu_encode.npu.program import input_maps
 from npu_encode.npu.stream import write_steps, write_stream
+from npu_encode.npu.u55.commands import OPCODES, read_commands
 from npu_encode.npu.waits import Wait
-from npu_encode.sim.races import find_races
+from npu_encode.proof.races import find_races
 from tests.support.operations import operation_lists
 from tests.support.programs import POOL, dma, edited, pooling, program, read, removed, stream_of
 from tests.support.vela import example

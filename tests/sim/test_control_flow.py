@@ -5,8 +5,8 @@ import pytest
 
 import npu_encode
 from models.layers import Network
-from npu_encode.formats.tflite_builder import builtin_options
-from npu_encode.formats.tflite_schema import schema
+from npu_encode.containers.tflite.builder import builtin_options
+from npu_encode.containers.tflite.schema import schema
 from tests.support.oracles import installed_litert, largest_error, seeded_runs, simulated
 from tests.support.tangles import joined
 

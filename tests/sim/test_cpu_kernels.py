@@ -9,7 +9,7 @@ import pytest
 
 import npu_encode
 from models.layers import RELU, Network
-from npu_encode.formats.tflite_builder import builtin_options
+from npu_encode.containers.tflite.builder import builtin_options
 from tests.support.oracles import installed_litert, largest_error, old_litert, seeded_runs, simulated, tflite_micro
 
 

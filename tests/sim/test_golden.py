@@ -7,9 +7,9 @@ import pytest
 import npu_encode
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.link import link_constants
-from npu_encode.formats.container import NpuCall, caller_region
-from npu_encode.formats.detect import open_model
-from npu_encode.formats.payload import Payload
+from npu_encode.containers.container import NpuCall, caller_region
+from npu_encode.containers.detect import open_model
+from npu_encode.containers.payload import Payload
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.npu.stream import write_stream

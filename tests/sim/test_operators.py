@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_encode
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.operations import Rounding
 from npu_encode.sim import kernels, simulator

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import npu_encode
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from tests.support.oracles import OracleError, largest_error, old_litert, seeded_runs, simulated, tflite_micro
 from tests.support.tangles import JUDGED_BY_MICRO, tangle

@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 
-from npu_encode.formats.container import NpuCall, caller_region
-from npu_encode.formats.payload import read_payload
+from npu_encode.containers.container import NpuCall, caller_region
+from npu_encode.containers.payload import read_payload
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.sim.device import Memory
 from npu_encode.sim.simulator import Simulator

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from models.layers import NONE, RELU, RELU6, SAME, VALID, Network
-from npu_encode.formats.tflite_builder import builtin_options as options
+from npu_encode.containers.tflite.builder import builtin_options as options
 
 
 class RandomNetwork(Network):

@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from npu_encode.formats.detect import open_model
-from npu_encode.pipeline.tensors import random_inputs
+from npu_encode.containers.detect import open_model
+from npu_encode.sim.input_values import random_inputs
 from npu_encode.sim.runner import complete, runner_for
 from npu_encode.sim.simulator import Simulator
 from tests.support import oracle_process

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from npu_encode.formats.container import caller_region
+from npu_encode.containers.container import caller_region
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.commands import command_words, read_commands
 from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import Program
 from npu_encode.npu.stream import read_stream, write_stream
+from npu_encode.npu.u55.commands import command_words, read_commands
 
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
 POOL = encoded_constant("constants", np.random.default_rng(0).bytes(4096), 0)

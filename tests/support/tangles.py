@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from models.layers import NONE, RELU, RELU6, SAME, VALID, Tensor
-from npu_encode.formats.detect import open_model
-from npu_encode.formats.tflite_builder import builtin_options as options
-from npu_encode.formats.tflite_builder import pack_model
-from npu_encode.formats.tflite_schema import schema
+from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.builder import builtin_options as options
+from npu_encode.containers.tflite.builder import pack_model
+from npu_encode.containers.tflite.schema import schema
 from tests.support.graphs import EXACT_LAYERS, RandomNetwork
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from ethosu import mlw_codec
 from ethosu.vela import api
 
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
 from tests.support.paths import MODELS

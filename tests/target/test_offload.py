@@ -15,7 +15,7 @@ from tvm.script import relax as R  # noqa: N812
 import npu_encode
 from models.layers import RELU6, Network
 from npu_encode import InputError
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.target import CpuFallbackWarning, OffloadToEthosU, partitioning
 from tests.support.graphs import RandomNetwork

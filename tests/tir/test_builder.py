@@ -8,7 +8,7 @@ from tvm import tirx
 import npu_encode
 from models.rotary import STEP, rotary_modulation, rotation_tables
 from npu_encode import Builder, InputError
-from npu_encode.formats.detect import open_model
+from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from tests.support.reference import convolution, random_integers, rounded, saturated, times, windows
 

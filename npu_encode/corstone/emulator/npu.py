@@ -3,9 +3,9 @@
 from npu_encode.corstone.emulator.engine import Engine, Fault, FaultError, Setup
 from npu_encode.corstone.emulator.memory import BoardMemory
 from npu_encode.corstone.emulator.peripherals import ProtocolError, TimingAdapters
+from npu_encode.cycles.counters import Counters
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES
-from npu_encode.sim.cycles.counters import Counters
-from npu_encode.sim.cycles.memory_system import MemorySystem
 
 ID, STATUS, CMD, RESET, QBASE = range(0x00, 0x14, 4)
 QREAD, QCONFIG, QSIZE, PROT, CONFIG = range(0x18, 0x2C, 4)

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from npu_encode.corstone.transcript import EXIT_TAG
-from npu_encode.sim.cycles.memory_system import Adapter
+from npu_encode.cycles.memory_system import Adapter
 
 
 class ProtocolError(Exception):

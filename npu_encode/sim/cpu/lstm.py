@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.formats.tflite_schema import indices, schema, tensor_info
+from npu_encode.containers.tflite.schema import indices, schema, tensor_info
 from npu_encode.npu.operations import Rounding
 from npu_encode.sim.arithmetic import rescale, sigmoid, tanh
 from npu_encode.sim.cpu.quantised import finished, product, scaled

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.formats.tensors import TensorInfo
-from npu_encode.formats.tflite_schema import tensor_info
+from npu_encode.containers.tensors import TensorInfo
+from npu_encode.containers.tflite.schema import tensor_info
 from npu_encode.npu.operations import Rounding
 from npu_encode.sim.arithmetic import quantise_multiplier, rescale
 

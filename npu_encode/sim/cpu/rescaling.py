@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.formats.tflite_schema import indices, tensor_info
+from npu_encode.containers.tflite.schema import indices, tensor_info
 from npu_encode.sim.cpu.quantised import ACTIVATIONS, finished, fused_activation, is_quantised, product, scaled
 
 KINDS = ("MUL", "BATCH_MATMUL", "ABS", "LEAKY_RELU", "RELU", "RELU6", "RELU_N1_TO_1")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.formats.tflite_schema import indices, schema, tensor_info
+from npu_encode.containers.tflite.schema import indices, schema, tensor_info
 from npu_encode.sim.cpu.quantised import finished, product, scaled
 
 _BIAS = 3  # its position among the operator's inputs

@@ -1,0 +1,119 @@
+"""From a source or compiled model to a smaller one that is proved to compute the same."""
+
+import importlib
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from npu_encode.api.inputs import ModelSource, label_of, opened, protects_inputs
+from npu_encode.api.inspect import describe
+from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
+from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
+from npu_encode.arguments import checked
+from npu_encode.compiler.baselines import baseline_of, kernel_names
+from npu_encode.compiler.budgets import Budgets
+from npu_encode.compiler.choosing import choose
+from npu_encode.compiler.memory_use import memory_use, operation_labels
+from npu_encode.compiler.optimising import Settings
+from npu_encode.constants.weights import Encoder
+from npu_encode.errors import InputError
+from npu_encode.files import FilePath, write_files
+from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.report.page import report_page
+from npu_encode.report.results import Compilation
+from npu_encode.vela.options import STRATEGIES, VelaOptions
+from npu_encode.vela.sizes import parse_size
+
+
+@checked
+@protects_inputs
+def compile(  # noqa: A001
+    model: ModelSource,
+    output: FilePath | None = None,
+    *,
+    accelerator_config: str | None = None,
+    config: ConfigFiles = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    optimise: str | None = None,
+    arena_cache_size: int | str | None = None,
+    vela_args: Sequence[str] = (),
+    encoder: str = "vela",
+    placement: bool = True,
+    check: bool = True,
+    sram_budget: int | str | None = None,
+    flash_budget: int | str | None = None,
+    timing_adapter: Mapping[str, int] | None = None,
+    format: str | None = None,  # noqa: A002
+    module_name: str = "default",
+    report: FilePath | None = None,
+    dump_tir: FilePath | None = None,
+) -> Compilation:
+    """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
+
+    The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
+    With `check`, a source model and the result are both run, and must give the same outputs.
+    Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
+    Nothing is written then.
+    """
+    options = VelaOptions(
+        None if accelerator_config is None else accelerator_named(accelerator_config).name,
+        config_names(config),
+        system_config,
+        memory_mode,
+        optimise,
+        _size(arena_cache_size, "--arena-cache-size"),
+        shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),
+    )
+    budgets = Budgets(_size(sram_budget, "--sram-budget"), _size(flash_budget, "--flash-budget"))
+    Encoder.named(encoder)
+    if optimise not in (None, *STRATEGIES):
+        raise InputError(f"--optimise is {optimise!r}; choose {' or '.join(STRATEGIES)}")
+    with opened(model) as container:
+        kind = chosen_format(container, format, output)
+        refuse_overwriting(model, [Path(path) for path in (output, report) if path is not None])
+        if kind == "raw" and not container.calls:
+            options = replace(options, extra=[*options.extra, "--output-format=raw"])
+        # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
+        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
+        system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
+        before = describe(first.container, system)
+        settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
+        baseline, (result, after, remarks) = choose(container, first, before, system, settings)
+        baseline.confirm(result)
+        files = {} if output is None else output_files(result, kind, output, module_name)
+        notices = [*baseline.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)), *remarks]
+        if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
+            notices.append(
+                f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "
+                "in a memory as fast"
+            )
+        compilation = Compilation(
+            result.data,
+            first.from_source,
+            before,
+            after,
+            baseline.cpu_operators,
+            tuple(notices),
+            baseline.vela_log,
+            tuple(files),
+        )
+        refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
+        if report is not None:
+            names = kernel_names(container, baseline)
+            labels = {call.name: operation_labels(call.stream.program(call.name), names) for call in result.calls}
+            files[Path(report)] = report_page(
+                compilation, Path(label_of(model)).name, labels, memory_use(result, names)
+            ).encode()
+    write_files(files)
+    return compilation
+
+
+def _schedule_notice(options: VelaOptions) -> str:
+    cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
+    return f"for the budget, Vela's schedule is that of --optimise {options.optimise}{cache}"
+
+
+def _size(size: int | str | None, flag: str) -> int | None:
+    return None if size is None else parse_size(size, flag)

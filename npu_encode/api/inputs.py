@@ -1,0 +1,64 @@
+"""Opens the models that users pass, and puts their names into errors."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from npu_encode.containers.container import Container
+from npu_encode.containers.detect import open_model
+from npu_encode.errors import InputError, NpuEncodeError
+from npu_encode.files import FilePath, protecting, read_file
+from npu_encode.vela.config import config_path
+
+ModelSource = FilePath | bytes
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def protects_inputs(command: Command) -> Command:
+    """While the command runs, nothing may be written over its `model`, `inputs`, `fvp` or `config` files."""
+    signature = inspect.signature(command)
+
+    @wraps(command)
+    def protected(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        paths = _paths_in([given.get(name) for name in ("model", "inputs", "fvp")])
+        with protecting([*paths, *map(config_path, _paths_in(given.get("config")))]):
+            return command(*args, **kwargs)
+
+    return cast(Command, protected)
+
+
+def _paths_in(argument: object) -> list[str]:
+    if isinstance(argument, Mapping):
+        argument = list(argument.values())
+    if isinstance(argument, list | tuple):
+        return [path for each in argument for path in _paths_in(each)]
+    return [os.fspath(argument)] if isinstance(argument, str | os.PathLike) else []
+
+
+def label_of(model: ModelSource) -> str:
+    return "the model" if isinstance(model, bytes | bytearray | memoryview) else os.fspath(model)
+
+
+@contextmanager
+def naming(model: ModelSource) -> Iterator[None]:
+    try:
+        yield
+    except NpuEncodeError as error:
+        error.args = (f"{label_of(model)}: {error}",)
+        raise
+
+
+@contextmanager
+def opened(model: ModelSource) -> Iterator[Container]:
+    data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else read_file(model)
+    with naming(model):
+        yield open_model(data)
+
+
+def require_compiled(container: Container) -> None:
+    if not container.calls:
+        raise InputError("it has no ethos-u operator; compile it first with `npu-encode compile`")

@@ -1,0 +1,39 @@
+"""Chooses the memory system under which cycles are modelled or measured."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from npu_encode.containers.container import Container
+from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, corstone_300
+from npu_encode.files import FilePath
+from npu_encode.vela.config import VelaConfig
+
+ConfigFiles = FilePath | Sequence[FilePath]
+
+
+def config_names(config: ConfigFiles) -> list[str]:
+    return [os.fspath(path) for path in ([config] if isinstance(config, str | os.PathLike) else config)]
+
+
+def memory_system_for(
+    container: Container,
+    config: ConfigFiles = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    timing_adapter: Mapping[str, int] | None = None,
+) -> MemorySystem:
+    """Corstone-300 as the evaluation kit sets it up, changed by whatever is given."""
+    system = corstone_300(container.accelerator, container.has_dedicated_sram)
+    if system_config not in (None, "internal-default"):
+        section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
+        first, second = (adapter_of_vela(section, port, default) for port, default in enumerate(system.ports))
+        system = system._replace(ports=(first, second))
+    if memory_mode not in (None, "internal-default"):
+        mode = VelaConfig(config_names(config)).section("Memory_Mode", str(memory_mode))
+        ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
+        if len(set(ports)) == 1:
+            # With one memory for everything, the constants still take the second port, at that memory's speed.
+            system = MemorySystem((system.ports[ports[0]],) * 2, 1, 0)
+        else:
+            system = MemorySystem(system.ports, *ports)
+    return system.with_values(timing_adapter or {})

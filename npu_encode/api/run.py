@@ -1,0 +1,157 @@
+"""Runs a model once."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from npu_encode.api.inputs import ModelSource, opened, protects_inputs, require_compiled
+from npu_encode.api.memories import ConfigFiles, memory_system_for
+from npu_encode.arguments import checked
+from npu_encode.containers.container import Container
+from npu_encode.containers.tensors import TensorInfo
+from npu_encode.cycles.counters import Counters, total
+from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.cycles.model import estimate
+from npu_encode.errors import InputError
+from npu_encode.files import FilePath, require_unprotected, write_file
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
+from npu_encode.sim.device import Regions, Runnable
+from npu_encode.sim.input_values import TensorSource, load_input, random_inputs, seeded
+from npu_encode.sim.runner import complete, runner_for
+from npu_encode.sim.simulator import Simulator
+
+if TYPE_CHECKING:
+    from npu_encode.corstone.board import Board
+
+Inputs = TensorSource | Sequence[TensorSource] | Mapping[str, TensorSource]
+_LONGEST_TIME_LIMIT_SECONDS = 1_000_000
+
+
+@checked
+@protects_inputs
+def run(
+    model: ModelSource,
+    inputs: Inputs = (),
+    output: FilePath | None = None,
+    *,
+    seed: int = 0,
+    backend: str = "sim",
+    fvp: FilePath | None = None,
+    time_limit: float | None = None,
+    keep: FilePath | None = None,
+    config: ConfigFiles = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    timing_adapter: Mapping[str, int] | None = None,
+) -> Run:
+    """Runs a source or compiled model on arrays or files, or on seeded random inputs if there are none.
+
+    With `output`, the outputs are saved as `output_0`, `output_1` and so on in an `.npz` file.
+    A lone output may also go to a `.npy` or `.bin` file.
+    The backends `fvp` and `emulator` boot firmware for each NPU operator, for at most `time_limit` seconds, and save
+    it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
+    """
+    _check_backend_options(backend, fvp, time_limit, keep)
+    require_unprotected([] if output is None else [output])  # before a run that may take minutes
+    memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
+    with opened(model) as container:
+        values, notices = _input_values(container.inputs, inputs, seed)
+        device: Board | _CountingSimulator
+        if backend == "sim":
+            device = _CountingSimulator(memory_system_for(container, *memory) if container.calls else None)
+        else:
+            require_compiled(container)
+            device = _board(backend, container.accelerator, memory_system_for(container, *memory), fvp, seconds, keep)
+        [arrays] = complete([runner_for(container).infer(values)], device)
+        outputs = _output_tensors(container, arrays)
+    if output is not None:
+        write_file(output, _saved(arrays, Path(output).suffix.lower()))
+    notices += [*container.run_notices, *sorted(device.notices)]
+    if not container.calls:
+        return Run(outputs, "reference", tuple(notices))
+    return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label)
+
+
+def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
+    file = io.BytesIO()
+    if suffix not in (".npy", ".bin"):
+        np.savez(file, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
+    elif len(arrays) != 1:
+        raise InputError(f"a {suffix} file holds one array, but the model has {len(arrays)} outputs; name an .npz file")
+    elif suffix == ".npy":
+        np.save(file, arrays[0])
+    else:
+        file.write(arrays[0].tobytes())
+    return file.getvalue()
+
+
+class _CountingSimulator:
+    """The simulator, with the counters and notices that a board has. A source model has no memory system."""
+
+    cycles_label = "modelled"
+
+    def __init__(self, system: MemorySystem | None) -> None:
+        self.counters: list[Counters] = []
+        self._system, self._simulator = system, Simulator()
+        self._modelled: dict[Runnable, Counters] = {}
+
+    @property
+    def notices(self) -> set[str]:
+        return {assumption.value for assumption in self._simulator.assumptions}
+
+    def run(self, call: Runnable, runs: Sequence[Regions]) -> None:
+        assert self._system
+        self._simulator.run(call, runs)
+        if call not in self._modelled:
+            self._modelled[call] = estimate(call.stream, self._system).counters
+        self.counters += [self._modelled[call]] * len(runs)
+
+
+def _check_backend_options(backend: str, fvp: FilePath | None, time_limit: float | None, keep: FilePath | None) -> None:
+    if backend not in BACKENDS:
+        raise InputError(f"unknown backend {backend!r}; choose one of {', '.join(BACKENDS)}")
+    if fvp is not None and backend != "fvp":
+        raise InputError(f"--fvp has no effect on the backend {backend}; add --backend fvp")
+    if backend == "sim" and (time_limit is not None or keep is not None):
+        raise InputError("--time-limit and --keep are for firmware; add --backend fvp or --backend emulator")
+    if time_limit is not None and not 0 < time_limit <= _LONGEST_TIME_LIMIT_SECONDS:
+        raise InputError(f"the time limit is {time_limit}; give seconds above 0, up to {_LONGEST_TIME_LIMIT_SECONDS:,}")
+
+
+def _board(
+    backend: str,
+    accelerator: Accelerator,
+    system: MemorySystem,
+    fvp: FilePath | None,
+    seconds: float,
+    keep: FilePath | None,
+) -> "Board":
+    from npu_encode.corstone.board import Board
+    from npu_encode.corstone.emulator.machine import Emulator
+    from npu_encode.corstone.fvp import Fvp
+
+    return Board(Fvp(accelerator, seconds, fvp) if backend == "fvp" else Emulator(accelerator, seconds), system, keep)
+
+
+def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tuple[list[np.ndarray], list[str]]:
+    """With a notice if they are made up."""
+    if isinstance(inputs, Mapping):
+        if sorted(inputs) != sorted(info.name for info in infos):
+            raise InputError(f"its inputs are named {[info.name for info in infos]}, not {list(inputs)}; give those")
+        inputs = [inputs[info.name] for info in infos]
+    sources = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    if not sources:
+        return random_inputs(infos, seeded(seed)), [f"no input was given, so it is random, from seed {seed}"]
+    if len(sources) != len(infos):
+        listed = ", ".join(f"{info.name!r} {info}" for info in infos)
+        raise InputError(f"it has {len(infos)} input(s), but {len(sources)} were given; give, in order: {listed}")
+    return [load_input(source, info) for source, info in zip(sources, infos, strict=True)], []  # type: ignore[arg-type]
+
+
+def _output_tensors(container: Container, arrays: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
+    pairs = zip(container.outputs, arrays, strict=True)
+    return tuple(Tensor(info.name, array, info.scale, info.zero_point) for info, array in pairs)

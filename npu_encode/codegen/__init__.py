@@ -1,0 +1,1 @@
+"""Generated C, and the Model Library Format archive."""

@@ -1,0 +1,89 @@
+"""How much of the fast memory is in use over time, and what sets the peak."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npu_encode.containers.container import Container, NpuCall
+from npu_encode.npu.addressing import accesses
+from npu_encode.npu.memory import ARENA_REGION, Buffer
+from npu_encode.npu.operations import Kernel, kind_name
+from npu_encode.npu.program import Program
+from npu_encode.report.results import MemoryUse
+from npu_encode.schedule.liveness import live_bytes
+
+KernelNames = Mapping[str, Sequence[str | None]]  # by NPU operator: each kernel's layer, where that is known
+
+
+def operation_labels(program: Program, names: KernelNames) -> list[str]:
+    """A copy goes by the kernel that follows it."""
+    known = list(names.get(program.name, ()))
+    kernels = [(index, op) for index, op in enumerate(program.operations) if isinstance(op, Kernel)]
+    labels, own = [], "copies at the end"
+    for index in reversed(range(len(program.operations))):
+        if kernels and kernels[-1][0] == index:
+            kernel = kernels.pop()[1]
+            # Stripes differ in height only, so they share a label.
+            unnamed = f"{kind_name(kernel)} to width {kernel.ofm.width}, depth {kernel.ofm.depth}"
+            own = (known[len(kernels)] if len(kernels) < len(known) else None) or unnamed
+        labels.append(own)
+    return labels[::-1]
+
+
+def memory_use(container: Container, names: KernelNames) -> MemoryUse:
+    region = container.sram_region
+    curves = {}
+    for call in container.calls:
+        program, buffer = call.stream.program(call.name), call.regions[region]
+        needed = [count for _, _, count in live_bytes(program, buffer, container.sram_bytes)][::-1]
+        # While an operation runs, what was needed before it and what it writes are both there.
+        written = [
+            sum(a.box.size for a in accesses(op) if a.writes and a.buffer is buffer) for op in program.operations
+        ]
+        before = [_needed_at_start(program, buffer), *needed]
+        curves[call] = [
+            min(max(a, b + w), container.sram_bytes) for a, b, w in zip(needed, before, written, strict=False)
+        ]
+    call = max(curves, key=lambda each: max(curves[each], default=0))
+    in_use = tuple(count for curve in curves.values() for count in curve)
+    if not curves[call]:
+        return MemoryUse(in_use, "", ())
+    peak = int(np.argmax(curves[call]))
+    labels = operation_labels(call.stream.program(call.name), names)
+    return MemoryUse(in_use, labels[peak], _holders(container, call, call.regions[region], peak, labels))
+
+
+def _needed_during(program: Program, buffer: Buffer, index: int) -> np.ndarray:
+    live = next(live for at, live, _ in live_bytes(program, buffer, 0) if at == index)
+    for access in accesses(program.operations[index]):
+        if access.buffer is buffer:
+            access.view(live)[...] = True
+    return live
+
+
+def _needed_at_start(program: Program, buffer: Buffer) -> int:
+    if not program.operations:
+        return 0
+    written = sum(a.box.size for a in accesses(program.operations[0]) if a.writes and a.buffer is buffer)
+    return int(np.count_nonzero(_needed_during(program, buffer, 0))) - written
+
+
+def _holders(
+    container: Container, call: NpuCall, buffer: Buffer, peak: int, labels: list[str]
+) -> tuple[tuple[str, int], ...]:
+    program = call.stream.program(call.name)
+    live = _needed_during(program, buffer, peak)
+    owners, titles = np.zeros(len(live), np.int32), ["the caller's data"]
+    for name, start, end in container.named_spans(call) if buffer.region == ARENA_REGION else ():
+        owners[start:end] = len(titles)
+        titles.append(f"tensor {name}")
+    for operation, label in zip(program.operations[: peak + 1], labels, strict=False):
+        for access in accesses(operation):
+            if access.writes and access.buffer is buffer:
+                access.view(owners)[...] = len(titles)
+        titles.append(f"{'output of' if isinstance(operation, Kernel) else 'copy for'} {label}")
+    sizes: Counter[str] = Counter()
+    for owner, count in enumerate(np.bincount(owners[live]).tolist()):
+        sizes[titles[owner]] += count
+    return tuple((+sizes).most_common())

@@ -1,0 +1,1 @@
+"""The files that hold command streams: `.tflite`, `.npz`, `.pte` and C arrays of them."""

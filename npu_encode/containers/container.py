@@ -1,0 +1,159 @@
+"""What every kind of model file offers to the compiler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from npu_encode import limits
+from npu_encode.containers.payload import Payload
+from npu_encode.containers.tensors import Signature, TensorInfo
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
+from npu_encode.npu.stream import Stream, read_stream, step_positions
+from npu_encode.npu.u55.checks import BoundsError
+
+
+def caller_region(region: int, size: int, live_out: Sequence[tuple[int, int]] | None) -> Buffer:
+    if size < 0:
+        raise InputError("it is damaged: a region has a negative size")
+    limits.TENSOR_BYTES.check(size)
+    spans = tuple(sorted(set(live_out))) if isinstance(live_out, list) else live_out
+    return Buffer(REGION_NAMES[region], Space.CALLER, (size,), region=region, live_out=spans)
+
+
+@dataclass(frozen=True, eq=False)
+class NpuCall:
+    """One run of the NPU: a command stream and the memory that it is given."""
+
+    name: str
+    payload: Payload
+    regions: Mapping[int, Buffer]
+
+    @property
+    def constants(self) -> Buffer:
+        """Calls that share a pool share this object."""
+        return self.regions[CONSTANT_REGION]
+
+    @cached_property
+    def stream(self) -> Stream:
+        try:
+            return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
+        except InputError as error:
+            remedy = "" if ";" in str(error) else "; the file is damaged, or not from Vela 3 to 5"
+            if self.payload.separate_io and isinstance(error, BoundsError):
+                remedy = "; Vela misplaces a model's state under --separate-io-regions, so compile without that flag"
+            raise type(error)(f"{self.name}: {error}{remedy}") from None
+
+
+class CallContent(NamedTuple):
+    commands: bytes
+    constants: bytes
+    region_bytes: Mapping[int, int] = {}  # a region that is not listed, or listed as smaller, keeps its size
+
+
+class CpuOperator(NamedTuple):
+    kind: str
+    outputs: tuple[str, ...]  # tensor names
+
+
+class Container(ABC):
+    format: str
+    data: bytes
+    calls: list[NpuCall]
+    run_notices: tuple[str, ...] = ()  # what a user should know about any run of such a file
+
+    def check_limits(self) -> None:
+        limits.STREAM_BYTES.check(sum(len(call.payload.commands) for call in self.calls))
+        if sum(len(call.payload.commands) for call in self.calls) > 4 * limits.OPERATIONS.most:
+            limits.OPERATIONS.check(sum(len(step_positions(call.payload.commands)) for call in self.calls))
+        limits.TENSOR_BYTES.check(self.arena_bytes)
+
+    @property
+    def cpu_operators(self) -> list[CpuOperator]:
+        return []
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[TensorInfo]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[TensorInfo]: ...
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return {}
+
+    @property
+    def arena_bytes(self) -> int:
+        """The arena that a runtime must be given for the file's plan."""
+        return self.used_arena_bytes
+
+    @property
+    def used_arena_bytes(self) -> int:
+        """The part of the arena in which tensors really lie."""
+        return self.region_bytes(ARENA_REGION)
+
+    def room_for(self, region: int, sram_bytes: int) -> int:
+        """The size to which a region can grow if the model may use so much SRAM."""
+        return sram_bytes
+
+    def can_hold(self, region: int, size_bytes: int) -> bool:
+        """Whether `rewritten` can give the region that size."""
+        can_grow = region == self.sram_region and self.room_for(region, size_bytes) > 0
+        return can_grow or size_bytes <= self.region_bytes(region)
+
+    def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
+        """The tensors that lie in the arena when a call starts: name, start and end."""
+        return []
+
+    @abstractmethod
+    def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
+        """The file with new content for each call, and all else as it was. A group's calls get the same constants."""
+
+    @abstractmethod
+    def surroundings(self) -> object:
+        """All that `rewritten` must leave alone, in a form that can be compared."""
+
+    @property
+    def accelerator(self) -> Accelerator:
+        accelerators = {call.payload.accelerator for call in self.calls}
+        if len(accelerators) != 1:
+            raise InputError(
+                "the model's NPU operators are for different accelerators; compile it again from its source"
+            )
+        return accelerators.pop()
+
+    @property
+    def groups(self) -> list[list[NpuCall]]:
+        """The calls that the format lets share one pool of constants."""
+        return [self.calls]
+
+    def region_bytes(self, region: int) -> int:
+        return max((call.regions[region].size_bytes for call in self.calls if region in call.regions), default=0)
+
+    @cached_property
+    def has_dedicated_sram(self) -> bool:
+        """Whether the fast memory is a region apart from the arena. Vela's old core lists one size twice if not."""
+        if not any(FAST_REGION in call.regions for call in self.calls):
+            return False
+        if self.region_bytes(FAST_REGION) != self.region_bytes(ARENA_REGION):
+            return True
+        return any(FAST_REGION in call.stream.regions_used for call in self.calls)
+
+    @property
+    def sram_region(self) -> int:
+        return FAST_REGION if self.has_dedicated_sram else ARENA_REGION
+
+    def sram_growth(self, contents: Mapping[NpuCall, CallContent]) -> int:
+        """How many bytes the fast memory's region gains with the new contents."""
+        region = self.sram_region
+        sizes = [content.region_bytes.get(region, 0) for content in contents.values()]
+        return max(max(sizes) - self.region_bytes(region), 0)
+
+    @property
+    def sram_bytes(self) -> int:
+        return self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.used_arena_bytes

@@ -1,0 +1,73 @@
+"""Finds the bytes that must survive an NPU call although the file does not list them.
+
+Vela's new core lists only the tensors that the CPU needs. Those that pass from one NPU operator to another are
+known only from what later command streams read before they write it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npu_encode.containers.container import NpuCall
+from npu_encode.npu.addressing import accesses
+
+Spans = list[tuple[int, int]]
+Step = NpuCall | Spans  # a call, or what the CPU writes
+
+
+class LazySpans(Sequence[tuple[int, int]]):
+    """Worked out on first use, since that takes the streams, and reading a stream takes its regions."""
+
+    def __init__(self, find: Callable[[], Spans]) -> None:
+        self._find = find
+
+    @cached_property
+    def _spans(self) -> Spans:
+        return sorted(set(self._find()))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._spans[index]
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return iter(self._spans)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+
+class RegionUse:
+    """What some calls read and write in one region."""
+
+    def __init__(self, calls: Iterable[NpuCall], region: int) -> None:
+        own = [call for call in calls if region in call.regions]
+        size = max((call.regions[region].size_bytes for call in own), default=0)
+        self._read_first = {call: np.zeros(size, bool) for call in own}
+        self._written = {call: np.zeros(size, bool) for call in own}
+        self._size = size
+        for call in own:
+            for operation in reversed(call.stream.operations):
+                for access in reversed(accesses(operation)):
+                    if access.buffer.region == region:
+                        access.view(self._read_first[call])[...] = not access.writes
+                        if access.writes:
+                            access.view(self._written[call])[...] = True
+
+    def read_later(self, steps: Sequence[Step]) -> dict[NpuCall, Spans]:
+        """For each call among the steps, the bytes that a later call takes from it, in this inference or the next."""
+        needed = np.zeros(self._size, bool)
+        found: dict[NpuCall, Spans] = {}
+        for step in reversed([*steps, *steps]):
+            if not isinstance(step, NpuCall):
+                for start, end in step:
+                    needed[start:end] = False
+            elif step in self._written:
+                edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).tolist()
+                found[step] = list(zip(edges[::2], edges[1::2], strict=True))
+                needed = needed & ~self._written[step] | self._read_first[step]
+        return found
+
+    def left_whole(self, spans: Spans) -> Spans:
+        """The spans of which no call writes a byte."""
+        return [(start, end) for start, end in spans if not any(w[start:end].any() for w in self._written.values())]

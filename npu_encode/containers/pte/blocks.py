@@ -1,0 +1,61 @@
+"""The named blocks in which ExecuTorch's Ethos-U delegate wraps Vela's raw output."""
+
+import struct
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_encode.containers.raw import Port
+from npu_encode.errors import InputError
+from npu_encode.npu.memory import aligned, padded
+
+_HEADER = struct.Struct("<16sI12s")
+
+
+class Block(NamedTuple):
+    flags: bytes  # the first is set if `data` is only the key of data that is stored elsewhere
+    data: bytes
+
+
+class Blocks:
+    def __init__(self, data: bytes) -> None:
+        self.blocks: dict[bytes, Block] = {}
+        position = 0
+        while b"vela_end_stream" not in self.blocks:
+            name, size, flags = _HEADER.unpack_from(
+                data[position : position + _HEADER.size].ljust(_HEADER.size, b"\xff")
+            )
+            position += _HEADER.size
+            if position + size > len(data) or name.rstrip(b"\0") in self.blocks:
+                raise InputError("its Ethos-U delegate is cut short or damaged")
+            self.blocks[name.rstrip(b"\0")] = Block(flags, data[position : position + size])
+            position += aligned(size)
+        self.rest = data[position:]
+
+    def __getitem__(self, name: str) -> bytes:
+        block = self.blocks.get(name.encode())
+        if block is None:
+            raise InputError(f"its Ethos-U delegate has no {name}")
+        if block.flags[0]:
+            raise InputError(f"its {name} is stored outside the delegate; export it without external blocks")
+        return block.data
+
+    def __contains__(self, name: str) -> bool:
+        return name.encode() in self.blocks
+
+    def number(self, name: str) -> int:
+        return int.from_bytes(self[name][:4], "little")
+
+    def ports(self, name: str) -> list[Port]:
+        """A count, then for each its shape, element size, offset and region. Shapes have 4 or 6 axes, by release."""
+        data, count = self[name], self.number(name)
+        if len(data) not in (4 + 28 * count, 4 + 36 * count):
+            raise InputError(f"its Ethos-U delegate's list of {name} is damaged")
+        rows = np.frombuffer(data, "<i4")[1:].reshape(count, -1).tolist() if count else []
+        return [Port(tuple(row[:-3]), *row[-3:]) for row in rows]
+
+    def replaced(self, contents: Mapping[str, bytes]) -> bytes:
+        datas = {name: contents.get(name.decode(errors="replace"), block.data) for name, block in self.blocks.items()}
+        packed = [_HEADER.pack(name, len(data), self.blocks[name].flags) + padded(data) for name, data in datas.items()]
+        return b"".join(packed) + self.rest

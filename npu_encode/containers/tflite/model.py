@@ -1,0 +1,347 @@
+"""`.tflite` files, from source models to those whose `ethos-u` operators Vela made."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npu_encode import limits
+from npu_encode.containers.container import CallContent, Container, CpuOperator, NpuCall, caller_region
+from npu_encode.containers.flatbuffer import Flatbuffer, Vector
+from npu_encode.containers.hidden_tensors import LazySpans, RegionUse, Spans, Step
+from npu_encode.containers.payload import read_payload
+from npu_encode.containers.tensors import Signature, TensorInfo
+from npu_encode.containers.tflite.lifetimes import Lifetimes, Site, operators_of
+from npu_encode.containers.tflite.schema import (
+    MODEL,
+    NPU_OPERATOR,
+    TENSOR_BUFFER_SLOT,
+    indices,
+    operator_kind,
+    schema,
+    tensor_bytes,
+    tensor_info,
+    text,
+)
+from npu_encode.errors import InputError
+from npu_encode.npu import memory
+from npu_encode.npu.memory import Buffer
+
+_PLAN = b"OfflineMemoryAllocation"
+_PLAN_HEADER_WORDS = 3
+OWN_INPUTS = 4  # an NPU operator's commands, constants, arena and fast scratch come before its real inputs
+
+
+class TfliteModel(Container):
+    format = "tflite"
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._flatbuffer = Flatbuffer(data, MODEL)
+        try:
+            self.model = schema.ModelT.InitFromPackedBuf(data, 0)
+        except (struct.error, ValueError, TypeError, IndexError, OverflowError) as error:
+            raise InputError(f"it is cut short or damaged ({error})") from None
+        self._check_references()
+        self._pools: dict[int, Buffer] = {}
+        found = [
+            Site(g, o) for g, o, operator in self.operators() if operator_kind(self.model, operator) == NPU_OPERATOR
+        ]
+        self.sites = {self._call(site, f"npu_{n}" if len(found) > 1 else "main"): site for n, site in enumerate(found)}
+        self.calls = list(self.sites)
+
+    def operators(self) -> Iterator[tuple[int, int, Any]]:
+        return operators_of(self.model)
+
+    @property
+    def cpu_operators(self) -> list[CpuOperator]:
+        return [
+            CpuOperator(kind, tuple(text(self.model.subgraphs[g].tensors[t].name) for t in indices(operator.outputs)))
+            for g, _, operator in self.operators()
+            if (kind := operator_kind(self.model, operator)) != NPU_OPERATOR
+        ]
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        main = self.model.subgraphs[0]
+        return [tensor_info(main.tensors[tensor]) for tensor in indices(main.inputs)]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        main = self.model.subgraphs[0]
+        return [tensor_info(main.tensors[tensor]) for tensor in indices(main.outputs)]
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        def positions(entries: Any, tensors: list[int]) -> dict[str, int]:
+            return {
+                text(each.name): tensors.index(each.tensorIndex)
+                for each in entries or ()
+                if each.tensorIndex in tensors
+            }
+
+        main = self.model.subgraphs[0]
+        return {
+            text(each.signatureKey): Signature(
+                positions(each.inputs, indices(main.inputs)), positions(each.outputs, indices(main.outputs))
+            )
+            for each in self.model.signatureDefs or ()
+            if each.subgraphIndex == 0
+        }
+
+    @cached_property
+    def arena_bytes(self) -> int:
+        """TFLite Micro reserves every planned tensor in its one arena, even a fast scratch that lives elsewhere."""
+        return memory.aligned(self._plan_end(set()))
+
+    @cached_property
+    def used_arena_bytes(self) -> int:
+        return self._plan_end({(site.subgraph, self._own_tensors(site)[3]) for site in self.sites.values()})
+
+    def _plan_end(self, left_out: set[tuple[int, int]]) -> int:
+        ends = [
+            offset + tensor_bytes(self.model.subgraphs[g].tensors[t])
+            for g, plan in enumerate(self.arena_plan)
+            for t, offset in enumerate(plan)
+            if offset >= 0 and (g, t) not in left_out
+        ]
+        return max([self.region_bytes(memory.ARENA_REGION), *ends])
+
+    def buffer_content(self, index: int) -> bytes:
+        buffer = self.model.buffers[index]
+        if getattr(buffer, "offset", 0) > 1:
+            return self.data[buffer.offset : buffer.offset + buffer.size]
+        return b"" if buffer.data is None else bytes(buffer.data)
+
+    def check_limits(self) -> None:
+        super().check_limits()
+        sizes = [tensor_bytes(tensor) for subgraph in self.model.subgraphs for tensor in subgraph.tensors or ()]
+        limits.TENSOR_BYTES.check(max(sizes, default=0))
+
+    def _check_references(self) -> None:
+        model = self.model
+        if not model.subgraphs or not model.buffers:
+            raise InputError("it is damaged: it has no subgraph or no buffers")
+        for subgraph in model.subgraphs:
+            tensors, operators = subgraph.tensors or [], subgraph.operators or []
+            used = (
+                indices(subgraph.inputs)
+                + indices(subgraph.outputs)
+                + [t for op in operators for t in indices(op.outputs)]
+            )
+            used += [tensor for operator in operators for tensor in indices(operator.inputs) if tensor != -1]
+            if (
+                any(not 0 <= tensor < len(tensors) for tensor in used)
+                or any(
+                    tensor.buffer >= len(model.buffers) or min(indices(tensor.shape), default=0) < 0
+                    for tensor in tensors
+                )
+                or any(operator.opcodeIndex >= len(model.operatorCodes or ()) for operator in operators)
+                or any(entry.buffer >= len(model.buffers) for entry in model.metadata or ())
+            ):
+                raise InputError("it is damaged: it refers to a tensor, buffer or operator that it does not have")
+
+    @cached_property
+    def arena_plan(self) -> list[list[int]]:
+        """For each subgraph, each tensor's offset in the arena, or -1."""
+        counts = [len(subgraph.tensors or ()) for subgraph in self.model.subgraphs]
+        plans = [self.buffer_content(entry.buffer) for entry in self.model.metadata or () if entry.name == _PLAN]
+        if not plans:
+            return [[-1] * count for count in counts]
+        if len(plans[0]) < 4 * (_PLAN_HEADER_WORDS + sum(counts)):
+            raise InputError("it is damaged: its arena plan has fewer entries than it has tensors")
+        offsets = iter(np.frombuffer(plans[0], "<i4", sum(counts), 4 * _PLAN_HEADER_WORDS).tolist())
+        return [[next(offsets) for _ in range(count)] for count in counts]
+
+    @cached_property
+    def _lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.model, self.arena_plan)
+
+    def _own_tensors(self, site: Site) -> list[int]:
+        own = indices(self.model.subgraphs[site.subgraph].operators[site.operator].inputs)[:OWN_INPUTS]
+        if len(own) < OWN_INPUTS or min(own) < 0:
+            raise InputError(
+                "an ethos-u operator lacks its commands, constants or scratch; compile it with Vela 3 or later"
+            )
+        return own
+
+    def _call(self, site: Site, name: str) -> NpuCall:
+        subgraph = self.model.subgraphs[site.subgraph]
+        operator, own = subgraph.operators[site.operator], self._own_tensors(site)
+        commands, constants, arena, fast = (subgraph.tensors[tensor] for tensor in own)
+        payload = read_payload(self.buffer_content(commands.buffer))
+        if constants.buffer not in self._pools:
+            content = self.buffer_content(constants.buffer)
+            self._pools[constants.buffer] = memory.encoded_constant("constants", content, memory.CONSTANT_REGION)
+        needed = self._lifetimes.needed_later(site)
+        if payload.separate_io:
+            needed = {tensor for tensor in needed if subgraph.tensors[tensor].isVariable}
+        listed = self._lifetimes.spans(site.subgraph, needed, self._arena_start(site))
+        if listed is not None and not payload.separate_io:
+            for other, tensors in self._lifetimes.needed_elsewhere(site.subgraph).items():
+                listed += self._lifetimes.spans(other, tensors, self._arena_start(site)) or ()
+        live_out = None if listed is None else LazySpans(lambda: listed + self._unlisted_spans(site))
+        regions = {
+            memory.CONSTANT_REGION: self._pools[constants.buffer],
+            memory.ARENA_REGION: caller_region(memory.ARENA_REGION, tensor_bytes(arena), live_out),
+        }
+        if own[3] != own[2]:
+            hidden = LazySpans(lambda: self._hidden_spans(site, memory.FAST_REGION))
+            regions[memory.FAST_REGION] = caller_region(memory.FAST_REGION, tensor_bytes(fast), hidden)
+        if payload.separate_io:
+            io = indices(operator.inputs)[OWN_INPUTS:], indices(operator.outputs)
+            for region, operands in zip((memory.INPUT_REGION, memory.OUTPUT_REGION), io, strict=True):
+                spans = self._lifetimes.spans(site.subgraph, set(operands), 0) or []
+                regions[region] = caller_region(region, max((end for _, end in spans), default=0), spans)
+        return NpuCall(name, payload, regions)
+
+    def _arena_start(self, site: Site) -> int:
+        return self.arena_plan[site.subgraph][self._own_tensors(site)[2]]
+
+    @cached_property
+    def _uses(self) -> dict[int, RegionUse]:
+        return {region: RegionUse(self.calls, region) for region in (memory.ARENA_REGION, memory.FAST_REGION)}
+
+    def _steps(self, number: int, start: int) -> list[Step]:
+        """A subgraph's calls, and between them the bytes that the CPU writes, counted from the arena's byte `start`."""
+        graph, calls = self.model.subgraphs[number], {site: call for call, site in self.sites.items()}
+
+        def spans(tensors: Any) -> Spans:
+            # With regions of their own, the CPU's tensors do not reach the NPU through the arena.
+            is_apart = self.calls[0].payload.separate_io
+            return [] if is_apart else self._lifetimes.spans(number, set(indices(tensors)), start) or []
+
+        operators = enumerate(graph.operators or ())
+        return [spans(graph.inputs), *(calls.get(Site(number, at)) or spans(op.outputs) for at, op in operators)]
+
+    @cached_property
+    def _hidden(self) -> dict[int, dict[NpuCall, Spans]]:
+        """By region."""
+        found: dict[int, dict[NpuCall, Spans]] = {memory.ARENA_REGION: {}, memory.FAST_REGION: {}}
+        for number, start in {site.subgraph: self._arena_start(site) for site in self.sites.values()}.items():
+            steps = self._steps(number, start)
+            only_calls = [step for step in steps if isinstance(step, NpuCall)]
+            for region, own in ((memory.ARENA_REGION, steps), (memory.FAST_REGION, only_calls)):
+                found[region] |= self._uses[region].read_later(own)
+        return found
+
+    def _unlisted_spans(self, site: Site) -> Spans:
+        """What later calls read from the arena, and the model's inputs that nothing overwrites."""
+        start = self._arena_start(site)
+        inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, start))
+        assert isinstance(inputs, list)
+        by_cpu = [span for step in steps if isinstance(step, list) for span in step]
+        whole = [
+            (first, end)
+            for first, end in self._uses[memory.ARENA_REGION].left_whole(inputs)
+            if not any(low < end and first < high for low, high in by_cpu)
+        ]
+        return whole + self._hidden_spans(site, memory.ARENA_REGION)
+
+    def _hidden_spans(self, site: Site, region: int) -> Spans:
+        """Those of other subgraphs count too, since one of them may be waiting for this one."""
+        return [
+            span
+            for call, other in self.sites.items()
+            if other == site or other.subgraph != site.subgraph
+            for span in self._hidden[region].get(call, ())
+        ]
+
+    def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
+        """Vela gives each subgraph a pool of its own. Afterwards all their tensors name the first pool's buffer."""
+        vectors: dict[Vector, bytes] = {}
+        patches: dict[int, bytes] = {}
+        home = next(iter(index for index, pool in self._pools.items() if pool.size_bytes), None)
+
+        root = self._flatbuffer.root
+
+        def resize(subgraph: int, tensor: int, size: int) -> None:
+            table = root["subgraphs"][subgraph]["tensors"][tensor]
+            for shape in (table["shape"], table["shape_signature"]):
+                if shape and shape.length:
+                    patches[shape.start] = np.array([1] * (shape.length - 1) + [size], "<i4").tobytes()
+
+        def store(subgraph: int, tensor: int, content: bytes, index: int | None) -> None:
+            old_index = self.model.subgraphs[subgraph].tensors[tensor].buffer
+            index = old_index if index is None else index
+            buffers = root["buffers"]
+            if buffers[old_index]["data"] is None:
+                raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB; split it")
+            if index != old_index:
+                vectors[buffers[old_index]["data"]] = b""
+                table = root["subgraphs"][subgraph]["tensors"][tensor]
+                patches[table.positions[TENSOR_BUFFER_SLOT]] = struct.pack("<I", index)
+            vectors[buffers[index]["data"]] = content
+            resize(subgraph, tensor, len(content))
+
+        growth = self.sram_growth(contents)
+        for call, site in self.sites.items():
+            commands, constants, arena, fast = self._own_tensors(site)
+            store(site.subgraph, commands, call.payload.with_commands(contents[call].commands, growth), None)
+            if call.constants.size_bytes:
+                # TFLite Micro would take a tensor that lost all its data for one that it has to allocate.
+                store(site.subgraph, constants, contents[call].constants or bytes(memory.ALIGNMENT), home)
+            # Without a dedicated SRAM the two tensors are one memory, and have one size.
+            fast_region = memory.FAST_REGION if self.has_dedicated_sram else memory.ARENA_REGION
+            for tensor, region in ((arena, memory.ARENA_REGION), (fast, fast_region)):
+                if contents[call].region_bytes.get(region, 0) > call.regions[region].size_bytes:
+                    sizes = (each.region_bytes.get(region, 0) for each in contents.values())
+                    resize(site.subgraph, tensor, max(self.region_bytes(region), *sizes))
+        return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
+
+    def can_hold(self, region: int, size_bytes: int) -> bool:
+        return region == memory.ARENA_REGION or super().can_hold(region, size_bytes)
+
+    def room_for(self, region: int, sram_bytes: int) -> int:
+        starts = map(self._arena_start, self.sites.values())
+        return sram_bytes - (max(0, *starts) if region == memory.ARENA_REGION else 0)
+
+    def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
+        site = self.sites[call]
+        graph = self.model.subgraphs[site.subgraph]
+        operator = graph.operators[site.operator]
+        present = self._lifetimes.needed_later(site) - set(indices(operator.outputs)) | set(
+            indices(operator.inputs)[OWN_INPUTS:]
+        )
+        return [
+            (text(graph.tensors[tensor].name), *span)
+            for tensor in sorted(present)
+            for span in self._lifetimes.spans(site.subgraph, {tensor}, self._arena_start(site)) or ()
+        ]
+
+    def surroundings(self) -> object:
+        model = schema.ModelT.InitFromPackedBuf(self.data, 0)
+        contents = [self.buffer_content(index) for index in range(len(model.buffers))]
+        own = {(site.subgraph, tensor) for site in self.sites.values() for tensor in self._own_tensors(site)[:2]}
+        tensors = {
+            (g, t): tensor for g, graph in enumerate(model.subgraphs) for t, tensor in enumerate(graph.tensors or ())
+        }
+        others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
+        others |= {entry.buffer for entry in model.metadata or ()}
+        for site in self.sites.values():
+            for scratch in self._own_tensors(site)[2:]:  # the caller checks their sizes against its budget
+                tensors[site.subgraph, scratch].shape = tensors[site.subgraph, scratch].shapeSignature = None
+        for tensor in (tensors[key] for key in own):
+            size = len(self.buffer_content(tensor.buffer))
+            tensor.shape, tensor.shapeSignature = size == 0 or tensor_bytes(tensor) == size, None
+            if tensor.buffer not in others:
+                contents[tensor.buffer] = b""
+            tensor.buffer = None
+        vectors = [buffer["data"] for buffer in self._flatbuffer.root["buffers"]]
+        model.buffers = [
+            (content, vector and vector.start % memory.ALIGNMENT)
+            for content, vector in zip(contents, vectors, strict=True)
+        ]
+        return _plain(model)
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return item.tobytes()
+    if isinstance(item, list):
+        return [_plain(element) for element in item]
+    if isinstance(item, float):
+        return item.hex()  # NaN must equal itself
+    return {name: _plain(value) for name, value in vars(item).items()} if hasattr(item, "__dict__") else item

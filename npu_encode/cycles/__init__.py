@@ -1,0 +1,1 @@
+"""The cycle model: how long a command stream takes, and what it moves over the buses."""

@@ -1,0 +1,102 @@
+"""Modelled cycles and bus traffic of a command stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from npu_encode import limits
+from npu_encode.cycles import tasks as units
+from npu_encode.cycles.counters import Counters
+from npu_encode.cycles.engine import play
+from npu_encode.cycles.hardware import Hardware, beat_bytes
+from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.cycles.steps import step_records
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.stream import Stream
+from npu_encode.npu.waits import Step, Wait
+
+_BOUNDS = (
+    "commands",
+    "MACs",
+    "output unit",
+    "commands",
+    "input",
+    "weights",
+    "weights",
+    "scales",
+    "copy",
+    "output",
+    "copy",
+)
+_FITTED = Hardware()
+_NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Arrays have a row for each operation. Operations overlap, so each is charged the time by which it ends later."""
+
+    cycles: np.ndarray
+    beats: np.ndarray  # AXI0 read and written, AXI1 read and written
+    busy: np.ndarray  # by unit
+
+    @cached_property
+    def counters(self) -> Counters:
+        return Counters(int(self.cycles.sum()), *self.beats.sum(axis=0).tolist())
+
+    @cached_property
+    def bounds(self) -> list[str]:
+        """For each operation, the unit or channel that is busy with it for longest."""
+        return [_BOUNDS[unit] for unit in self.busy.argmax(axis=1).tolist()]
+
+
+def is_slower(cycles: int, other: int) -> bool:
+    """Whether `cycles` exceeds `other` by more than the model's noise."""
+    return cycles > other * (1 + _NOISE)
+
+
+def estimate(stream: Stream, system: MemorySystem, hardware: Hardware = _FITTED) -> Estimate:
+    return estimate_steps(stream.steps, stream.positions, stream.accelerator, system, hardware)
+
+
+def estimate_steps(
+    steps: Sequence[Step],
+    positions: Sequence[int],
+    accelerator: Accelerator,
+    system: MemorySystem,
+    hardware: Hardware = _FITTED,
+) -> Estimate:
+    """`positions` has the word at which each step's command stands."""
+    is_operation = np.array([not isinstance(step, Wait) for step in steps], bool)
+    if not is_operation.any():
+        return Estimate(np.zeros(0, np.int64), np.zeros((0, 4), np.int64), np.zeros((0, units.UNITS), np.int64))
+    records, indices = step_records(steps, accelerator, system)
+    beat, ends = beat_bytes(accelerator), 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
+    rest = records, indices, ends, system.constants_port, accelerator.copies_in_flight, beat, hardware
+    limits.BLOCK_JOBS.check(int(min(_most_jobs(records)[indices].sum(), 2**62)))
+    tasks = np.zeros((units.fill_tasks(np.zeros((0, 7), np.int32), *rest), 7), np.int32)
+    units.fill_tasks(tasks, *rest)
+    limits.TRAFFIC_BYTES.check(
+        beat * int(tasks[tasks[:, units.UNIT] >= units.COMMANDS, units.AMOUNT].sum(dtype=np.int64))
+    )
+    in_flight = np.full(units.UNITS, hardware.weight_bursts)
+    in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
+    in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
+    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, hardware.bus_cycles, len(steps))
+    # A wait is charged to the operation that follows it.
+    firsts = np.concatenate([[0], np.flatnonzero(is_operation)[:-1] + 1])
+    cycles = np.diff(np.maximum.accumulate(finishes), prepend=0)
+    return Estimate(*(np.add.reduceat(rows, firsts) for rows in (cycles, beats.reshape(-1, 4), busy)))
+
+
+def _most_jobs(records: np.ndarray) -> np.ndarray:
+    ofm = records["ofm"]
+    pairs: list[tuple[np.ndarray, np.ndarray | int]] = [
+        (ofm[axis], records[f"block_{axis}"]) for axis in ("height", "width", "depth")
+    ]
+    pairs += [(records["ifm"]["depth"] * (records["slice_depth"] > 0), records["slice_depth"])]
+    pairs += [(records[f"window_{axis}"], 4) for axis in ("height", "width")]
+    jobs = np.prod([np.maximum(np.ceil(size / np.maximum(step, 1)), 1) for size, step in pairs], axis=0)
+    return jobs + records["count"] / 4096

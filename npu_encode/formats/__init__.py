@@ -1,1 +1,0 @@
-"""Files: the containers of compiled models, a module each."""

@@ -1,0 +1,1 @@
+"""The hardware family of Ethos-U55 and Ethos-U65."""

@@ -1,0 +1,1 @@
+"""Decides when constants are fetched, and where they wait. Plain functions over `Program`."""

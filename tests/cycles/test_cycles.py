@@ -1,0 +1,73 @@
+"""The cycle model against published FVP counters, and against what must hold for any hardware."""
+
+import numpy as np
+import pytest
+
+import npu_encode
+from benchmarks.cycles import builds_in, errors
+from npu_encode.cycles.hardware import Hardware
+from tests.support.paths import MODELS, shared
+
+STRIPED = MODELS / "striped_vela.tflite"
+
+
+def test_the_published_counters():
+    builds = builds_in(shared("fvp"))
+    cycles, axi0_read, axi0_written, axi1_read = np.abs([errors(build, Hardware()) for build in builds]).T
+    is_u65 = np.array([build.model.accelerator.is_u65 for build in builds])
+    assert len(builds) == 24
+    assert cycles.mean() <= 0.03 and cycles.max() <= 0.08
+    assert axi1_read[~is_u65].max() <= 0.005 and axi1_read[is_u65].max() <= 0.02
+    assert max(axi0_read.max(), axi0_written.max()) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("latency", "cap", "published"),
+    [
+        (64, 25, 179059),
+        (64, 50, 105059),
+        (64, 100, 77059),
+        (64, 200, 77059),
+        (64, 0, 77059),
+        (16, 50, 103059),
+        (16, 200, 34059),
+    ],
+)
+def test_the_published_sweep_of_latency_and_bandwidth(latency, cap, published):
+    adapter = {"axi1.rlatency": latency, "axi1.bwcap": cap}
+    cycles = npu_encode.inspect(shared("fvp/builds/rnnoise_INT8_u55-256.tflite"), timing_adapter=adapter).cycles
+    assert cycles == pytest.approx(published, rel=0.1)
+
+
+def test_operations_add_up_and_flash_beats_match_the_counted_bytes():
+    result = npu_encode.inspect(STRIPED)
+    [operator] = result.npu_operators
+    assert sum(cost.cycles for cost in operator.costs) == result.cycles
+    assert 8 * result.beats["axi1_read_beats"] == pytest.approx(result.flash_read_bytes + operator.command_bytes, abs=8)
+    assert {"weights", "output unit"} <= {cost.bound for cost in operator.costs}
+
+
+def test_no_memory_is_faster_than_the_macs_allow():
+    free = {
+        f"axi{port}.{name}": 0 for port in (0, 1) for name in ("rlatency", "wlatency", "maxr", "bwcap", "pulse_off")
+    }
+    macs = 64 * 64 * 32 * 9 * (3 + 48)  # the first two layers
+    in_sram = npu_encode.inspect(STRIPED, memory_mode="Sram_Only").cycles
+    assert (
+        macs / 128
+        < npu_encode.inspect(STRIPED, timing_adapter=free).cycles
+        <= in_sram
+        < npu_encode.inspect(STRIPED).cycles
+    )
+
+
+def test_a_vela_system_configuration_replaces_the_default():
+    fast, slow = (
+        npu_encode.inspect(STRIPED, system_config=f"Ethos_U55_{name}_Embedded").cycles for name in ("High_End", "Deep")
+    )
+    assert slow > 1.3 * fast
+
+
+def test_a_bad_adapter_value_is_refused():
+    with pytest.raises(npu_encode.InputError, match="rlatency, wlatency"):
+        npu_encode.inspect(STRIPED, timing_adapter={"axi1.speed": 3})
