@@ -3,7 +3,7 @@
     python -m benchmarks.compile_cost FOLDER_OR_MODEL... [--repeats N] [flags for npu-encode]
 
 Targets: on mobilenet_v2, at most `import tvm` plus 3 times Vela's time. On a stream of 66,000 operations
-(deeplabv3), at most 10 times Vela's time and 4 times its memory.
+(deeplabv3) with --no-placement --no-check, at most 3 times Vela's time beyond that import, and 2 times its memory.
 """
 
 import argparse

@@ -69,7 +69,7 @@ def _checked_function(function: Callable[..., Any]) -> Callable[..., Any]:
             try:  # binding is slow, so it is done only to tell the caller's mistake from ours
                 signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise CallError(f"{title}: {error}; see help({title})") from None
+                raise CallError(f"{title}: {error}", f"see help({title})") from None
             raise
 
     return call

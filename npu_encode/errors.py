@@ -1,13 +1,35 @@
-"""The exceptions that the package raises on purpose. Each message is one line: cause, then remedy."""
+"""The exceptions that the package raises on purpose. Each message is one line: place, cause, then remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class NpuEncodeError(Exception):
     """The base of every error that is not a bug."""
 
+    def __init__(self, cause: object = "", remedy: object = "", *_: object) -> None:
+        self.cause, self.remedy, self.place = str(cause), str(remedy), ""
+        self.locate("")
+
     @property
-    def cause(self) -> str:
+    def problem(self) -> str:
         """The message without its remedy, for quoting in another message."""
-        return str(self).rpartition("; ")[0] or str(self)
+        return ": ".join(filter(None, (self.place, self.cause)))
+
+    def locate(self, place: str, remedy: str = "") -> None:
+        """Puts a wider place in front of the error's own, and gives it a remedy if it has none."""
+        self.place, self.remedy = ": ".join(filter(None, (place, self.place))), self.remedy or remedy
+        self.args = ("; ".join(filter(None, (self.problem, self.remedy))),)
+
+
+@contextmanager
+def located(place: str, remedy: str = "") -> Iterator[None]:
+    """Adds a place, and perhaps a remedy, to any of our errors that passes through."""
+    try:
+        yield
+    except NpuEncodeError as error:
+        error.locate(place, remedy)
+        raise
 
 
 class InputError(NpuEncodeError):
@@ -26,3 +48,7 @@ class NothingOffloadedError(InputError):
 
 class CheckError(NpuEncodeError):
     """The input was understood, but a proof or a budget failed."""
+
+
+class BoundsError(InputError):
+    """An access leaves its buffer. To a run, that is a hazard."""

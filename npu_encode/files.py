@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from npu_encode import limits
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 
 FilePath = str | os.PathLike[str]
 
@@ -32,7 +32,7 @@ def require_unprotected(paths: Iterable[FilePath]) -> None:
         for source in _protected.get():
             with suppress(OSError):  # a file that does not exist yet is no input
                 if os.path.samefile(os.path.realpath(path), source):
-                    raise InputError(f"writing {path} would destroy the input {source}; choose another output")
+                    raise InputError(f"writing {path} would destroy the input {source}", "choose another output")
 
 
 def is_stream(path: FilePath) -> bool:
@@ -54,14 +54,12 @@ def _descriptor(path: Path) -> int | None:
 
 def read_file(path: FilePath) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with located(os.fspath(path)), open(path, "rb") as file:
             limits.FILE_BYTES.check(os.fstat(file.fileno()).st_size)
             data = file.read() if file.seekable() and Path(path).is_file() else file.read(limits.FILE_BYTES.most + 1)
-        limits.FILE_BYTES.check(len(data))
+            limits.FILE_BYTES.check(len(data))
     except OSError as error:
-        raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}; check the path") from None
-    except InputError as error:
-        raise InputError(f"{os.fspath(path)}: {error}") from None
+        raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}", "check the path") from None
     return data
 
 
@@ -92,7 +90,7 @@ def write_files(files: Mapping[Path, bytes]) -> None:
         for path, partial in partials.items():
             partial.replace(path)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path or make room") from None
+        raise InputError(f"cannot write {path}: {error.strerror}", "choose another path or make room") from None
     finally:
         for partial in partials.values():
             with suppress(OSError):

@@ -12,7 +12,7 @@ class Limit(NamedTuple):
     def check(self, amount: int) -> None:
         if amount > self.most:
             raise InputError(
-                f"it has {amount:,} {self.unit}, over the limit of {self.most:,}; split or shrink the model"
+                f"it has {amount:,} {self.unit}, over the limit of {self.most:,}", "split or shrink the model"
             )
 
 

@@ -17,10 +17,9 @@ from npu_encode.containers.tflite.npu_model import npu_model
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Span
-from npu_encode.npu.stream import write_stream
 from npu_encode.npu.u55.commands import command_words
 from tests.support.paths import ROOT
-from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, pooling, program
+from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, pooling, program, write_stream
 
 
 def model(operations=(), repeats=0, arena_bytes=ARENA.size_bytes):
@@ -64,8 +63,8 @@ def sweep(*shape, **changes):
 HUGE_WEIGHTS = ops.Convolution(
     ifm=endless(1, 1, 8192),
     ofm=endless(1, 1, 16385),
-    weights=Span(POOL, 0, 16),
-    scales=Span(POOL, 0, 16),
+    weights=(Span(POOL, 0, 16),),
+    scales=(Span(POOL, 0, 16),),
     traversal=0,
     **SCHEDULED,
 )

@@ -20,5 +20,5 @@ class BuiltModel:
         write_file(path, self.data)
 
     def run(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        """The outputs on the simulator. Floats for a quantised input are quantised with its scale."""
+        """Runs the model on the simulator. Floats for a quantised input are quantised with its scale."""
         return [output.values for output in run(self.data, inputs).outputs]

@@ -1,4 +1,4 @@
-"""From a source or compiled model to a smaller one that is proved to compute the same."""
+"""`compile`: turns a source or compiled model into a smaller one that is proved to compute the same."""
 
 import importlib
 import shlex
@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from npu_encode.api.inputs import ModelSource, label_of, opened, protects_inputs
-from npu_encode.api.inspect import describe
 from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
 from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of, kernel_names
-from npu_encode.compiler.budgets import Budgets
+from npu_encode.compiler.budgets import Budgets, Cost
+from npu_encode.compiler.candidates import Settings, dump_files
 from npu_encode.compiler.choosing import choose
+from npu_encode.compiler.describing import describe
 from npu_encode.compiler.memory_use import memory_use, operation_labels
-from npu_encode.compiler.optimising import Settings
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.files import FilePath, write_files
@@ -69,7 +69,7 @@ def compile(  # noqa: A001
     budgets = Budgets(_size(sram_budget, "--sram-budget"), _size(flash_budget, "--flash-budget"))
     Encoder.named(encoder)
     if optimise not in (None, *STRATEGIES):
-        raise InputError(f"--optimise is {optimise!r}; choose {' or '.join(STRATEGIES)}")
+        raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
     with opened(model) as container:
         kind = chosen_format(container, format, output)
         refuse_overwriting(model, [Path(path) for path in (output, report) if path is not None])
@@ -79,11 +79,10 @@ def compile(  # noqa: A001
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
         before = describe(first.container, system)
-        settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, dump_tir)
-        baseline, (result, after, remarks) = choose(container, first, before, system, settings)
-        baseline.confirm(result)
+        settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, system)
+        winner, result, notices = choose(container, first, Cost.of(before), settings)
+        baseline, after = winner.baseline, describe(result, system)
         files = {} if output is None else output_files(result, kind, output, module_name)
-        notices = [*baseline.notices, *([_schedule_notice(baseline.options)] * (baseline is not first)), *remarks]
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "
@@ -102,17 +101,14 @@ def compile(  # noqa: A001
         refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
         if report is not None:
             names = kernel_names(container, baseline)
-            labels = {call.name: operation_labels(call.stream.program(call.name), names) for call in result.calls}
+            labels = {
+                call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls
+            }
             files[Path(report)] = report_page(
                 compilation, Path(label_of(model)).name, labels, memory_use(result, names)
             ).encode()
-    write_files(files)
+    write_files(files | ({} if dump_tir is None else dump_files(winner, dump_tir)))
     return compilation
-
-
-def _schedule_notice(options: VelaOptions) -> str:
-    cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
-    return f"for the budget, Vela's schedule is that of --optimise {options.optimise}{cache}"
 
 
 def _size(size: int | str | None, flag: str) -> int | None:

@@ -22,7 +22,7 @@ def export_files(
     output: FilePath,
     module_name: str = "default",
 ) -> dict[Path, bytes]:
-    """The files of the format "mlf" or "c", by path. For "c", `output` names the pair, with or without a suffix."""
+    """Generates the files of the format "mlf" or "c". For "c", `output` names the pair, with or without a suffix."""
     require_compiled(container)
     require_identifier(module_name, "module name")
     path = Path(output)
@@ -32,15 +32,15 @@ def export_files(
         raise InputError(f"unknown format {format!r}: choose c or mlf")
     # C has no escapes in an #include, and reads some question marks as trigraphs.
     if not path.name or not path.name.isprintable() or re.search(r'["\\]|\?\?', path.name):
-        raise InputError(f"C cannot include a header named after {os.fspath(output)!r}; choose a plainer file name")
+        raise InputError(f"C cannot include a header named after {os.fspath(output)!r}", "choose a plainer file name")
     suffix = path.suffix.lower()
     stem = path.stem if suffix in SOURCE_SUFFIXES + HEADER_SUFFIXES else path.name
     source = path if suffix in SOURCE_SUFFIXES else path.with_name(f"{stem}.c")
     header = path if suffix in HEADER_SUFFIXES else path.with_name(f"{stem}.h")
     if is_stream(path) and path not in (source, header):
-        raise InputError(f"a C pair is two files, and {path} is a pipe or a device; give -o a file name")
+        raise InputError(f"a C pair is two files, and {path} is a pipe or a device", "give -o a file name")
     for unnamed in (source, header):
         if unnamed != path and os.path.isfile(unnamed) and GENERATED_MARK.encode() not in read_file(unnamed)[:200]:
-            raise InputError(f"the C pair would replace {unnamed}, which we did not generate; choose another name")
+            raise InputError(f"the C pair would replace {unnamed}, which we did not generate", "choose another name")
     source_text, header_text = c_pair(container, module_name, header.name)
     return {source: source_text.encode(), header: header_text.encode()}

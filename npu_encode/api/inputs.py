@@ -3,13 +3,13 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
-from npu_encode.errors import InputError, NpuEncodeError
+from npu_encode.errors import InputError, located
 from npu_encode.files import FilePath, protecting, read_file
 from npu_encode.vela.config import config_path
 
@@ -43,13 +43,8 @@ def label_of(model: ModelSource) -> str:
     return "the model" if isinstance(model, bytes | bytearray | memoryview) else os.fspath(model)
 
 
-@contextmanager
-def naming(model: ModelSource) -> Iterator[None]:
-    try:
-        yield
-    except NpuEncodeError as error:
-        error.args = (f"{label_of(model)}: {error}",)
-        raise
+def naming(model: ModelSource) -> AbstractContextManager[None]:
+    return located(label_of(model))
 
 
 @contextmanager
@@ -61,4 +56,4 @@ def opened(model: ModelSource) -> Iterator[Container]:
 
 def require_compiled(container: Container) -> None:
     if not container.calls:
-        raise InputError("it has no ethos-u operator; compile it first with `npu-encode compile`")
+        raise InputError("it has no ethos-u operator", "compile it first with `npu-encode compile`")

@@ -61,12 +61,12 @@ class Interpreter:
         signatures = self._container.signatures
         key = next(iter(signatures)) if signature_key is None and len(signatures) == 1 else signature_key
         if key not in signatures:
-            raise InputError(f"the main subgraph has the signatures {list(signatures)}; name one, or use set_tensor")
+            raise InputError(f"the main subgraph has the signatures {list(signatures)}", "name one, or use set_tensor")
         inputs, outputs = signatures[key]
 
         def run(**values: np.ndarray) -> dict[str, np.ndarray]:
             if values.keys() != inputs.keys():
-                raise InputError(f"the signature takes {sorted(inputs)}, not {list(values)}; give those")
+                raise InputError(f"the signature takes {sorted(inputs)}, not {list(values)}", "give those")
             for name, value in values.items():
                 self.set_tensor(inputs[name], value)
             self.invoke()
@@ -77,7 +77,7 @@ class Interpreter:
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         info = self._infos[self._checked(input_index, len(self._inputs))]
         if tuple(tensor_size) != info.shape:
-            raise InputError(f"input {info.name!r} is fixed at {info}; run a batch one item at a time")
+            raise InputError(f"input {info.name!r} is fixed at {info}", "run a batch one item at a time")
 
     def set_tensor(self, tensor_index: int, value: np.ndarray) -> None:
         """As in LiteRT, floats for a quantised input are refused: they may be real values or a forgotten cast."""
@@ -88,7 +88,7 @@ class Interpreter:
         return self.tensor(tensor_index)().copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
-        """A function that gives the tensor itself, not a copy."""
+        """Returns a function that gives the tensor itself, not a copy."""
         index = self._checked(tensor_index, len(self._infos))
         return lambda: self._values[index]
 
@@ -106,7 +106,7 @@ class Interpreter:
 
     def _checked(self, index: int, count: int) -> int:
         if not 0 <= index < count:
-            raise InputError(f"tensor {index} cannot be used here; take the index from the input or output details")
+            raise InputError(f"tensor {index} cannot be used here", "take the index from the input or output details")
         return int(index)
 
 

@@ -22,7 +22,7 @@ def memory_system_for(
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
 ) -> MemorySystem:
-    """Corstone-300 as the evaluation kit sets it up, changed by whatever is given."""
+    """Returns the memories of Corstone-300 as Arm's evaluation kit sets them, changed by whatever is given."""
     system = corstone_300(container.accelerator, container.has_dedicated_sram)
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))

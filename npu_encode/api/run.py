@@ -81,7 +81,9 @@ def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
     if suffix not in (".npy", ".bin"):
         np.savez(file, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
     elif len(arrays) != 1:
-        raise InputError(f"a {suffix} file holds one array, but the model has {len(arrays)} outputs; name an .npz file")
+        raise InputError(
+            f"a {suffix} file holds one array, but the model has {len(arrays)} outputs", "name an .npz file"
+        )
     elif suffix == ".npy":
         np.save(file, arrays[0])
     else:
@@ -113,13 +115,15 @@ class _CountingSimulator:
 
 def _check_backend_options(backend: str, fvp: FilePath | None, time_limit: float | None, keep: FilePath | None) -> None:
     if backend not in BACKENDS:
-        raise InputError(f"unknown backend {backend!r}; choose one of {', '.join(BACKENDS)}")
+        raise InputError(f"unknown backend {backend!r}", f"choose one of {', '.join(BACKENDS)}")
     if fvp is not None and backend != "fvp":
-        raise InputError(f"--fvp has no effect on the backend {backend}; add --backend fvp")
+        raise InputError(f"--fvp has no effect on the backend {backend}", "add --backend fvp")
     if backend == "sim" and (time_limit is not None or keep is not None):
-        raise InputError("--time-limit and --keep are for firmware; add --backend fvp or --backend emulator")
+        raise InputError("--time-limit and --keep are for firmware", "add --backend fvp or --backend emulator")
     if time_limit is not None and not 0 < time_limit <= _LONGEST_TIME_LIMIT_SECONDS:
-        raise InputError(f"the time limit is {time_limit}; give seconds above 0, up to {_LONGEST_TIME_LIMIT_SECONDS:,}")
+        raise InputError(
+            f"the time limit is {time_limit}", f"give seconds above 0, up to {_LONGEST_TIME_LIMIT_SECONDS:,}"
+        )
 
 
 def _board(
@@ -138,17 +142,17 @@ def _board(
 
 
 def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tuple[list[np.ndarray], list[str]]:
-    """With a notice if they are made up."""
+    """Loads the inputs, or makes random ones and a notice that says so."""
     if isinstance(inputs, Mapping):
         if sorted(inputs) != sorted(info.name for info in infos):
-            raise InputError(f"its inputs are named {[info.name for info in infos]}, not {list(inputs)}; give those")
+            raise InputError(f"its inputs are named {[info.name for info in infos]}, not {list(inputs)}", "give those")
         inputs = [inputs[info.name] for info in infos]
     sources = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not sources:
         return random_inputs(infos, seeded(seed)), [f"no input was given, so it is random, from seed {seed}"]
     if len(sources) != len(infos):
         listed = ", ".join(f"{info.name!r} {info}" for info in infos)
-        raise InputError(f"it has {len(infos)} input(s), but {len(sources)} were given; give, in order: {listed}")
+        raise InputError(f"it has {len(infos)} input(s), but {len(sources)} were given", f"give, in order: {listed}")
     return [load_input(source, info) for source, info in zip(sources, infos, strict=True)], []  # type: ignore[arg-type]
 
 

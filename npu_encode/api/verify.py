@@ -60,7 +60,7 @@ def verify(a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0) -> V
     Models that state another quantisation or architecture version are different, whatever they compute.
     """
     if runs < 0:
-        raise InputError(f"the number of runs is {runs}; give one that is not negative")
+        raise InputError(f"the number of runs is {runs}", "give one that is not negative")
     first, second = _Side(a, 0), _Side(b, 1 << 20)  # different noise, so that leaning on it shows
     labels = label_of(a), label_of(b)
     input_order = _pairing("input", second.inputs, first.inputs, labels[::-1])
@@ -92,7 +92,7 @@ def verify(a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0) -> V
 
 
 def _other_quantisation(role: str, ours: Sequence[TensorInfo], theirs: Sequence[TensorInfo]) -> Iterator[str]:
-    """A raw file states none, which reads as a scale of 0."""
+    """Yields each scale and zero point that differs. A raw file states none, which reads as a scale of 0."""
     for one, other in zip(ours, theirs, strict=True):
         for name, a, b in (("scale", one.scale, other.scale), ("zero point", one.zero_point, other.zero_point)):
             if one.scale and other.scale and a != b:
@@ -108,14 +108,14 @@ def _other_architecture(first: Container, second: Container) -> Iterator[str]:
 
 
 def _pairing(role: str, ours: Sequence[TensorInfo], theirs: Sequence[TensorInfo], labels: Sequence[str]) -> list[int]:
-    """For each of ours, its position among theirs: by name where the names agree, since Vela may reorder them."""
+    """Finds each of our tensors among theirs: by name where the names agree, since Vela may reorder them."""
     names, other_names = [info.name for info in ours], [info.name for info in theirs]
     by_name = len(set(names)) == len(names) and sorted(names) == sorted(other_names)
     order = [other_names.index(name) for name in names] if by_name else list(range(len(theirs)))
     if [(i.dtype, i.size_bytes) for i in ours] != [(theirs[n].dtype, theirs[n].size_bytes) for n in order]:
         one, other = (", ".join(map(str, infos)) for infos in (ours, theirs))
         raise InputError(
-            f"the {role}s differ: {labels[0]} has {one} and {labels[1]} has {other}; compare two builds of one model"
+            f"the {role}s differ: {labels[0]} has {one} and {labels[1]} has {other}", "compare two builds of one model"
         )
     return order
 

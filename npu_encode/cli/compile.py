@@ -87,9 +87,9 @@ def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int
     folder = Path(options["output"])
     is_like_a_file = os.path.exists(folder) or options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX))
     if is_like_a_file and not os.path.isdir(folder):
-        raise InputError(f"{folder} names a file, but several models need a folder; give one to -o")
+        raise InputError(f"{folder} names a file, but several models need a folder", "give one to -o")
     if len(models) > 1 and options["report"] and is_stream(options["report"]):
-        raise InputError(f"{options['report']} cannot take a page for each model; give --report a file name")
+        raise InputError(f"{options['report']} cannot take a page for each model", "give --report a file name")
     outcomes: list[tuple[str, Compilation | NpuEncodeError]] = []
     taken, code = {os.path.realpath(model): model for model in models}, DONE
     module_names: list[str] = []  # distinct, so that the models' C can be linked together
@@ -97,7 +97,7 @@ def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int
         try:
             output = path_in_folder(model, folder, options["format"])
             if (other := taken.setdefault(os.path.realpath(output), model)) != model:
-                raise InputError(f"{model}: {output} is taken by {other}; rename one, or choose another folder")
+                raise InputError(f"{model}: {output} is taken by {other}", "rename one, or choose another folder")
             own: dict[str, Any] = {"output": output}
             if len(models) > 1:
                 report, dumps = options["report"] and Path(options["report"]), options["dump_tir"]

@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `{self.prog} --help`")
+        raise InputError(f"{message}", f"see `{self.prog} --help`")
 
 
 def _print_to(stream: TextIO, lines: Iterable[str]) -> OSError | None:
@@ -40,7 +40,7 @@ def _print_to(stream: TextIO, lines: Iterable[str]) -> OSError | None:
 def print_lines(lines: Iterable[str]) -> None:
     """Prints to standard output. A reader that has left, as `head` does, changes no exit code."""
     if (error := _print_to(sys.stdout, lines)) and not isinstance(error, BrokenPipeError):
-        raise InputError(f"{error.strerror or error}; check the disk, and where the output goes")
+        raise InputError(f"{error.strerror or error}", "check the disk, and where the output goes")
 
 
 def print_aside(line: str) -> None:
@@ -92,12 +92,12 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     except NpuEncodeError as error:
         return report_error(program, error)
     except MemoryError:
-        return report_error(program, InputError("out of memory; free some, or use a smaller model"))
+        return report_error(program, InputError("out of memory", "free some, or use a smaller model"))
     except KeyboardInterrupt:
         return report_interrupt(program)
     except (ImportError, OSError) as error:  # our files and streams report their own errors, so this is a library
         cause = str(error).strip().rpartition("\n")[2][:200]
-        return report_error(program, InputError(f"cannot load a library ({cause}); allow more memory, or reinstall"))
+        return report_error(program, InputError(f"cannot load a library ({cause})", "allow more memory, or reinstall"))
     finally:
         with suppress(InputError):
             print_lines([])  # flushes what argparse printed

@@ -122,4 +122,4 @@ def _watched(program: str, main: Callable[[], int], limit_bytes: int) -> int:
         return CHECK_FAILED if code == _OWN_CHECK_FAILED else code
     last = printed.decode(errors="replace").strip().rpartition("\n")[2][:200] or f"exit status {code}"
     cause = f"probably out of memory, under a limit of {limit_bytes >> 20:,} MiB ({last})"
-    return report_error(program, InputError(f"{cause}; raise the limit, which `ulimit -v` or `ulimit -d` sets"))
+    return report_error(program, InputError(f"{cause}", "raise the limit, which `ulimit -v` or `ulimit -d` sets"))

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 PROGRAM = "tvmc"
 _GONE = {"run": "use `npu-encode run`", "tune": "Vela needs no tuning", "micro": "use your firmware's own build"}
 
+_SYSTEM_CONFIGS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_Embedded"}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def dispatch() -> int:
         if words and words[0] in _GONE:
-            raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`; {_GONE[words[0]]}")
+            raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`", f"{_GONE[words[0]]}")
         arguments = parser.parse_args(words)
         with protecting([arguments.model]), printing_clear_of(arguments.output):
             return _compile(arguments)
@@ -45,7 +47,7 @@ def _compile(arguments: argparse.Namespace) -> int:
     request = read_flags(arguments)
     require_identifier(arguments.module_name, "module name")
     if odd := [pool for pool in request.pools if identifier(pool) != pool]:
-        raise InputError(f"the pool {odd[0]!r} cannot be a member of a C struct; rename it")
+        raise InputError(f"the pool {odd[0]!r} cannot be a member of a C struct", "rename it")
 
     from npu_encode.api.compile import compile as compile_model
     from npu_encode.api.inputs import naming, opened
@@ -57,8 +59,8 @@ def _compile(arguments: argparse.Namespace) -> int:
         _check_shapes(source, request)
         if source.calls and request.accelerator and accelerator_named(request.accelerator) != source.accelerator:
             raise InputError(
-                f"it was compiled for {source.accelerator.name}, not for {request.accelerator}; "
-                "change --target-ethos-u-accelerator_config, or give the source model"
+                f"it was compiled for {source.accelerator.name}, not for {request.accelerator}",
+                "change --target-ethos-u-accelerator_config, or give the source model",
             )
         options = _compile_options(request, is_source=not source.calls)
     result = compile_model(arguments.model, **options)
@@ -67,8 +69,8 @@ def _compile(arguments: argparse.Namespace) -> int:
         needed, limit = plan_inference(compiled).arena_bytes, request.arena_limit_bytes
         if limit is not None and needed > limit:
             raise CheckError(
-                f"it needs {needed} bytes of the pool {request.arena_pool!r}, which has {limit}; "
-                "enlarge the pool, or add --target-ethos-u-enable_striping=1"
+                f"it needs {needed} bytes of the pool {request.arena_pool!r}, which has {limit}",
+                "enlarge the pool, or add --target-ethos-u-enable_striping=1",
             )
         archive = model_library(compiled, arguments.module_name, request.pools, request.arena_pool)
     write_file(arguments.output, archive)
@@ -85,7 +87,9 @@ def _check_shapes(model: "Container", request: Request) -> None:
     for name, shape in request.input_shapes.items():
         if shapes.get(name) != shape:
             own = " ".join(f"{info.name}:{list(info.shape)}" for info in model.inputs)
-            raise InputError(f"--input-shapes cannot change its inputs, which are {own}; export it with the new shape")
+            raise InputError(
+                f"--input-shapes cannot change its inputs, which are {own}", "export it with the new shape"
+            )
 
 
 def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
@@ -105,7 +109,7 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
     return options | {
         "accelerator_config": accelerator.name,
         "config": "Arm/vela.ini",
-        "system_config": "Ethos_U65_Embedded" if accelerator.is_u65 else "Ethos_U55_High_End_Embedded",
+        "system_config": _SYSTEM_CONFIGS[accelerator.product],
         "memory_mode": "Shared_Sram",
         "arena_cache_size": limit and limit - limit % CACHE_LINE_BYTES,  # the workspace is rounded up to whole lines
     }

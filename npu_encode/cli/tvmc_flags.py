@@ -82,7 +82,7 @@ def read_flags(arguments: argparse.Namespace) -> Request:
     for flag, accepted in _FIXED.items():
         if (value := given.pop(flag, accepted)[-1]).lower() not in accepted:
             choices = "1" if accepted is _TRUE else " or ".join(accepted)
-            raise InputError(f"{flag}={value} cannot be honoured; use {choices}")
+            raise InputError(f"{flag}={value} cannot be honoured", f"use {choices}")
     accelerator, cascader, striping, uncopied = (given.pop(f"--target-ethos-u-{name}", None) for name in _NPU_OPTIONS)
     request.accelerator = accelerator[-1] if accelerator else None
     request.minimise_sram = _switch("enable_cascader", cascader) | _switch("enable_striping", striping)
@@ -92,11 +92,11 @@ def read_flags(arguments: argparse.Namespace) -> Request:
     for setting in given.pop("--pass-config", []):
         key, _, value = setting.partition("=")
         if key == "tir.usmp.use_workspace_io" and _switch(key, [value]):
-            raise InputError(f"--pass-config {setting} cannot be honoured; drop it, and pass inputs and outputs")
+            raise InputError(f"--pass-config {setting} cannot be honoured", "drop it, and pass inputs and outputs")
         request.ignored.append(f"--pass-config {key}")
     for flag in given:
         if flag.startswith("--target-ethos-u-") and not _FAMILIES_WITHOUT_MEANING.fullmatch(flag):
-            raise InputError(f"{flag} is unknown; the target ethos-u has {', '.join(_NPU_OPTIONS)}")
+            raise InputError(f"{flag} is unknown", f"the target ethos-u has {', '.join(_NPU_OPTIONS)}")
     request.ignored += given
     return request
 
@@ -108,29 +108,29 @@ def _target_flags(text: str) -> dict[str, list[str]]:
         # A comma may also lie within an option's value, as in -mattr=+a,+b.
         parts = [shlex.split(part) for part in re.split(r",(?=\s*[a-z][\w-]*\s*(?:\s-|,|$))", text)]
     except ValueError as error:
-        raise InputError(f"--target cannot be read ({error}); use --target=ethos-u,cmsis-nn,c") from None
+        raise InputError(f"--target cannot be read ({error})", "use --target=ethos-u,cmsis-nn,c") from None
     for kind, *options in (part or [""] for part in parts):
         if kind not in _TARGETS:
-            raise InputError(f"the target {kind!r} cannot be honoured; use --target=ethos-u,cmsis-nn,c")
+            raise InputError(f"the target {kind!r} cannot be honoured", "use --target=ethos-u,cmsis-nn,c")
         kinds.append(kind)
         for option in options:
             name, _, value = option.lstrip("-").partition("=")
             flags[f"--target-{kind}-{name}"] = [value or "1"]
     if "ethos-u" not in kinds:
-        raise InputError("only code for the NPU is generated; add ethos-u to --target")
+        raise InputError("only code for the NPU is generated", "add ethos-u to --target")
     return flags
 
 
 def _switch(name: str, values: list[str] | None) -> bool:
     if values and values[-1].lower() not in _TRUE + _FALSE:
-        raise InputError(f"{name} is {values[-1]!r}; give 0 or 1")
+        raise InputError(f"{name} is {values[-1]!r}", "give 0 or 1")
     return values is not None and values[-1].lower() in _TRUE
 
 
 def _shapes(text: str) -> dict[str, tuple[int, ...]]:
     entry = re.compile(r"\s*(\S+?):\s*\[\s*(\d+(?:\s*,\s*\d+)*)\s*\][\s,]*")
     if entry.sub("", text):
-        raise InputError(f'--input-shapes {text!r} cannot be read; write it as "name:[1,96,96,3]"')
+        raise InputError(f"--input-shapes {text!r} cannot be read", 'write it as "name:[1,96,96,3]"')
     return {name: tuple(map(int, sizes.split(","))) for name, sizes in entry.findall(text)}
 
 
@@ -139,14 +139,14 @@ def _read_pools(request: Request, names: list[str], targets: list[str], sizes: l
     request.pools = [name.strip() for listed in names for name in listed.split(",")]
     users, limits = (dict(entry.partition(":")[::2] for entry in each) for each in (targets, sizes))
     if unknown := [name for name in (*users, *limits) if name not in request.pools]:
-        raise InputError(f"the pool {unknown[0]!r} is not declared; add it to --workspace-pools")
+        raise InputError(f"the pool {unknown[0]!r} is not declared", "add it to --workspace-pools")
     if len({name.upper() for name in request.pools}) < len(request.pools):
-        raise InputError("--workspace-pools names a pool twice; give each its own name")
+        raise InputError("--workspace-pools names a pool twice", "give each its own name")
     if request.pools:
         request.arena_pool = next((name for name in request.pools if "ethos-u" in users.get(name, "ethos-u")), None)
         if request.arena_pool is None:
-            raise InputError("no workspace pool is open to the NPU; add ethos-u to --workspace-pools-targets")
+            raise InputError("no workspace pool is open to the NPU", "add ethos-u to --workspace-pools-targets")
         if (limit := limits.get(request.arena_pool)) is not None:
             if not limit.isdecimal():
-                raise InputError(f"the size of the pool {request.arena_pool!r} is {limit!r}; give a number of bytes")
+                raise InputError(f"the size of the pool {request.arena_pool!r} is {limit!r}", "give a number of bytes")
             request.arena_limit_bytes = int(limit)

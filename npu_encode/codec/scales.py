@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_encode.errors import InputError
-from npu_encode.npu.memory import padded
 
 RECORD_BYTES = 10
 _BIAS_BITS = 40
@@ -34,13 +33,3 @@ def unpack_records(records: np.ndarray) -> ScaleRecords:
     bias = wide[:, :5] @ (1 << 8 * np.arange(5))
     sign = 1 << _BIAS_BITS - 1
     return ScaleRecords((bias ^ sign) - sign, wide[:, 5:9] @ (1 << 8 * np.arange(4)), wide[:, 9] & 63)
-
-
-def core_record_bytes(channels: int, cores: int) -> list[int]:
-    """How many bytes of records each core that has work reads."""
-    return [RECORD_BYTES * len(range(core, channels, cores)) for core in range(min(cores, channels))]
-
-
-def split_records(records: np.ndarray, cores: int) -> list[bytes]:
-    """One stream for each core that has work."""
-    return [padded(records[core::cores].tobytes()) for core in range(min(cores, len(records)))]

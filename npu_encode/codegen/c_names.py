@@ -21,7 +21,7 @@ _RESERVED = re.compile(r"\d|_[A-Z_]|_?$|(ETHOSU|NPU_ENCODE)_|[A-Z0-9_]+_(MIN|MAX
 
 
 def identifier(name: str) -> str:
-    """As in TVM 0.18, any character but a letter or a digit becomes `_`. Accents are dropped first."""
+    """Makes a C name as TVM 0.18 did: accents go, and any other character but a letter or a digit becomes `_`."""
     plain = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     word = re.sub(r"[^A-Za-z0-9]", "_", plain)
     return f"tensor_{word}" if word in _TAKEN or _RESERVED.match(word) else word
@@ -41,10 +41,10 @@ def distinct(words: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
 
 def require_identifier(name: str, what: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise InputError(f"the {what} {name!r} becomes part of C names; use a letter, then letters, digits and _")
+        raise InputError(f"the {what} {name!r} becomes part of C names", "use a letter, then letters, digits and _")
     return name
 
 
 def comment_text(text: str) -> str:
-    """ASCII without anything that could end a comment, start one, form a trigraph or join lines."""
+    """Returns ASCII without anything that could end a comment, start one, form a trigraph or join lines."""
     return re.sub(r"[^A-Za-z0-9 _.,:;/()\[\]'\"+=-]", lambda found: f"<U+{ord(found[0]):04X}>", text)

@@ -10,7 +10,7 @@ from npu_encode.npu.memory import ALIGNMENT
 
 
 def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]:
-    """The source and the header. The function reads the array and the caller's memory, so unused it costs no RAM."""
+    """Writes the source and the header. The run function uses only the caller's memory, so it costs no RAM."""
     data, array = container.data, f"{name}_model"
     summary, sections = summary_of(container), {"MODEL": f".rodata.{array}"}
     declarations = [
@@ -40,7 +40,7 @@ def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]
             for content in (payload_of(call), call.constants.content)
         }
     except InputError as error:
-        declarations.append(f"/* There is no {name}_run: {comment_text(str(error).partition(';')[0])}. */")
+        declarations.append(f"/* There is no {name}_run: {comment_text(error.problem)}. */")
     else:
         pools = ("arena", "fast") if plan.fast_bytes else ("arena",)
         interface = CInterface(name, plan, pools, "arena", "fast")

@@ -54,12 +54,12 @@ static int32_t quantise(float value, float scale, int32_t zero_point, int32_t lo
 
 
 def summary_of(container: Container) -> str:
-    """For the first line of each source and header."""
+    """Describes the model, for the first line of each source and header."""
     return f"A model for {container.accelerator.name}, {GENERATED_MARK} {__version__}."
 
 
 def preamble(summary: str, header: str, prefix: str, sections: dict[str, str]) -> Iterator[str]:
-    """`sections` has the default for each macro `PREFIX_KIND_SECTION`, which a build may define otherwise."""
+    """Writes the top of a source. `sections` has the default of each macro `PREFIX_KIND_SECTION`."""
     yield from (f"/* {summary} */", f'#include "{header}"', "", "#include <stddef.h>", "#include <string.h>", "")
     for kind, section in sections.items():
         macro = f"{prefix.upper()}_{kind}_SECTION"
@@ -80,7 +80,7 @@ def payload_of(call: NpuCall) -> bytes:
 
 
 def run_definition(interface: CInterface, address_of: Callable[[bytes], str]) -> Iterator[str]:
-    """`address_of` gives the C expression for where a payload or a pool of constants is stored."""
+    """Writes the function that runs the model. `address_of` gives the C address of a payload or a pool."""
     plan, prefix = interface.plan, interface.prefix
     yield _DRIVER
     memories = {"arena": (interface.arena_pool, plan.arena_bytes, "WORKSPACE")}

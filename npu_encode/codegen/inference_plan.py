@@ -52,7 +52,7 @@ def whole_lines(size_bytes: int) -> int:
 def plan_inference(container: Container) -> InferencePlan:
     """Raises `InputError` for a model that needs more of the CPU than to quantise inputs and dequantise outputs."""
     if not isinstance(container, TfliteModel):
-        raise InputError(f"C is generated from .tflite models, not from {container.format}; pass the .tflite")
+        raise InputError(f"C is generated from .tflite models, not from {container.format}", "pass the .tflite")
     main = container.model.subgraphs[0]
     conversions = {
         position: _conversions(container, operator) for position, operator in enumerate(main.operators or ())
@@ -66,17 +66,19 @@ def plan_inference(container: Container) -> InferencePlan:
     if others:
         counts = Counter(operator_kind(container.model, operator) for operator in others)
         listed = ", ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in counts.items())
-        raise InputError(f"{listed} would run on the CPU, and no CPU kernels are generated; {_REMEDY}")
+        raise InputError(f"{listed} would run on the CPU, and no CPU kernels are generated", _REMEDY)
     if any(call.payload.separate_io for call in container.calls):
-        raise InputError("the generated C keeps inputs and outputs in the arena; compile without --separate-io-regions")
+        raise InputError(
+            "the generated C keeps inputs and outputs in the arena", "compile without --separate-io-regions"
+        )
     plan = container.arena_plan[0]
     if any(plan[main.operators[position].inputs[2]] for position in calls):
-        raise InputError(f"its arena plan does not say where the NPU's memory starts; {_REMEDY}")
+        raise InputError("its arena plan does not say where the NPU's memory starts", _REMEDY)
 
     def transfer(is_input: bool, port: int, tensor: int, converts: bool = False) -> Transfer:
         info = tensor_info(main.tensors[tensor])
         if plan[tensor] < 0:
-            raise InputError(f"its arena plan has no place for {info.name!r}; {_REMEDY}")
+            raise InputError(f"its arena plan has no place for {info.name!r}", _REMEDY)
         return Transfer(is_input, port, plan[tensor], info, converts)
 
     converted = {each[:2] for found in conversions.values() for each in found}
@@ -99,7 +101,7 @@ def plan_inference(container: Container) -> InferencePlan:
 
 
 def _conversions(model: TfliteModel, operator: Any) -> list[tuple[bool, int, int]]:
-    """For a conversion at the model's edge: whether of an input, of which, and the quantised tensor."""
+    """Finds the QUANTIZE and DEQUANTIZE operators at the model's inputs and outputs, which the C can run."""
     main, kind = model.model.subgraphs[0], operator_kind(model.model, operator)
     if kind not in ("QUANTIZE", "DEQUANTIZE"):
         return []

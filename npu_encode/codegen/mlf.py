@@ -21,7 +21,7 @@ _RUNTIME_HEADERS = ("c_runtime_api.h", "crt/error_codes.h", "crt/stack_allocator
 
 
 def model_library(container: Container, name: str, pools: Sequence[str] = (), arena_pool: str | None = None) -> bytes:
-    """With `pools`, the caller provides the workspace, in the one named `arena_pool`."""
+    """Packs the archive. With `pools`, the caller provides the workspace, in the one named `arena_pool`."""
     prefix = f"tvmgen_{name}"
     interface = CInterface(prefix, plan_inference(container), tuple(pools), arena_pool)
     summary = summary_of(container)

@@ -65,7 +65,7 @@ def baseline_of(
     assert isinstance(container, TfliteModel)
     tensors = [tensor for subgraph in container.model.subgraphs for tensor in subgraph.tensors or ()]
     if not any(t.type in QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
-        raise InputError("this is a float model, and the NPU runs only integers; quantise it to int8 or int16 first")
+        raise InputError("this is a float model, and the NPU runs only integers", "quantise it to int8 or int16 first")
     checker = SourceCheck(container) if check else None
     with ThreadPoolExecutor(1) as pool:
         reference = pool.submit(checker.run_reference if checker else lambda: None)
@@ -93,7 +93,7 @@ def _steered(
 
 
 def _port_notices(source: TfliteModel, build: Build) -> list[str]:
-    """Firmware finds its tensors by position, and a raw file has no names that would show a change."""
+    """Warns if Vela reordered the inputs or outputs, since firmware finds them by position."""
     is_raw = build.container is not build.labelled and build.labelled is not source
     names = [[info.name for info in side] for side in (build.labelled.inputs, build.labelled.outputs)]
     return [
@@ -109,7 +109,7 @@ def _port_notices(source: TfliteModel, build: Build) -> list[str]:
 
 
 def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | None]]:
-    """Each kernel's source layer, by the layer's output. It takes another run of Vela, so only reports ask."""
+    """Finds each kernel's source layer. That takes another run of Vela, so only reports and errors ask."""
     if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
         return {}
     options = replace(build.options, extra=[*build.options.extra, "--enable-debug-db"])
@@ -120,7 +120,7 @@ def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | 
     for call, ends in zip(baseline.container.calls, streams, strict=False):
         words = [
             word
-            for word, step in zip(call.stream.positions, call.stream.steps, strict=True)
+            for word, step in zip(call.stream.positions, call.stream.unrolled.steps, strict=True)
             if isinstance(step, Kernel)
         ]
         found = [bisect_left(ends, (4 * word, -1)) for word in words]
@@ -132,7 +132,7 @@ def _check_flags(container: Container, options: VelaOptions) -> list[str]:
     """Flags that contradict a compiled file are errors. Those that merely come too late get a notice."""
 
     def contradiction(has: str, flag: str) -> InputError:
-        return InputError(f"it was compiled for {has}, not for {flag}; drop the flag, or compile the source model")
+        return InputError(f"it was compiled for {has}, not for {flag}", "drop the flag, or compile the source model")
 
     if options.accelerator_config and accelerator_named(options.accelerator_config) != container.accelerator:
         raise contradiction(container.accelerator.name, f"--accelerator-config {options.accelerator_config}")

@@ -107,8 +107,8 @@ class SourceCheck:
             trials = self._expected(self._length, options, steering)[: 2 if has_state(self.source) else 1]
             if problem := compare(self.source, result, build.labelled, trials, self._simulator).problem:
                 raise CheckError(
-                    f"the result differs from the source although Vela's build does not ({problem}); "
-                    "this is a bug in npu_encode, so please report it"
+                    f"the result differs from the source although Vela's build does not ({problem})",
+                    "this is a bug in npu_encode, so please report it",
                 )
 
     def _prefix(self, length: int) -> TfliteModel:

@@ -1,73 +1,61 @@
-"""Finds the build that keeps the budgets in the fewest modelled cycles."""
+"""The driver: makes the candidates, ranks them, and proves the winner."""
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
 
-from npu_encode.api.inspect import describe
-from npu_encode.compiler.baselines import Baseline, kernel_names, rescheduled
-from npu_encode.compiler.budgets import alternatives, flash_failure, sram_failure
-from npu_encode.compiler.memory_use import KernelNames, memory_use, operation_labels
-from npu_encode.compiler.optimising import Optimiser, Result, Settings
+from npu_encode.compiler.baselines import Baseline, rescheduled
+from npu_encode.compiler.budgets import Budgets, Cost, alternatives
+from npu_encode.compiler.candidates import Candidate, Settings, candidates_of, last_resorts
+from npu_encode.compiler.describing import describe
+from npu_encode.compiler.explaining import budget_failure, choice_notices
 from npu_encode.containers.container import Container
-from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.cycles.model import NOISE, is_slower
 from npu_encode.errors import CheckError
 from npu_encode.progress import track
-from npu_encode.proof.files import prove
-from npu_encode.report.results import Inspection
+from npu_encode.proof.files import read_back_and_prove
 
 
-class Choice(NamedTuple):
-    baseline: Baseline
-    result: Result
+def choose(
+    source: Container, first: Baseline, given: Cost, settings: Settings
+) -> tuple[Candidate, Container, list[str]]:
+    """Returns the winner, its file as it was read back, and notes. Raises `CheckError` if nothing keeps the budgets.
+
+    `first` is the build with the user's own flags, and `given` is its cost.
+    """
+    budgets, baselines = settings.budgets, [first]
+    candidates = candidates_of(first, given, settings) if budgets.allow_sram(given.sram_bytes) else []
+    if first.from_source and (budgets.sram_bytes is not None or not _any_fits(candidates, budgets)):
+        baselines += _other_schedules(source, first, budgets.sram_bytes or given.sram_bytes)
+    for other in baselines[1:]:
+        if other.container.sram_bytes <= (budgets.sram_bytes or given.sram_bytes):
+            candidates += candidates_of(other, Cost.of(describe(other.container, settings.system)), settings)
+    if not _any_fits(candidates, budgets):
+        candidates += last_resorts(candidates, settings)
+    if not _any_fits(candidates, budgets):
+        raise budget_failure(source, baselines, candidates, settings)
+    winner = min(candidates, key=lambda candidate: _rank(candidate, given, budgets))
+    result = read_back_and_prove(winner.baseline.container, winner.data, budgets.sram_bytes)
+    winner.baseline.confirm(result)
+    return winner, result, choice_notices(winner, first, candidates, budgets)
 
 
-def choose(source: Container, first: Baseline, before: Inspection, system: MemorySystem, settings: Settings) -> Choice:
-    """`first` is the build with the user's own flags. The choice is proved. Raises `CheckError` if nothing fits."""
-    budgets, tried = settings.budgets, [first]
-    choices: list[Choice] = []
-    optimisers: list[tuple[Baseline, Optimiser]] = []
-
-    def consider(baseline: Baseline) -> None:
-        if budgets.allow_sram(baseline.container.sram_bytes):
-            start = Result(baseline.container, before if baseline is first else describe(baseline.container, system))
-            optimisers.append((baseline, Optimiser(start, system, settings)))
-            choices.append(Choice(baseline, optimisers[-1][1].best))
-
-    consider(first)
-    if first.from_source and (budgets.sram_bytes is not None or not budgets.allow(choices[0].result.inspection)):
-        sram_bytes = before.sram_bytes if budgets.sram_bytes is None else budgets.sram_bytes
-        for options in track(list(alternatives(first.options, sram_bytes)), "trying Vela's schedules"):
-            try:
-                baseline = rescheduled(source, first, options)
-            except CheckError:
-                continue  # Vela miscompiles this schedule, and another may do
-            is_new = all(baseline.container.data != other.container.data for other in tried)
-            if is_new and (baseline.container.sram_bytes <= sram_bytes or not choices):
-                tried.append(baseline)
-                consider(baseline)
-    if not any(budgets.allow(choice.result.inspection) for choice in choices):
-        choices += [Choice(baseline, optimiser.last_resort) for baseline, optimiser in optimisers]
-    if fitting := [choice for choice in choices if budgets.allow(choice.result.inspection)]:
-        # Another schedule may make the file larger than the first only if a budget asks for that.
-        most_bytes = budgets.flash_bytes or before.file_bytes
-        choice = min(
-            fitting, key=lambda it: (it.result.inspection.file_bytes > most_bytes, it.result.inspection.cycles)
-        )
-        prove(choice.baseline.container, choice.result.container, budgets.sram_bytes)
-        return choice
-    if not choices:
-        least = min(tried, key=lambda baseline: baseline.container.sram_bytes)
-        use = memory_use(least.container, kernel_names(source, least))
-        raise CheckError(sram_failure(budgets.sram_bytes or 0, least.container.sram_bytes, use, first.from_source))
-    baseline, result = min(choices, key=lambda choice: choice.result.inspection.file_bytes)
-    layers = _constant_bytes_by_layer(result, kernel_names(source, baseline))
-    raise CheckError(flash_failure(budgets.flash_bytes or 0, result.inspection, layers, settings.encoder == "search"))
+def _rank(candidate: Candidate, given: Cost, budgets: Budgets) -> tuple[bool, bool, bool, float]:
+    """Orders candidates, best first. A pass's result beats its input unless it is slower by more than noise."""
+    cost = candidate.cost
+    is_larger = cost.file_bytes > (budgets.flash_bytes or given.file_bytes)
+    is_needlessly_slow = budgets.allow(given) and is_slower(cost.cycles, given.cycles)
+    return not budgets.allow(cost), is_larger, is_needlessly_slow, cost.cycles / (1 + NOISE) ** len(candidate.modules)
 
 
-def _constant_bytes_by_layer(result: Result, names: KernelNames) -> list[tuple[str, int]]:
-    sizes: Counter[str] = Counter()
-    for call, operator in zip(result.container.calls, result.inspection.npu_operators, strict=True):
-        labels = operation_labels(call.stream.program(call.name), names)
-        for constant in operator.constants:
-            sizes[labels[constant.readers[0]]] += constant.size_bytes
-    return sizes.most_common()
+def _any_fits(candidates: list[Candidate], budgets: Budgets) -> bool:
+    return any(budgets.allow(candidate.cost) for candidate in candidates)
+
+
+def _other_schedules(source: Container, first: Baseline, sram_bytes: int) -> Iterator[Baseline]:
+    seen = {first.container.data}
+    for options in track(list(alternatives(first.options, sram_bytes)), "trying Vela's schedules"):
+        with suppress(CheckError):  # Vela miscompiles this schedule, and another may do
+            baseline = rescheduled(source, first, options)
+            if baseline.container.data not in seen:
+                seen.add(baseline.container.data)
+                yield baseline

@@ -52,12 +52,12 @@ class Instance:
 def compare(
     source: TfliteModel, container: Container, labelled: TfliteModel, trials: Sequence[Trial], simulator: Simulator
 ) -> Comparison:
-    """A hazard, and a stream that cannot be read, count as differences."""
+    """Runs a build on the trials' inputs. A hazard, and a stream that cannot be read, count as differences."""
     hidden: dict[int, bytes] = {}
     unseen: set[int] = set()
 
     def tick_off(ifm: np.ndarray) -> None:
-        """A kernel that reads the very values that the reference had shows that all before it was right."""
+        """Notes that a kernel read the same values as in the reference, so the layers before it are right."""
         for position in [at for at, data in hidden.items() if len(data) == ifm.nbytes and data == ifm.tobytes()]:
             del hidden[position]
 
@@ -72,7 +72,7 @@ def compare(
                 if ours.tobytes() != expected.tobytes():
                     return Comparison(_difference(info, ours.ravel(), expected.ravel()))
     except NpuEncodeError as error:
-        return Comparison(error.cause)
+        return Comparison(error.problem)
     finally:
         simulator.on_read = None
     return Comparison(None, frozenset(unseen))

@@ -1,19 +1,36 @@
-"""Puts programs back into the file that they came from."""
+"""The one way out: from programs to commands, and on into a file."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from npu_encode.constants.link import link_constants
-from npu_encode.containers.container import CallContent, Container
+from npu_encode.containers.container import CallContent, Container, NpuCall
 from npu_encode.npu.program import Program
-from npu_encode.npu.stream import write_stream
+from npu_encode.npu.stream import STOP_MASK, Assembly, assemble
 
 
-def emit(container: Container, programs: Sequence[Program]) -> bytes:
-    """`programs` has one for each of the file's NPU operators, under its name."""
-    by_name, contents = {program.name: program for program in programs}, {}
+class Emission(NamedTuple):
+    data: bytes
+    assemblies: list[Assembly]
+
+
+def emit_pool(programs: Sequence[Program], stop_masks: Sequence[int] = ()) -> list[tuple[CallContent, Assembly]]:
+    """Links and assembles programs that share their constants."""
+    constants, linked = link_constants(programs)
+    results = []
+    for program, stop_mask in zip(linked, stop_masks or [STOP_MASK] * len(linked), strict=True):
+        assembly = assemble(program.accelerator.family.reuse_idle_registers(program), stop_mask)
+        sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
+        results.append((CallContent(assembly.commands, constants, sizes), assembly))
+    return results
+
+
+def emit(container: Container, programs: Sequence[Program]) -> Emission:
+    """Puts programs back into the file that they came from. There is one for each NPU operator, under its name."""
+    by_name, assemblies = {program.name: program for program in programs}, []
+    contents: dict[NpuCall, CallContent] = {}
     for calls in container.groups:
-        constants, linked = link_constants([by_name[call.name] for call in calls])
-        for call, program in zip(calls, linked, strict=True):
-            sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
-            contents[call] = CallContent(write_stream(program, call.stream.stop_mask), constants, sizes)
-    return container.rewritten(contents)
+        results = emit_pool([by_name[call.name] for call in calls], [call.stream.stop_mask for call in calls])
+        contents |= {call: content for call, (content, _) in zip(calls, results, strict=True)}
+        assemblies += [assembly for _, assembly in results]
+    return Emission(container.rewritten(contents), assemblies)

@@ -17,7 +17,7 @@ KernelNames = Mapping[str, Sequence[str | None]]  # by NPU operator: each kernel
 
 
 def operation_labels(program: Program, names: KernelNames) -> list[str]:
-    """A copy goes by the kernel that follows it."""
+    """Names each operation after its layer. A copy takes the name of the kernel that follows it."""
     known = list(names.get(program.name, ()))
     kernels = [(index, op) for index, op in enumerate(program.operations) if isinstance(op, Kernel)]
     labels, own = [], "copies at the end"
@@ -35,7 +35,7 @@ def memory_use(container: Container, names: KernelNames) -> MemoryUse:
     region = container.sram_region
     curves = {}
     for call in container.calls:
-        program, buffer = call.stream.program(call.name), call.regions[region]
+        program, buffer = call.stream.unrolled.program(call.name), call.regions[region]
         needed = [count for _, _, count in live_bytes(program, buffer, container.sram_bytes)][::-1]
         # While an operation runs, what was needed before it and what it writes are both there.
         written = [
@@ -50,7 +50,7 @@ def memory_use(container: Container, names: KernelNames) -> MemoryUse:
     if not curves[call]:
         return MemoryUse(in_use, "", ())
     peak = int(np.argmax(curves[call]))
-    labels = operation_labels(call.stream.program(call.name), names)
+    labels = operation_labels(call.stream.unrolled.program(call.name), names)
     return MemoryUse(in_use, labels[peak], _holders(container, call, call.regions[region], peak, labels))
 
 
@@ -72,7 +72,7 @@ def _needed_at_start(program: Program, buffer: Buffer) -> int:
 def _holders(
     container: Container, call: NpuCall, buffer: Buffer, peak: int, labels: list[str]
 ) -> tuple[tuple[str, int], ...]:
-    program = call.stream.program(call.name)
+    program = call.stream.unrolled.program(call.name)
     live = _needed_during(program, buffer, peak)
     owners, titles = np.zeros(len(live), np.int32), ["the caller's data"]
     for name, start, end in container.named_spans(call) if buffer.region == ARENA_REGION else ():

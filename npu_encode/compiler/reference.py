@@ -69,7 +69,7 @@ def reference_trials(model: TfliteModel, watcher: Watcher | None = None) -> list
     except InputError as error:
         if not graph.layers:
             return []
-        raise NoReferenceError(graph.layers[runner.position if runner else 0], error.cause) from None
+        raise NoReferenceError(graph.layers[runner.position if runner else 0], error.problem) from None
     return trials
 
 
@@ -109,7 +109,7 @@ def _input(graph: Graph, tensor: int, trial: int) -> np.ndarray:
 
 
 def _pattern(info: TensorInfo, name: str, random: np.random.Generator) -> np.ndarray:
-    """Pooling averages noise away, but not patches. Faint inputs keep outputs from saturating."""
+    """Makes one input. Patches survive pooling, which averages noise away, and faint inputs do not saturate."""
     low, high = np.iinfo(info.dtype).min, np.iinfo(info.dtype).max
     values = random.uniform(low, high + 1, info.shape)
     if name == "patches" and values.size:

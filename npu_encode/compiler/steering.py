@@ -65,6 +65,6 @@ def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterato
 
 def _refusal(fault: Fault) -> CheckError:
     return CheckError(
-        f"Vela miscompiles {fault.layer}: {fault.problem}, and no way around that was found; "
-        f"change that layer, or leave it to the CPU with --ignore-ops {fault.layer.kind}"
+        f"Vela miscompiles {fault.layer}: {fault.problem}, and no way around that was found",
+        f"change that layer, or leave it to the CPU with --ignore-ops {fault.layer.kind}",
     )

@@ -83,7 +83,9 @@ def _twin(source: TfliteModel, given: bytes, options: VelaOptions) -> TfliteMode
         raise _nothing_offloaded(source, _with_reasons(twin, result))
     if twin.cpu_operators or len(twin.calls) > 1:
         left = _listed(_with_reasons(twin, result)) or "a second NPU operator"
-        raise InputError(f"a raw file holds only one NPU operator, but this model needs more ({left}); write a .tflite")
+        raise InputError(
+            f"a raw file holds only one NPU operator, but this model needs more ({left})", "write a .tflite"
+        )
     return twin
 
 
@@ -115,6 +117,6 @@ def _nothing_offloaded(source: TfliteModel, operators: tuple[CpuOperator, ...]) 
         else "the NPU runs none of the operators, so use the model on the CPU as it is"
     )
     reason = _listed(operators) or "the model computes nothing"
-    error = NothingOffloadedError(f"Vela put no operator on the NPU ({reason}); {remedy}")
+    error = NothingOffloadedError(f"Vela put no operator on the NPU ({reason})", remedy)
     error.reason = reason
     return error

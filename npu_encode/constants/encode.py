@@ -12,7 +12,6 @@ from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import Encoder, WeightStreams
 from npu_encode.npu.operations import Copy, Layout, WeightedKernel
 from npu_encode.npu.program import Program, blaming
-from npu_encode.npu.u55.checks import check_alignment
 from npu_encode.vela.blocks import with_block
 
 
@@ -30,13 +29,18 @@ def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA
         for program, own in zip(programs, pieces, strict=True)
     ]
     staged = pack_scalars([stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)])
-    staged = pack_constants(tile_fills(staged, Layout.NHWC) if encoder is Encoder.SEARCH else staged)
+    staged = without_precedent(staged) if encoder is Encoder.SEARCH else pack_constants(staged)
     for program in staged:
         for index, operation in enumerate(program.operations):
             if isinstance(operation, Copy):
                 with blaming(program, index):
-                    check_alignment(operation, program.accelerator)
+                    program.accelerator.family.check_alignment(operation, program.accelerator)
     return staged
+
+
+def without_precedent(programs: Sequence[Program]) -> list[Program]:
+    """Saves bytes with forms that no NPU has run: fills in NHWC tiles, and any value in an idle register."""
+    return [replace(each, needs_precedent=False) for each in pack_constants(tile_fills(programs, Layout.NHWC))]
 
 
 def repack_programs(programs: Sequence[Program]) -> list[Program]:

@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from npu_encode.codec.decoder import decode_weights
-from npu_encode.codec.order import WeightOrder, core_orders, from_stream_order
+from npu_encode.codec.order import from_stream_order
 from npu_encode.constants.trace import trace_constants
 from npu_encode.errors import InputError
 from npu_encode.npu.operations import WeightedKernel
-from npu_encode.npu.program import WEIGHT_OPERANDS, Program
+from npu_encode.npu.program import Program, stream_name
+from npu_encode.npu.weight_order import WeightOrder
 
 _SHAPE_AXES = 4
 _ORDER_NUMBERS = _SHAPE_AXES + len(WeightOrder._fields) - 1
@@ -33,12 +34,13 @@ def with_orders(program: Program, reads: Iterable[tuple[int, str, bytes]] | None
     orders: dict[bytes, dict[WeightOrder, None]] = defaultdict(dict)
     for index, operand, stream in reads:
         kernel = program.operations[index]
-        if isinstance(kernel, WeightedKernel) and operand in WEIGHT_OPERANDS:
-            own = dict(zip(WEIGHT_OPERANDS, core_orders(kernel, program.accelerator), strict=False))
-            orders[stream].update({own[operand]: None} if operand in own else {})
+        if isinstance(kernel, WeightedKernel):
+            own = enumerate(program.accelerator.family.weight_orders(kernel, program.accelerator))
+            orders[stream].update({order: None for number, order in own if stream_name("weights", number) == operand})
     record = {
         _digest(stream): tuple(int(number) for order in found for number in (*order.shape, *order[1:]))
         for stream, found in orders.items()
+        if found
     }
     return replace(program, weight_orders=record)
 
@@ -58,6 +60,7 @@ def misordered_weights(program: Program, stream: bytes, order: WeightOrder) -> n
     if not readings or any(not np.array_equal(each, readings[0]) for each in readings):
         raise InputError(
             f"they were encoded for OHWI weights of shape {recorded[0].shape} in blocks of depth "
-            f"{recorded[0].block_depth}, and cannot be put in the order of shape {order.shape}; give raw weights"
+            f"{recorded[0].block_depth}, and cannot be put in the order of shape {order.shape}",
+            "give raw weights",
         )
     return readings[0]

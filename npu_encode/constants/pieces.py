@@ -5,20 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.codec.order import core_orders, to_stream_order, weight_shape
-from npu_encode.codec.scales import RECORD_BYTES, core_record_bytes, split_records
+from npu_encode.codec.order import to_stream_order
+from npu_encode.codec.scales import RECORD_BYTES
 from npu_encode.constants.orders import misordered_weights
 from npu_encode.constants.trace import Read
 from npu_encode.constants.weights import WeightStream, WeightStreams
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import ALIGNMENT, padded
 from npu_encode.npu.operations import WeightedKernel, WindowKernel
-from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, Program, blaming
+from npu_encode.npu.program import Program, blaming, stream_name
+from npu_encode.npu.weight_order import weight_shape
 
 
 class Piece(NamedTuple):
-    """One core's stream. A raw read yields a piece for each core, an encoded read only its own."""
+    """One stream, as it will be stored. Raw weights or scales give a piece for each core."""
 
     read: Read
     operand: str
@@ -31,38 +32,35 @@ class Piece(NamedTuple):
 
 
 def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStreams | None) -> list[Piece]:
-    """The content of weight pieces is final only after `weight_streams.compress()`. Without those, it is as read."""
+    """Weights get their content from `weight_streams.compress()`. Without `weight_streams`, they stay as they are."""
     pieces = []
-    for (index, family), group in groupby(reads, lambda read: (read.kernel, read.operand.rstrip("1"))):
+    for (index, family), group in groupby(reads, lambda read: (read.kernel, read.kind)):
         kernel, per_core = program.operations[index], list(group)
-        with blaming(program, index):
-            try:
-                if family == "weights" and weight_streams is None:
-                    pieces += [Piece(read, read.operand, read.origin.content, False) for read in per_core]
-                elif family == "weights" and weight_streams:
-                    assert isinstance(kernel, WeightedKernel)
-                    pieces += _weight_pieces(kernel, per_core, program, weight_streams)
-                else:
-                    assert isinstance(kernel, WindowKernel)
-                    pieces += _scale_pieces(kernel, per_core, program.accelerator)
-            except InputError as error:
-                raise InputError(f"{family}: {error}") from None
+        with blaming(program, index), located(family):
+            if family == "weights" and weight_streams is None:
+                pieces += [Piece(read, read.operand, read.origin.content, False) for read in per_core]
+            elif family == "weights" and weight_streams:
+                assert isinstance(kernel, WeightedKernel)
+                pieces += _weight_pieces(kernel, per_core, program, weight_streams)
+            else:
+                assert isinstance(kernel, WindowKernel)
+                pieces += _scale_pieces(kernel, per_core, program.accelerator)
     return pieces
 
 
 def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, known: WeightStreams) -> list[Piece]:
-    orders = core_orders(kernel, program.accelerator)
+    orders = program.accelerator.family.weight_orders(kernel, program.accelerator)
     if any(read.origin.buffer.is_raw for read in reads):
         if len(reads) > 1:
-            raise InputError("raw weights are one range for all cores; leave the second core's range absent")
-        streams = known.of_raw(reads[0].origin, weight_shape(kernel), kernel.weight_zero_point, orders)
-        return [
-            Piece(reads[0], operand, stream, True) for operand, stream in zip(WEIGHT_OPERANDS, streams, strict=False)
-        ]
+            raise InputError("raw weights are one range for all cores", "leave the second core's range absent")
+        shares = program.accelerator.stream_channels(kernel.ofm.depth)
+        streams = known.of_raw(reads[0].origin, weight_shape(kernel), kernel.weight_zero_point, orders, shares)
+        return [Piece(reads[0], stream_name("weights", n), stream, True) for n, stream in enumerate(streams)]
     misordered = [
         misordered_weights(program, *pair) for pair in zip((r.origin.content for r in reads), orders, strict=False)
     ]
-    try:
+    is_lifted = reads[0].origin.buffer.region is not None  # and so certainly meant as a stream
+    with located("", "" if is_lifted else "a flat uint8 constant counts as encoded, so give raw weights their shape"):
         if len(reads) != len(orders):
             raise InputError(f"the kernel keeps {len(orders)} core(s) busy, but has {len(reads)} stream(s)")
         if any((read.span.offset | read.span.length) % ALIGNMENT for read in reads):
@@ -73,30 +71,23 @@ def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, 
             else Piece(read, read.operand, known.of_values(to_stream_order(weights, order)), True)
             for read, order, weights in zip(reads, orders, misordered, strict=True)
         ]
-    except InputError as error:
-        if reads[0].origin.buffer.region is not None:  # lifted from a file, so certainly meant as a stream
-            raise
-        raise InputError(
-            f"{error}. A flat uint8 constant counts as encoded: give raw weights their OHWI shape"
-        ) from None
 
 
 def _scale_pieces(kernel: WindowKernel, reads: list[Read], accelerator: Accelerator) -> list[Piece]:
     channels = kernel.ofm.depth
-    needs = core_record_bytes(channels, accelerator.cores)
+    shares = accelerator.stream_channels(channels)
+    needs = [RECORD_BYTES * len(share) for share in shares]
     constant = reads[0].origin.buffer.values
     assert constant is not None
     if constant.itemsize != 1 or (constant.ndim > 1 and constant.shape[1:] != (RECORD_BYTES,)):
-        raise InputError(f"the constant is {constant.dtype} {constant.shape}; scale records are uint8 (channels, 10)")
+        raise InputError(f"the constant is {constant.dtype} {constant.shape}", "scale records are uint8 (channels, 10)")
     if len(reads) == 1 and reads[0].span.length == channels * RECORD_BYTES:
         if constant.ndim > 1 and reads[0].origin.offset % RECORD_BYTES:
             raise InputError(f"they start inside a record, at byte {reads[0].origin.offset} of the constant")
         records = np.frombuffer(reads[0].origin.content, np.uint8).reshape(channels, RECORD_BYTES)
         is_raw = len(needs) > 1 or bool((reads[0].span.offset | reads[0].span.length) % ALIGNMENT)
-        streams = split_records(records, accelerator.cores)
-        return [
-            Piece(reads[0], operand, stream, is_raw) for operand, stream in zip(SCALE_OPERANDS, streams, strict=False)
-        ]
+        streams = [padded(records[share].tobytes()) for share in shares]
+        return [Piece(reads[0], stream_name("scales", n), stream, is_raw) for n, stream in enumerate(streams)]
     fits = len(reads) == len(needs) and all(
         read.span.length >= need
         and (read.span.offset | read.span.length) % ALIGNMENT == 0

@@ -14,7 +14,7 @@ from npu_encode.constants.trace import Trace
 from npu_encode.npu.addressing import buffer_of
 from npu_encode.npu.memory import ALIGNMENT, Address, Buffer, Space, aligned, encoded_constant, padded
 from npu_encode.npu.operations import Copy, Kernel, Operation
-from npu_encode.npu.program import Program, input_maps, relocated
+from npu_encode.npu.program import Program, feature_maps, relocated, with_operands
 
 
 def stage_pieces(program: Program, trace: Trace, pieces: list[Piece]) -> Program:
@@ -69,7 +69,7 @@ class _Stager:
             if index in copies:
                 operations += copies[index]
             else:
-                operations.append(replace(operation, **self._operands[index]) if index in self._operands else operation)
+                operations.append(with_operands(operation, self._operands.get(index, {})))
         return replace(self._program, operations=self._with_whole_bursts(operations))
 
     def _feeds_encoded(self, index: int) -> bool:
@@ -98,7 +98,7 @@ class _Stager:
         }
         for kernel in self._program.operations:
             if isinstance(kernel, Kernel):
-                rigid.update(buffer_of(feature_map) for feature_map in (*input_maps(kernel).values(), kernel.ofm))
+                rigid.update(buffer_of(feature_map) for feature_map in feature_maps(kernel).values())
         destinations: dict[int, Address] = {}
         flexible: dict[Buffer, list[int]] = defaultdict(list)
         for index in sorted(repacked):

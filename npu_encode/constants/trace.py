@@ -23,6 +23,11 @@ class Read(NamedTuple):
     origin: Span  # where they are stored
     copies: tuple[int, ...]  # what put them at `span`; empty for a direct read
 
+    @property
+    def kind(self) -> str:
+        """The operand without the number of its stream."""
+        return self.operand.rstrip("0123456789")
+
 
 @dataclass
 class Trace:
@@ -132,9 +137,13 @@ class _Tracer:
         runs = self._runs(span)
         origins = self._resolve(runs)
         if origins is None:
-            raise InputError(f"{operand}: {_place(span)} hold no constant; read one directly, or copy one there first")
+            raise InputError(
+                f"{operand}: {_place(span)} hold no constant", "read one directly, or copy one there first"
+            )
         if len(origins) > 1:
-            raise InputError(f"{operand}: {_place(span)} are pieced together from several constants; copy them as one")
+            raise InputError(
+                f"{operand}: {_place(span)} are pieced together from several constants", "copy them as one"
+            )
         copies = tuple(sorted({run.copy for run in runs} - {_NO_COPY}))
         for copy in copies:
             written = self._copies[copy].destination.span(self._copies[copy].length)
@@ -147,7 +156,7 @@ class _Tracer:
         copies = tuple(run.copy for run in runs)
         if _NO_COPY in copies:
             raise InputError(
-                f"activation: {_place(table)} hold no table; copy one there after any kernel that destroys it"
+                f"activation: {_place(table)} hold no table", "copy one there after any kernel that destroys it"
             )
         self._trace.fixed.update(copies)
         self._trace.tables += [Read(index, "table", table, origin, copies) for origin in self._resolve(runs) or ()]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from npu_encode.constants.pack import constant_extents
 from npu_encode.constants.trace import trace_constants
+from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import Span
 from npu_encode.npu.operations import Copy, Kernel, Operation, WeightedKernel
 from npu_encode.npu.program import Program, input_maps
@@ -21,8 +22,8 @@ class Use:
 def stream_passes(kernel: Kernel) -> int:
     """Weights and scales stream in anew for each block of the output plane."""
     if not isinstance(kernel, WeightedKernel) or kernel.block is None:
-        return 1
-    return -(-kernel.ofm.height // kernel.block.height) * -(-kernel.ofm.width // kernel.block.width)
+        return times_of(kernel)
+    return times_of(kernel) * -(-kernel.ofm.height // kernel.block.height) * -(-kernel.ofm.width // kernel.block.width)
 
 
 def direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
@@ -32,7 +33,7 @@ def direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
         if isinstance(operation, Copy):
             reads[operand, span] = span.length
         elif fm := input_maps(operation).get(operand):
-            reads[operand, span] = fm.height * fm.width * fm.depth * fm.element_bytes
+            reads[operand, span] = times_of(operation) * fm.height * fm.width * fm.depth * fm.element_bytes
         else:
             reads[operand, span] = span.length * stream_passes(operation)
     return reads
@@ -58,7 +59,7 @@ def constant_uses(program: Program) -> tuple[list[Use], int]:
                 delivered[copy].add(read.origin)
         else:
             fetches = stream_passes(kernel)
-        note(read.operand.rstrip("1"), read.origin, read.kernel, fetches * read.origin.length)
+        note(read.kind, read.origin, read.kernel, fetches * read.origin.length)
     total = 0
     for index, operation in enumerate(program.operations):
         for (operand, span), fetched in direct_reads(operation).items():

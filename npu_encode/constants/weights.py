@@ -8,10 +8,11 @@ import numpy as np
 
 from npu_encode import limits
 from npu_encode.codec.decoder import decode_weights
-from npu_encode.codec.order import WeightOrder, to_stream_order
+from npu_encode.codec.order import to_stream_order
 from npu_encode.codec.search.encoder import searched
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import Span
+from npu_encode.npu.weight_order import WeightOrder
 from npu_encode.progress import track
 from npu_encode.vela import compressor
 
@@ -25,7 +26,7 @@ class Encoder(Enum):
         try:
             return Encoder(name)
         except ValueError:
-            raise InputError(f"unknown encoder {name!r}; choose vela or search") from None
+            raise InputError(f"unknown encoder {name!r}", "choose vela or search") from None
 
 
 class WeightStream:
@@ -42,7 +43,7 @@ class WeightStream:
 
 
 class WeightStreams:
-    """Identity is the sequence itself: it holds the content and all that decides the order, and no buffer."""
+    """Knows each stream by its sequence of values, so equal weights in different buffers are one stream."""
 
     def __init__(self) -> None:
         self._by_digest: dict[bytes, WeightStream] = {}
@@ -60,14 +61,14 @@ class WeightStreams:
         return self._by_source[key]
 
     def of_raw(
-        self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder]
+        self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder], shares: list[range]
     ) -> list[WeightStream]:
-        """A stream for each core."""
-        keys = [(origin, zero_point, core, len(orders), order) for core, order in enumerate(orders)]
+        """Returns a stream for each share of the channels."""
+        keys = [(origin, zero_point, *each) for each in zip(shares, orders, strict=True)]
         if any(key not in self._by_source for key in keys):
             weights = _raw_weights(origin, shape, zero_point)
-            for core, (key, order) in enumerate(zip(keys, orders, strict=True)):
-                self._by_source[key] = self.of_values(to_stream_order(weights[core :: len(orders)], order))
+            for key, share, order in zip(keys, shares, orders, strict=True):
+                self._by_source[key] = self.of_values(to_stream_order(weights[share], order))
         return [self._by_source[key] for key in keys]
 
     def compress(self, encoder: Encoder) -> None:
@@ -88,7 +89,7 @@ def _raw_weights(origin: Span, shape: tuple[int, ...], zero_point: int) -> np.nd
     constant = origin.buffer.values
     assert constant is not None
     if constant.dtype.kind not in "iu":
-        raise InputError(f"they are {constant.dtype}; quantise them to integers")
+        raise InputError(f"they are {constant.dtype}", "quantise them to integers")
     per_channel = int(np.prod(shape[1:]))
     if constant.ndim == 4 and constant.shape[1:] != shape[1:]:
         raise InputError(f"the constant has shape {constant.shape}, but the call needs OHWI weights of shape {shape}")

@@ -29,7 +29,7 @@ class CArray(NamedTuple):
 
 
 def c_arrays(source: str) -> Iterator[CArray]:
-    source = _NOISE.sub(lambda match: match[1] or " ", source.replace("\\\n", ""))
+    source = _NOISE.sub(lambda match: match[1] or " ", re.sub("\r\n?", "\n", source).replace("\\\n", ""))
     position = 0
     while start := _START.search(source, position):
         declaration = re.split(r"[;{}]", source[max(start.start() - _DECLARATION_CHARACTERS, position) : start.end()])[

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from npu_encode import limits
 from npu_encode.containers.payload import Payload
 from npu_encode.containers.tensors import Signature, TensorInfo
-from npu_encode.errors import InputError
+from npu_encode.errors import BoundsError, InputError, located
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
-from npu_encode.npu.stream import Stream, read_stream, step_positions
-from npu_encode.npu.u55.checks import BoundsError
+from npu_encode.npu.stream import Stream, read_stream, step_count
 
 
 def caller_region(region: int, size: int, live_out: Sequence[tuple[int, int]] | None) -> Buffer:
@@ -39,13 +38,13 @@ class NpuCall:
 
     @cached_property
     def stream(self) -> Stream:
-        try:
-            return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
-        except InputError as error:
-            remedy = "" if ";" in str(error) else "; the file is damaged, or not from Vela 3 to 5"
-            if self.payload.separate_io and isinstance(error, BoundsError):
-                remedy = "; Vela misplaces a model's state under --separate-io-regions, so compile without that flag"
-            raise type(error)(f"{self.name}: {error}{remedy}") from None
+        with located(self.name, "the file is damaged, or not from Vela 3 to 5"):
+            try:
+                return read_stream(self.payload.commands, self.payload.accelerator, self.regions)
+            except BoundsError as error:
+                misplaced = "Vela misplaces a model's state under --separate-io-regions, so compile without that flag"
+                error.locate("", misplaced * self.payload.separate_io)
+                raise
 
 
 class CallContent(NamedTuple):
@@ -68,7 +67,7 @@ class Container(ABC):
     def check_limits(self) -> None:
         limits.STREAM_BYTES.check(sum(len(call.payload.commands) for call in self.calls))
         if sum(len(call.payload.commands) for call in self.calls) > 4 * limits.OPERATIONS.most:
-            limits.OPERATIONS.check(sum(len(step_positions(call.payload.commands)) for call in self.calls))
+            limits.OPERATIONS.check(sum(step_count(call.payload.commands, self.accelerator) for call in self.calls))
         limits.TENSOR_BYTES.check(self.arena_bytes)
 
     @property
@@ -98,7 +97,7 @@ class Container(ABC):
         return self.region_bytes(ARENA_REGION)
 
     def room_for(self, region: int, sram_bytes: int) -> int:
-        """The size to which a region can grow if the model may use so much SRAM."""
+        """Returns the size to which a region can grow if the model may use so much SRAM."""
         return sram_bytes
 
     def can_hold(self, region: int, size_bytes: int) -> bool:
@@ -107,23 +106,23 @@ class Container(ABC):
         return can_grow or size_bytes <= self.region_bytes(region)
 
     def named_spans(self, call: NpuCall) -> list[tuple[str, int, int]]:
-        """The tensors that lie in the arena when a call starts: name, start and end."""
+        """Lists the tensors that lie in the arena when a call starts: name, start and end."""
         return []
 
     @abstractmethod
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
-        """The file with new content for each call, and all else as it was. A group's calls get the same constants."""
+        """Returns the file with new content for each call, and all else as it was. A group shares its constants."""
 
     @abstractmethod
     def surroundings(self) -> object:
-        """All that `rewritten` must leave alone, in a form that can be compared."""
+        """Returns all that `rewritten` must leave alone, in a form that can be compared."""
 
     @property
     def accelerator(self) -> Accelerator:
         accelerators = {call.payload.accelerator for call in self.calls}
         if len(accelerators) != 1:
             raise InputError(
-                "the model's NPU operators are for different accelerators; compile it again from its source"
+                "the model's NPU operators are for different accelerators", "compile it again from its source"
             )
         return accelerators.pop()
 
@@ -149,7 +148,7 @@ class Container(ABC):
         return FAST_REGION if self.has_dedicated_sram else ARENA_REGION
 
     def sram_growth(self, contents: Mapping[NpuCall, CallContent]) -> int:
-        """How many bytes the fast memory's region gains with the new contents."""
+        """Counts the bytes that the fast memory's region gains with the new contents."""
         region = self.sram_region
         sizes = [content.region_bytes.get(region, 0) for content in contents.values()]
         return max(max(sizes) - self.region_bytes(region), 0)

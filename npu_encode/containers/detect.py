@@ -10,7 +10,7 @@ from npu_encode.containers.pte import schema as pte_schema
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tflite import schema as tflite_schema
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 from npu_encode.text import decode_text
 
 
@@ -23,31 +23,32 @@ def _kind(data: bytes) -> Callable[[bytes], Container] | None:
 def open_model(data: bytes) -> Container:
     limits.FILE_BYTES.check(len(data))
     if not data:
-        raise InputError("the file is empty; export or download the model again")
+        raise InputError("the file is empty", "export or download the model again")
     if not _kind(data):
         data = _embedded_model(decode_text(data))
     kind = _kind(data)
     assert kind
-    try:
+    with located("", "export or download the model again"):
         container = kind(data)
         container.check_limits()
-    except InputError as error:
-        remedy = "" if ";" in str(error) or "Ethos-U85" in str(error) else "; export or download the model again"
-        raise InputError(f"{error}{remedy}") from None
     return container
 
 
 def _embedded_model(source: str) -> bytes:
     if source.startswith("version https://git-lfs"):
-        raise InputError("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
+        raise InputError("this is a Git LFS pointer, not a model", "fetch the model with `git lfs pull`")
     models = [array for array in c_arrays(source) if _kind(array.data)]
     if not models:
-        raise InputError("this is no model; pass a .tflite, a .pte, a raw .npz from Vela, or a C array of one of those")
+        raise InputError(
+            "this is no model", "pass a .tflite, a .pte, a raw .npz from Vela, or a C array of one of those"
+        )
     if len({model.data for model in models}) > 1:
         candidates = ", ".join(f"{model.name} ({len(model.data):,} bytes)" for model in models[:8])
-        raise InputError(f"it holds {len(models)} models: {candidates}; put the one that you mean in a file of its own")
+        raise InputError(
+            f"it holds {len(models)} models: {candidates}", "put the one that you mean in a file of its own"
+        )
     if models[0].problem:
         raise InputError(
-            f"the array {models[0].name} cannot be read: {models[0].problem}; mend it, or generate it again"
+            f"the array {models[0].name} cannot be read: {models[0].problem}", "mend it, or generate it again"
         )
     return models[0].data

@@ -65,14 +65,14 @@ class Flatbuffer:
         return int(struct.unpack_from("<" + code, self.data, position)[0])
 
     def field(self, table: Table, slot: int, code: str) -> int:
-        """A scalar whose default is 0."""
+        """Reads a scalar field whose default is 0."""
         return self.number(code, table.positions[slot]) if slot in table.positions else 0
 
     def content(self, vector: Vector | None) -> bytes:
         return self.data[vector.start : vector.start + vector.length] if vector else b""
 
     def fingerprint(self, other_vectors: Collection[Vector], other_tables: Sequence[Table]) -> list[bytes]:
-        """Every table without its pointers, and every vector, except those given. Moving them changes nothing."""
+        """Returns the content of all tables and vectors but those given, in a form that moving them does not change."""
         masked = bytearray(self.data)
         for position in (*self._pointers, *self._vtables):
             masked[position : position + 4] = bytes(4)
@@ -118,7 +118,7 @@ class Flatbuffer:
         return table
 
     def edited(self, vectors: Mapping[Vector, bytes], patches: Mapping[int, bytes], alignment: int) -> bytes:
-        """`vectors` get new contents of any length. `patches` overwrite bytes at their old positions."""
+        """Returns the file with new contents of any length in `vectors`, and `patches` written over its old bytes."""
         data = bytearray(self.data)
         edits = sorted(vectors.items())
         fillers = [(old.length - len(new)) % alignment for old, new in edits]

@@ -55,7 +55,7 @@ class RegionUse:
                             access.view(self._written[call])[...] = True
 
     def read_later(self, steps: Sequence[Step]) -> dict[NpuCall, Spans]:
-        """For each call among the steps, the bytes that a later call takes from it, in this inference or the next."""
+        """Finds the bytes that a later call reads from what each call leaves, in this inference or the next."""
         needed = np.zeros(self._size, bool)
         found: dict[NpuCall, Spans] = {}
         for step in reversed([*steps, *steps]):
@@ -69,5 +69,5 @@ class RegionUse:
         return found
 
     def left_whole(self, spans: Spans) -> Spans:
-        """The spans of which no call writes a byte."""
+        """Returns the spans of which no call writes a byte."""
         return [(start, end) for start, end in spans if not any(w[start:end].any() for w in self._written.values())]

@@ -28,5 +28,5 @@ def read_npy(data: bytes) -> np.ndarray:
         )
     except Exception as error:  # NumPy's header parser raises many kinds
         raise InputError(
-            f"it is no plain .npy array ({' '.join(str(error).split())[:100]}); save it with numpy.save"
+            f"it is no plain .npy array ({' '.join(str(error).split())[:100]})", "save it with numpy.save"
         ) from None

@@ -34,7 +34,7 @@ class NpzModel(RawContainer):
         except Exception as error:  # each of zipfile's decompressors has errors of its own
             raise InputError(f"it is cut short or damaged ({' '.join(str(error).split())})") from None
         if "cmd_data.npy" not in self._members:
-            raise InputError("this archive has no cmd_data; pass a .npz from `vela --output-format raw`")
+            raise InputError("this archive has no cmd_data", "pass a .npz from `vela --output-format raw`")
         sizes: dict[int, int] = {}
         for name in _SCRATCH.values():
             if f"{name}_shape.npy" in self._members:
@@ -42,7 +42,7 @@ class NpzModel(RawContainer):
                 if region in _SCRATCH:
                     sizes[region] = max(sizes.get(region, 0), size)
         payload, constants = read_payload(self._array("cmd_data").tobytes()), self._array("weight_data").tobytes()
-        if not sizes.get(FAST_REGION) and not payload.accelerator.is_u65:
+        if not sizes.get(FAST_REGION) and not payload.accelerator.can_have_cache:
             sizes.pop(FAST_REGION, None)
         is_from_old_core = not self._is_string("cmd_data")
         inputs, outputs, variables = map(self._ports, ("input", "output", "variable"))
@@ -55,7 +55,7 @@ class NpzModel(RawContainer):
         return FAST_REGION in self.calls[0].regions
 
     def _is_string(self, name: str) -> bool:
-        """Vela's new core stores one string of bytes, and its old core an array of them."""
+        """Tells whether an entry is one string of bytes, as from Vela's new core, and not an array of them."""
         return self._array(name).dtype.kind == "S"
 
     def _array(self, name: str) -> np.ndarray:

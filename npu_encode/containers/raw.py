@@ -38,7 +38,7 @@ class Ports(NamedTuple):
 
 
 def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, int], ports: Ports) -> NpuCall:
-    """A region that is not in `sizes` is as large as its ports."""
+    """Describes one command stream and its memory. A region that is not in `sizes` is as large as its ports."""
     all_sizes = dict(sizes)
     for port in (*ports.inputs, *ports.outputs, *ports.variables):
         is_valid = port.element_bytes in (1, 2, 4, 8) and min(*port.shape, port.offset, 0) == 0 and len(port.shape) <= 8
@@ -69,12 +69,12 @@ class RawContainer(Container):
         return [[call] for call in self.calls]
 
     def info(self, call: NpuCall, port: Port, name: str, is_output: bool = False) -> TensorInfo:
-        """The file gives only an element's size. Its sign and zero point are those with which a kernel uses it."""
+        """Works out a port's type and zero point from a kernel that uses it, since the file gives only its size."""
         limits.TENSOR_BYTES.check(port.end)
         shape = port.shape
         while len(shape) > 4 and shape[0] == 1:
             shape = shape[1:]
-        for kernel in reversed(call.stream.steps) if is_output else call.stream.steps:
+        for kernel in call.stream.unrolled.steps[:: -1 if is_output else 1]:
             for fm in (
                 () if not isinstance(kernel, Kernel) else [kernel.ofm] if is_output else input_maps(kernel).values()
             ):

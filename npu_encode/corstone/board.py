@@ -11,7 +11,7 @@ from npu_encode.corstone.toolchain import Toolchain
 from npu_encode.corstone.transcript import Report, Transcript, read_report
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.errors import NpuEncodeError
+from npu_encode.errors import located
 from npu_encode.files import FilePath, write_file
 from npu_encode.npu.memory import REGION_NAMES
 from npu_encode.sim.device import Regions, Runnable
@@ -48,11 +48,8 @@ class Board:
     def run(self, call: Runnable, runs: Sequence[Regions]) -> None:
         assert isinstance(call, NpuCall)  # a board gets the file's own bytes, not our reading of them
         for job in jobs_for(call, runs, self._system):
-            try:
+            with located(f"NPU operator {call.name}"):
                 report = self._boot(job)
-            except NpuEncodeError as error:
-                error.args = (f"NPU operator {call.name}: {error}",)
-                raise
             self._take_results(job, report)
             self._notices.update(
                 f"the {REGION_NAMES[region]} region does not fit Corstone-300's {SRAM.size_bytes >> 20} MiB of SRAM, "

@@ -28,8 +28,7 @@ _QUOTED_CHARACTERS = 200
 
 def find_fvp(accelerator: Accelerator, given: FilePath | None = None) -> str:
     """`given`, or else the environment variable, names the program or a folder that holds it. PATH comes last."""
-    product = "U65" if accelerator.is_u65 else "U55"
-    names = [f"{prefix}_Corstone_SSE-300_Ethos-{product}" for prefix in ("FVP", "VHT")]
+    names = [f"{prefix}_Corstone_SSE-300_Ethos-{accelerator.product}" for prefix in ("FVP", "VHT")]
     origin, place = (VARIABLE, os.environ.get(VARIABLE) or None) if given is None else ("--fvp", os.fspath(given))
     if place is None:
         candidates = names
@@ -40,10 +39,13 @@ def find_fvp(accelerator: Accelerator, given: FilePath | None = None) -> str:
     if found := next(filter(None, map(shutil.which, candidates)), None):
         return str(Path(found).absolute())
     if place is not None:
-        raise InputError(f"{origin} is {place!r}, which is neither a program nor a folder with {names[0]}; correct it")
+        raise InputError(
+            f"{origin} is {place!r}, which is neither a program nor a folder with {names[0]}", "correct it"
+        )
     raise InputError(
-        f"{names[0]} is not on PATH; get the Corstone-300 FVP from developer.arm.com (Arm Ecosystem FVPs) and name it "
-        f"with --fvp or {VARIABLE}, or use --backend emulator"
+        f"{names[0]} is not on PATH",
+        f"get the Corstone-300 FVP from developer.arm.com (Arm Ecosystem FVPs) and name it "
+        f"with --fvp or {VARIABLE}, or use --backend emulator",
     )
 
 

@@ -37,7 +37,8 @@ def jobs_for(call: NpuCall, runs: Sequence[Regions], system: MemorySystem) -> It
     if room < 1:
         raise InputError(
             f"{call.name} needs {layout.fixed_bytes + layout.run_bytes:,} bytes of DDR, and the firmware has "
-            f"{DDR.size_bytes:,}; use --backend sim, or a smaller model"
+            f"{DDR.size_bytes:,}",
+            "use --backend sim, or a smaller model",
         )
     for first in range(0, len(runs), room):
         batch = runs[first : first + room]

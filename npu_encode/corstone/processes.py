@@ -25,7 +25,7 @@ def scratch_folder() -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="npu-encode-") as name:
             yield Path(name)
     except OSError as error:
-        raise InputError(f"cannot work in a temporary folder: {error.strerror}; make room, or set TMPDIR") from None
+        raise InputError(f"cannot work in a temporary folder: {error.strerror}", "make room, or set TMPDIR") from None
 
 
 def run_program(command: Sequence[str], folder: Path, time_limit_seconds: float) -> Outcome:
@@ -37,7 +37,7 @@ def run_program(command: Sequence[str], folder: Path, time_limit_seconds: float)
             )
         except OSError as error:
             raise InputError(
-                f"cannot start {command[0]}: {error.strerror}; check that it is a program for this computer"
+                f"cannot start {command[0]}: {error.strerror}", "check that it is a program for this computer"
             ) from None
         try:
             exit_code = process.wait(time_limit_seconds)

@@ -23,8 +23,8 @@ class Toolchain:
         compiler = shutil.which(COMPILER)
         if compiler is None:
             raise InputError(
-                f"the firmware needs {COMPILER}, which is not on PATH; install it with `apt install "
-                "gcc-arm-none-eabi`, or get the Arm GNU Toolchain from developer.arm.com"
+                f"the firmware needs {COMPILER}, which is not on PATH",
+                "install it with `apt install gcc-arm-none-eabi`, or get the Arm GNU Toolchain from developer.arm.com",
             )
         self._compiler, self._sources = str(Path(compiler).absolute()), sources
 
@@ -51,5 +51,5 @@ def _compile(compiler: str, arguments: list[str], folder: Path) -> bytes:
     if outcome.exit_code != 0 or not (folder / "built").exists():
         lines = outcome.errors.strip().splitlines() or ["it gave no reason"]
         cause = next((line for line in lines if "error" in line and "ld returned" not in line), lines[0])
-        raise InputError(f"{compiler} cannot build the firmware ({cause}); check that it is GCC 8 or later")
+        raise InputError(f"{compiler} cannot build the firmware ({cause})", "check that it is GCC 8 or later")
     return (folder / "built").read_bytes()

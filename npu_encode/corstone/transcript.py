@@ -49,16 +49,16 @@ def read_report(transcript: Transcript, run_count: int) -> Report:
     if transcript.trouble:
         raise CheckError(transcript.trouble)
     if not lines:
-        raise CheckError(f"the firmware printed nothing, so it did not start; {LOOK_CLOSER}")
+        raise CheckError("the firmware printed nothing, so it did not start", LOOK_CLOSER)
     if not lines[-1].startswith("end "):
         done = sum(line.startswith("run ") for line in lines)
-        raise CheckError(f"the firmware's output is cut off, with {done} of {run_count} run(s) counted; {LOOK_CLOSER}")
+        raise CheckError(f"the firmware's output is cut off, with {done} of {run_count} run(s) counted", LOOK_CLOSER)
     checksum = zlib.crc32("".join(f"{PREFIX}{line}\n" for line in lines[:-1]).encode())
     if lines[-1] != f"end {checksum:#x}":
-        raise CheckError(f"the firmware's output is damaged: its checksum does not match; {LOOK_CLOSER}")
+        raise CheckError("the firmware's output is damaged: its checksum does not match", LOOK_CLOSER)
     report = _parsed(lines[:-1])
     if len(report.runs) != run_count:
-        raise CheckError(f"the firmware reported {len(report.runs)} run(s), not {run_count}; {LOOK_CLOSER}")
+        raise CheckError(f"the firmware reported {len(report.runs)} run(s), not {run_count}", LOOK_CLOSER)
     return report
 
 
@@ -75,7 +75,7 @@ def _firmware_lines(text: str) -> list[str]:
 
 def _firmware_error(message: str, detail: str | None) -> NpuEncodeError:
     kind, remedy = _REMEDIES.get(message.partition(":")[0], (CheckError, LOOK_CLOSER))
-    return kind(f"{message} ({detail}); {remedy}" if detail else f"{message}; {remedy}")
+    return kind(f"{message} ({detail})" if detail else message, remedy)
 
 
 def _parsed(lines: list[str]) -> Report:

@@ -24,7 +24,7 @@ _NEVER = 1 << 62
 
 @compiled(inline="always")
 def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) -> int:
-    """When the adapter lets an address pass. `window` holds its period's number and the words moved in it."""
+    """Returns when the adapter lets an address pass. `window` holds its period's number and its words so far."""
     period = adapter[_PULSE_ON] + adapter[_PULSE_OFF]
     if period == 0:
         return time
@@ -43,7 +43,7 @@ def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) ->
 def play(
     tasks: np.ndarray, adapters: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each step: when it ends, the cycles for which each unit is busy with it, and its beats by port and direction.
+    """Returns when each step ends, how long each unit is busy with it, and its beats by port and direction.
 
     `in_flight` is the most bursts that each unit may have outstanding.
     """

@@ -33,10 +33,6 @@ _OUTPUT_CYCLES = {
 }
 
 
-def beat_bytes(accelerator: Accelerator) -> int:
-    return 16 if accelerator.is_u65 else 8
-
-
 def _output_path(kernel: ops.Kernel) -> str:
     if isinstance(kernel, ops.WindowKernel):
         if isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.MAX:
@@ -52,6 +48,6 @@ def _output_path(kernel: ops.Kernel) -> str:
 
 
 def output_cycles(kernel: ops.Kernel, accelerator: Accelerator) -> float:
-    """For one element. A table or a curve takes at least a cycle."""
+    """Returns the output unit's cycles for one element. A table or a curve takes at least one."""
     cycles = _OUTPUT_CYCLES[_output_path(kernel)][(accelerator.macs // accelerator.cores).bit_length() - 6]
     return max(cycles, kernel.activation.function is not ops.Function.CLIP) / accelerator.cores

@@ -48,11 +48,11 @@ class MemorySystem(NamedTuple):
             if port not in ("axi0", "axi1") or field not in Adapter._fields or not 0 <= value <= 0xFFFF:
                 known = ", ".join(Adapter._fields)
                 raise InputError(
-                    f"bad timing adapter value {key}={value}; give axi0.NAME or axi1.NAME, 0 to 65535, of {known}"
+                    f"bad timing adapter value {key}={value}", f"give axi0.NAME or axi1.NAME, 0 to 65535, of {known}"
                 )
             ports[int(port[3])] = ports[int(port[3])]._replace(**{field: value})
         if any(port.pulse_off and not port.pulse_on for port in ports):
-            raise InputError("a timing adapter with pulse_on=0 never lets an address pass; raise it")
+            raise InputError("a timing adapter with pulse_on=0 never lets an address pass", "raise it")
         return self._replace(ports=(ports[0], ports[1]))
 
 
@@ -62,11 +62,11 @@ _U65 = Adapter(16, 16, 0, 32, 32, 3999, 1, 4000), Adapter(24, 12, 0, 500, 250, 4
 
 
 def corstone_300(accelerator: Accelerator, has_dedicated_sram: bool) -> MemorySystem:
-    return MemorySystem(_U65 if accelerator.is_u65 else _U55, 1, int(has_dedicated_sram))
+    return MemorySystem({"U55": _U55, "U65": _U65}[accelerator.product], 1, int(has_dedicated_sram))
 
 
 def adapter_of_vela(section: Mapping[str, str], port: int, default: Adapter) -> Adapter:
-    """From a `System_Config`, whose clock scale is the share of cycles in which the memory moves a word."""
+    """Reads a port from a `System_Config`. Its clock scale is the share of cycles in which a word moves."""
     memory = section.get(f"axi{port}_port", "Sram").lower()
 
     def number(name: str, otherwise: float) -> float:
@@ -76,7 +76,7 @@ def adapter_of_vela(section: Mapping[str, str], port: int, default: Adapter) -> 
                 return float(text)
         except ValueError:
             pass
-        raise InputError(f"{memory}_{name} is {text!r} in the system configuration; give a number from 0 to 65535")
+        raise InputError(f"{memory}_{name} is {text!r} in the system configuration", "give a number from 0 to 65535")
 
     limits = int(number("max_reads", default.maxr)), int(number("max_writes", default.maxw)), 0
     latencies = int(number("read_latency", 0)), int(number("write_latency", 0))

@@ -1,6 +1,5 @@
 """Modelled cycles and bus traffic of a command stream."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,12 +9,12 @@ from npu_encode import limits
 from npu_encode.cycles import tasks as units
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.engine import play
-from npu_encode.cycles.hardware import Hardware, beat_bytes
+from npu_encode.cycles.hardware import Hardware
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.steps import step_records
-from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.stream import Stream
-from npu_encode.npu.waits import Step, Wait
+from npu_encode.npu.loops import times_of
+from npu_encode.npu.stream import Assembly, Stream
+from npu_encode.npu.waits import Wait
 
 _BOUNDS = (
     "commands",
@@ -31,12 +30,12 @@ _BOUNDS = (
     "copy",
 )
 _FITTED = Hardware()
-_NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
+NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Arrays have a row for each operation. Operations overlap, so each is charged the time by which it ends later."""
+    """Arrays have a row for each operation, loops unrolled. Each is charged the time by which it ends later."""
 
     cycles: np.ndarray
     beats: np.ndarray  # AXI0 read and written, AXI1 read and written
@@ -54,26 +53,16 @@ class Estimate:
 
 def is_slower(cycles: int, other: int) -> bool:
     """Whether `cycles` exceeds `other` by more than the model's noise."""
-    return cycles > other * (1 + _NOISE)
+    return cycles > other * (1 + NOISE)
 
 
-def estimate(stream: Stream, system: MemorySystem, hardware: Hardware = _FITTED) -> Estimate:
-    return estimate_steps(stream.steps, stream.positions, stream.accelerator, system, hardware)
-
-
-def estimate_steps(
-    steps: Sequence[Step],
-    positions: Sequence[int],
-    accelerator: Accelerator,
-    system: MemorySystem,
-    hardware: Hardware = _FITTED,
-) -> Estimate:
-    """`positions` has the word at which each step's command stands."""
-    is_operation = np.array([not isinstance(step, Wait) for step in steps], bool)
+def estimate(stream: Stream | Assembly, system: MemorySystem, hardware: Hardware = _FITTED) -> Estimate:
+    steps, positions, accelerator = stream.steps, stream.positions, stream.accelerator
+    is_operation = np.repeat(np.array([not isinstance(s, Wait) for s in steps], bool), list(map(times_of, steps)) or 0)
     if not is_operation.any():
         return Estimate(np.zeros(0, np.int64), np.zeros((0, 4), np.int64), np.zeros((0, units.UNITS), np.int64))
     records, indices = step_records(steps, accelerator, system)
-    beat, ends = beat_bytes(accelerator), 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
+    beat, ends = accelerator.beat_bytes, 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
     rest = records, indices, ends, system.constants_port, accelerator.copies_in_flight, beat, hardware
     limits.BLOCK_JOBS.check(int(min(_most_jobs(records)[indices].sum(), 2**62)))
     tasks = np.zeros((units.fill_tasks(np.zeros((0, 7), np.int32), *rest), 7), np.int32)
@@ -84,7 +73,7 @@ def estimate_steps(
     in_flight = np.full(units.UNITS, hardware.weight_bursts)
     in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
     in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
-    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, hardware.bus_cycles, len(steps))
+    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, hardware.bus_cycles, len(indices))
     # A wait is charged to the operation that follows it.
     firsts = np.concatenate([[0], np.flatnonzero(is_operation)[:-1] + 1])
     cycles = np.diff(np.maximum.accumulate(finishes), prepend=0)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.codec.order import core_orders
 from npu_encode.cycles.hardware import WEIGHTS_PER_CYCLE, output_cycles
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import TABLES
 from npu_encode.npu.waits import Queue, Step, Wait
 
@@ -29,7 +29,7 @@ _NO_MAP = (NO_PORT, 0, 0, 0, 0, 0, 0, 0)
 
 
 def _record(kind: int, count: int, maps: Sequence[tuple[int, ...]] = (_NO_MAP,) * 3, *rest: float) -> tuple[Any, ...]:
-    """`count` is a kernel's BLOCKDEP, a wait's parameter or a copy's bytes."""
+    """Fills a `STEP` record. `count` is a kernel's BLOCKDEP, a wait's parameter or a copy's bytes."""
     return kind, count, *maps, *rest, *[0] * (len(STEP.descr) - 5 - len(rest))
 
 
@@ -64,16 +64,13 @@ def _kernel(kernel: ops.Kernel, accelerator: Accelerator, system: MemorySystem) 
         if isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.SUM:
             kind, slice_depth = DEPTH_FIRST, 32 // kernel.ifm.element_bytes
         if kernel.scales:
-            scales = (
-                system.port_of(kernel.scales.buffer.region),
-                sum(s.length for s in (kernel.scales, kernel.scales1) if s),
-            )
+            scales = system.port_of(kernel.scales[0].buffer.region), sum(span.length for span in kernel.scales)
     if isinstance(kernel, ops.WeightedKernel):
-        order = core_orders(kernel, accelerator)[0]
+        order = accelerator.family.weight_orders(kernel, accelerator)[0]
         kind = DEPTHWISE if order.is_depthwise else PART_KERNEL if order.is_part_kernel else DEPTH_FIRST
         slice_depth = 0 if order.is_depthwise else order.ifm_block_depth
-        lengths = kernel.weights.length, kernel.weights1.length if kernel.weights1 else 0
-        weights = system.port_of(kernel.weights.buffer.region), *lengths
+        first, second_bytes, *_ = *(span.length for span in kernel.weights), 0
+        weights = system.port_of(kernel.weights[0].buffer.region), first, second_bytes
         if kernel.ofm.height == window.height == 1:  # the MACs of two rows then work on one
             micro = 1, micro[0] * micro[1], micro[2]
     return _record(
@@ -87,7 +84,7 @@ def _kernel(kernel: ops.Kernel, accelerator: Accelerator, system: MemorySystem) 
 
 
 def _timing_of(kernel: ops.Kernel) -> tuple[Any, ...]:
-    """Equal for kernels that differ only in their addresses, as most stripes do."""
+    """Returns a key that is equal for kernels that differ only in their addresses, as most stripes do."""
     return tuple([_placeless(getattr(kernel, name)) for name in kernel.__dataclass_fields__])
 
 
@@ -100,7 +97,7 @@ def _placeless(operand: Any) -> Any:
 def step_records(
     steps: Sequence[Step], accelerator: Accelerator, system: MemorySystem
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct records, and the index of each step's."""
+    """Returns the distinct records, and the index of each step's, for each iteration of a loop."""
     numbers: dict[Any, int] = {}
     records: list[tuple[Any, ...]] = []
     indices = []
@@ -120,4 +117,4 @@ def step_records(
             else:
                 records.append(_kernel(step, accelerator, system))
         indices.append(numbers[key])
-    return np.array(records, STEP), np.array(indices, np.int64)
+    return np.array(records, STEP), np.repeat(np.array(indices, np.int64), list(map(times_of, steps)))

@@ -63,7 +63,7 @@ def _note(latest: np.ndarray, kind: int, task: int) -> None:
 
 @compiled("i8(i8[:, ::1], i8, i8, i8)")
 def _room_after(latest: np.ndarray, capacity: int, size: int, most: int) -> int:
-    """The job that must be done before a buffer has room. It holds the data of two jobs, or of as many as fit."""
+    """Finds the job that must end before a buffer has room. It holds two jobs' data, or as many as fit."""
     return latest[_JOB, min(max(capacity // max(size, 1), 2), most) - 1]
 
 
@@ -86,7 +86,7 @@ def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> t
 
 @compiled()
 def _input_span(first: int, count: int, stride: int, reach: int, size: int, upscale: int) -> int:
-    """How many rows of the IFM lie under `count` outputs whose window starts at `first`."""
+    """Counts the rows of the IFM that lie under `count` outputs whose window starts at `first`."""
     return min(_up(first + (count - 1) * stride + reach, 1 + upscale), size) - max(first >> upscale, 0)
 
 
@@ -199,7 +199,7 @@ def _mac_job(
     beat: int,
     hardware: Any,
 ) -> int:
-    """`shares` says which part of the weight streams the job reads: from, to, and of how many."""
+    """Adds one job and its weight reads. `shares` is its part of the streams: from, to, and of how many."""
     first = second = most = 0
     for core in range(2):
         length = s.weight1_bytes if core else s.weight_bytes

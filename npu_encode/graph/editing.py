@@ -71,9 +71,6 @@ class Graph:
         info = self.info(tensor)
         return np.frombuffer(content[:size], info.dtype).reshape(info.shape)
 
-    def producer(self, tensor: int) -> Layer | None:
-        return next((layer for layer in self.layers if tensor in layer.outputs), None)
-
     def readers(self, tensor: int) -> list[Layer]:
         return [layer for layer in self.layers if tensor in layer.inputs]
 

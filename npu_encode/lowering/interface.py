@@ -10,7 +10,7 @@ from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses, buffer_of, perform_copy
 from npu_encode.npu.memory import TABLES, Buffer, Space
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel
-from npu_encode.npu.program import OperationError, Program, input_maps
+from npu_encode.npu.program import OperationError, Program, feature_maps
 
 
 class Interface(NamedTuple):
@@ -33,20 +33,22 @@ def interface_of(program: Program, declared: Mapping[str, tuple[float, int]]) ->
             interface.inputs[index] = first
         elif buffer.spans_read_later and not written[buffer].all():
             raise InputError(
-                f"{program.name}: nothing writes byte {written[buffer].argmin()} of the output {buffer.name!r}; "
-                "cover all of it, or make it smaller"
+                f"{program.name}: nothing writes byte {written[buffer].argmin()} of the output {buffer.name!r}",
+                "cover all of it, or make it smaller",
             )
         if written[buffer].any() and buffer.spans_read_later:
             interface.outputs[index] = last
     if not interface.outputs:
-        raise InputError(f"{program.name}: no call writes a parameter, so there is no output; write the result to one")
+        raise InputError(
+            f"{program.name}: no call writes a parameter, so there is no output", "write the result to one"
+        )
     return interface
 
 
 def _feature_maps(program: Program) -> Iterator[FeatureMap]:
     for operation in program.operations:
         if isinstance(operation, Kernel):
-            yield from (*input_maps(operation).values(), operation.ofm)
+            yield from feature_maps(operation).values()
 
 
 def _follow_writes(program: Program) -> tuple[set[Buffer], dict[Buffer, np.ndarray]]:

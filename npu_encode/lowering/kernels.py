@@ -10,6 +10,7 @@ from npu_encode.lowering.scales import with_scales
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, buffer_of, parts
+from npu_encode.npu.loops import iteration, unrolled
 from npu_encode.npu.program import Program, blaming, input_maps
 from npu_encode.vela.blocks import with_block, with_shram
 
@@ -55,23 +56,23 @@ def _require_precedent(kernel: ops.Kernel, accelerator: Accelerator) -> None:
     """The limits that Vela keeps, beyond those of the registers."""
     name = ops.kind_name(kernel)
     if isinstance(kernel, ops.Binary) and kernel.ifm.dtype != kernel.ifm2.dtype:
-        raise InputError(f"ifm2: it is {kernel.ifm2.dtype}, but the IFM is {kernel.ifm.dtype}; give both one type")
+        raise InputError(f"ifm2: it is {kernel.ifm2.dtype}, but the IFM is {kernel.ifm.dtype}", "give both one type")
     if name in ("unary CLZ", "binary SHL", "binary SHR") and kernel.ifm.dtype != "int32":
-        raise InputError(f"ifm: {name} takes int32, not {kernel.ifm.dtype}; widen it first, by adding 0")
+        raise InputError(f"ifm: {name} takes int32, not {kernel.ifm.dtype}", "widen it first, by adding 0")
     if not isinstance(kernel, ops.Pooling):
         return
     window = kernel.window
     if window.dilation_x > 1 or window.dilation_y > 1:
-        raise InputError("window: pooling has no dilation; set it to 1")
+        raise InputError("window: pooling has no dilation", "set it to 1")
     if kernel.mode is ops.PoolingMode.SUM:
         if (window.width, window.height, kernel.ofm.depth) != (1, 1, 1) or any(kernel.padding):
-            raise InputError("SUM adds up channels; give it an unpadded 1x1 window and an OFM of depth 1")
+            raise InputError("SUM adds up channels", "give it an unpadded 1x1 window and an OFM of depth 1")
         if kernel.ifm.layout is not ops.Layout.NHWC and (kernel.ifm.dtype == "int32" or accelerator.cores > 1):
             raise InputError("ifm: SUM of int32, or on two cores, needs the layout NHWC")
     elif kernel.ifm.dtype == "int32":
-        raise InputError(f"ifm: {name} takes 8-bit or 16-bit input; use an elementwise call for int32")
+        raise InputError(f"ifm: {name} takes 8-bit or 16-bit input", "use an elementwise call for int32")
     elif name.endswith("AVG") and any(kernel.padding) and max(window.width, window.height) > _LARGEST_PADDED_AVERAGE:
-        raise InputError("window: a padded average is at most 8x8; use a smaller one, or no padding")
+        raise InputError("window: a padded average is at most 8x8", "use a smaller one, or no padding")
 
 
 def _require_separate_output(kernel: ops.Kernel) -> None:
@@ -84,10 +85,9 @@ def _require_separate_output(kernel: ops.Kernel) -> None:
         if is_pointwise and _place(feature_map) == _place(kernel.ofm):
             continue
         for read, write in product((each for each in touched if each.operand == name), touched):
-            one, other = read.extent, write.extent
-            is_near = write.writes and one.buffer is other.buffer and one.offset < other.end and other.offset < one.end
+            is_near = write.writes and read.extent.overlaps(write.extent)
             if is_near and np.isin(read.box.byte_addresses(read.base), write.box.byte_addresses(write.base)).any():
-                raise InputError(f"ofm: it overwrites the {name.upper()} while that is read; write to other memory")
+                raise InputError(f"ofm: it overwrites the {name.upper()} while that is read", "write to other memory")
 
 
 def without_stale_layouts(program: Program, original: Program) -> Program:
@@ -110,6 +110,10 @@ def _demand(kernel: ops.Kernel) -> tuple[object, ...]:
 def without_stale_dependencies(program: Program, original: Program) -> Program:
     """BLOCKDEP holds only for the pair of kernels that it was worked out for. Any other pair gets the safe 0."""
     proven = {_pairing(*pair) for pair in pairwise([None, *_kernels(original).values()])}
+    if any(kernel.loop for kernel in _kernels(original).values()) and not any(
+        k.loop for k in _kernels(program).values()
+    ):
+        proven = {_pairing(*pair) for pair in pairwise([None, *unrolled(_kernels(original).values())])}
     operations, previous = list(program.operations), None
     for index, kernel in _kernels(program).items():
         if kernel.block_dependency and _pairing(previous, kernel) not in proven:
@@ -126,7 +130,7 @@ def _pairing(previous: ops.Kernel | None, kernel: ops.Kernel | None) -> tuple[ob
     assert kernel is not None
     reach = (kernel.window, kernel.padding) if isinstance(kernel, ops.WindowKernel) else ()
     reads = [_place(feature_map) for feature_map in input_maps(kernel).values()]
-    before = previous and (_place(previous.ofm), previous.block, previous.shram, previous.table)
+    before = previous and (_place(iteration(previous, -1).ofm), previous.block, previous.shram, previous.table)
     return before, *reads, *reach, kernel.ofm.shape, kernel.upscale, kernel.block, kernel.block_dependency
 
 

@@ -17,14 +17,14 @@ _CURVE_MULTIPLIER_BITS = 15
 
 def integer_scale(factor: float) -> ops.Scale:
     if not 0 <= factor < 2**31 - 1:
-        raise InputError(f"the scales give a factor of {factor:g}, but the NPU takes 0 to 2^31; check them")
+        raise InputError(f"the scales give a factor of {factor:g}, but the NPU takes 0 to 2^31", "check them")
     return ops.Scale(*quantise_multiplier(factor))
 
 
 def with_scales(kernel: ops.Kernel) -> ops.Kernel:
     """Keeps those that are given. Convolutions have theirs in scale records."""
     if kernel.activation.function in ops.CURVES and kernel.ofm.dtype != "int16":
-        raise InputError(f"activation: the built-in {kernel.activation.function.name} is for int16; use a LUT")
+        raise InputError(f"activation: the built-in {kernel.activation.function.name} is for int16", "use a LUT")
     if isinstance(kernel, ops.Pooling) and not kernel.ofm_scale and not kernel.scales:
         return _scaled_pooling(kernel)
     if isinstance(kernel, ops.Binary) and kernel.mode in (ops.BinaryMode.ADD, ops.BinaryMode.SUB):
@@ -51,8 +51,8 @@ def _factor(kernel: ops.Kernel, step: float) -> float:
 def _require_one_scale(kernel: ops.Kernel, *inputs: ops.FeatureMap) -> None:
     if any(not math.isclose(_factor(kernel, each.scale), 1, rel_tol=1e-6) for each in inputs):
         raise InputError(
-            f"ofm: this {ops.kind_name(kernel)} cannot rescale; give its feature maps one scale, "
-            "and follow it with an identity"
+            f"ofm: this {ops.kind_name(kernel)} cannot rescale",
+            "give its feature maps one scale, and follow it with an identity",
         )
 
 
@@ -91,8 +91,8 @@ def _output_scale(kernel: ops.Kernel, factor: float) -> ops.Scale:
     shift = -round(math.log2(factor)) if factor > 0 else -1
     if not 0 <= shift < 64 or not math.isclose(factor, 2.0**-shift, rel_tol=1e-6):
         raise InputError(
-            f"ofm: with int32 the NPU can only divide by a power of two, but the scales give a factor of {factor:g}; "
-            "change the OFM's scale"
+            f"ofm: with int32 the NPU can only divide by a power of two, but the scales give a factor of {factor:g}",
+            "change the OFM's scale",
         )
     return ops.Scale(1, shift)
 
@@ -100,7 +100,7 @@ def _output_scale(kernel: ops.Kernel, factor: float) -> ops.Scale:
 def _elementwise_scale(kernel: ops.Unary | ops.Binary) -> ops.Scale:
     if isinstance(kernel, ops.Unary):
         if kernel.mode is ops.UnaryMode.LRELU:
-            raise InputError('LRELU needs its slope; add the keyword "ofm_scale" with a multiplier and a shift')
+            raise InputError("LRELU needs its slope", 'add the keyword "ofm_scale" with a multiplier and a shift')
         return _output_scale(kernel, _factor(kernel, kernel.ifm.scale)) if kernel.is_scaled else UNSCALED
     if kernel.mode is ops.BinaryMode.MUL:
         # TFLite works this one out in single precision.
@@ -117,7 +117,7 @@ def _scaled_sum(kernel: ops.Binary) -> ops.Binary:
         operands, scale = kernel.operand_scales or _PLAIN_OPERANDS, kernel.ofm_scale or UNSCALED
     elif _is_wide(kernel):
         if a != b:
-            raise InputError("ifm2: with int32 the NPU cannot rescale an operand; give both inputs one scale")
+            raise InputError("ifm2: with int32 the NPU cannot rescale an operand", "give both inputs one scale")
         operands, scale = _PLAIN_OPERANDS, _output_scale(kernel, _factor(kernel, a))
     else:
         # As in TFLite, both go up by some bits of headroom, and then to twice the larger scale.

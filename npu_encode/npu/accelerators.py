@@ -1,32 +1,46 @@
-"""The six Ethos-U55 and Ethos-U65 configurations."""
+"""The NPU's configurations, and what tells one from another."""
 
+import importlib
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from npu_encode.errors import InputError
 
+if TYPE_CHECKING:
+    from npu_encode.npu.family import Family
+
 TABLE_MEMORY_BYTES = 2048
 TABLE_SLOT_BYTES = 256
-KERNELS_IN_FLIGHT = 2
 
 _U85_PRODUCT = 2
-_U85_REFUSAL = "Ethos-U85 is not supported: use a model or target for Ethos-U55 or Ethos-U65"
+_U85_REFUSAL, _U85_REMEDY = "Ethos-U85 is not supported", "use a model or target for Ethos-U55 or Ethos-U65"
 
 
 @dataclass(frozen=True)
 class Accelerator:
-    name: str
+    product: str
     macs: int
     cores: int
     shram_bytes_per_core: int
     micro_block: tuple[int, int, int]  # the height, width and depth that one core computes at once
+    copies_in_flight: int = 1
+    beat_bytes: int = 8  # the width of its buses
+    can_have_cache: bool = False  # whether Vela can give it a dedicated SRAM beside an arena in slower memory
+    family_package: str = "u55"
 
     @property
-    def is_u65(self) -> bool:
-        return self.name.startswith("ethos-u65")
+    def name(self) -> str:
+        return f"ethos-{self.product.lower()}-{self.macs}"
 
-    @property
-    def copies_in_flight(self) -> int:
-        return 2 if self.is_u65 else 1
+    @cached_property
+    def family(self) -> "Family":
+        """It is loaded on first use, since `--help` lists the accelerators and needs no NumPy."""
+        return importlib.import_module(f"npu_encode.npu.{self.family_package}.family").FAMILY
+
+    def stream_channels(self, depth: int) -> list[range]:
+        """Returns the output channels in each of a kernel's weight or scale streams. Cores take turns."""
+        return [range(core, depth, self.cores) for core in range(min(self.cores, depth))]
 
     @property
     def table_base(self) -> int:
@@ -42,18 +56,18 @@ class Accelerator:
     def config_word(self) -> int:
         """The value of the CONFIG register, which a payload repeats for the driver to check."""
         shram_kib = self.cores * self.shram_bytes_per_core // 1024
-        return self.is_u65 << 28 | shram_kib << 8 | self.macs.bit_length() - 1
+        return (self.product == "U65") << 28 | shram_kib << 8 | self.macs.bit_length() - 1
 
 
 ACCELERATORS = {
     accelerator.name: accelerator
     for accelerator in (
-        Accelerator("ethos-u55-32", 32, 1, 16 * 1024, (1, 1, 4)),
-        Accelerator("ethos-u55-64", 64, 1, 16 * 1024, (1, 1, 8)),
-        Accelerator("ethos-u55-128", 128, 1, 24 * 1024, (1, 2, 8)),
-        Accelerator("ethos-u55-256", 256, 1, 48 * 1024, (2, 2, 8)),
-        Accelerator("ethos-u65-256", 256, 1, 48 * 1024, (2, 2, 8)),
-        Accelerator("ethos-u65-512", 512, 2, 48 * 1024, (2, 2, 8)),
+        Accelerator("U55", 32, 1, 16 * 1024, (1, 1, 4)),
+        Accelerator("U55", 64, 1, 16 * 1024, (1, 1, 8)),
+        Accelerator("U55", 128, 1, 24 * 1024, (1, 2, 8)),
+        Accelerator("U55", 256, 1, 48 * 1024, (2, 2, 8)),
+        Accelerator("U65", 256, 1, 48 * 1024, (2, 2, 8), 2, 16, True),
+        Accelerator("U65", 512, 2, 48 * 1024, (2, 2, 8), 2, 16, True),
     )
 }
 
@@ -62,7 +76,7 @@ def accelerator_named(name: object) -> Accelerator:
     """Accepts `ethos-u55-128`, and the members of Vela's `NpuAccelerator` that old TVM code passes."""
     spelled = str(getattr(name, "name", name)).lower().replace("_", "-")
     if spelled.startswith("ethos-u85"):
-        raise InputError(_U85_REFUSAL)
+        raise InputError(_U85_REFUSAL, _U85_REMEDY)
     if spelled not in ACCELERATORS:
         raise InputError(f"unknown accelerator {name!r}: choose one of {', '.join(ACCELERATORS)}")
     return ACCELERATORS[spelled]
@@ -70,8 +84,8 @@ def accelerator_named(name: object) -> Accelerator:
 
 def accelerator_of_config(word: int) -> Accelerator:
     if word >> 28 == _U85_PRODUCT:
-        raise InputError(f"the model was compiled for ethos-u85-{1 << (word & 15)}, and {_U85_REFUSAL}")
+        raise InputError(f"the model was compiled for ethos-u85-{1 << (word & 15)}, and {_U85_REFUSAL}", _U85_REMEDY)
     for accelerator in ACCELERATORS.values():
         if accelerator.config_word == word:
             return accelerator
-    raise InputError(f"unknown NPU configuration {word:#010x}: compile the model for Ethos-U55 or Ethos-U65")
+    raise InputError(f"unknown NPU configuration {word:#010x}", "compile the model for Ethos-U55 or Ethos-U65")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_encode.npu.memory import Address, Buffer, Span
-from npu_encode.npu.operations import BRICK_DEPTH, ELEMENT_BYTES, Copy, FeatureMap, Layout, Operation, Repeat
-from npu_encode.npu.program import input_maps, streams
+from npu_encode.npu.operations import BRICK_DEPTH, ELEMENT_BYTES, Copy, FeatureMap, Kernel, Layout, Operation, Repeat
+from npu_encode.npu.program import feature_maps, streams
 
 _GEOMETRY_FIELDS = FeatureMap._fields.index("zero_point")
 
@@ -28,6 +28,9 @@ class Box(NamedTuple):
         size = cells.itemsize
         strides = self.strides if size == 1 else tuple([stride * size for stride in self.strides])
         return np.ndarray(self.shape, cells.dtype, cells, (base + self.offset) * size, strides)
+
+    def repeated(self, times: int, stride: int) -> "Box":
+        return _box(self.offset, (times, *self.shape), (stride, *self.strides))
 
     def byte_addresses(self, base: int) -> np.ndarray:
         steps = np.ix_(*(np.arange(length) * stride for length, stride in zip(self.shape, self.strides, strict=True)))
@@ -112,20 +115,26 @@ def buffer_of(feature_map: FeatureMap) -> Buffer:
     return tile_address(feature_map, 0).buffer
 
 
-def gather(feature_map: FeatureMap, cells: np.ndarray) -> np.ndarray:
-    """A copy of the feature map's cells, as rows, columns and channel bytes."""
-    result = np.empty(
-        (feature_map.height, feature_map.width, feature_map.depth * feature_map.element_bytes), cells.dtype
-    )
+def gather(feature_map: FeatureMap, cells: np.ndarray, repeat: Repeat | None = None) -> np.ndarray:
+    """Returns a copy of the feature map's cells, as rows, columns and channel bytes. `repeat` adds an axis in front."""
+    outer = (repeat.times,) if repeat else ()
+    result = np.empty((*outer, *feature_map.shape[:2], feature_map.depth * feature_map.element_bytes), cells.dtype)
     for tile, box, index in parts(feature_map):
-        result[index] = box.view(cells, tile_address(feature_map, tile).offset).reshape(*box.shape[:2], -1)
+        view = (box.repeated(*repeat) if repeat else box).view(cells, tile_address(feature_map, tile).offset)
+        result[(..., *index)] = view.reshape(*view.shape[:-2], -1)
     return result
 
 
-def scatter(feature_map: FeatureMap, cells: np.ndarray, content: np.ndarray) -> None:
+def scatter(feature_map: FeatureMap, cells: np.ndarray, content: np.ndarray, repeat: Repeat | None = None) -> None:
     """The inverse of `gather`."""
     for tile, box, index in parts(feature_map):
-        box.view(cells, tile_address(feature_map, tile).offset)[...] = content[index].reshape(box.shape)
+        view = (box.repeated(*repeat) if repeat else box).view(cells, tile_address(feature_map, tile).offset)
+        view[...] = content[(..., *index)].reshape(view.shape)
+
+
+def repeat_of(kernel: Kernel, operand: str) -> Repeat | None:
+    """Returns how a feature map moves in the kernel's loop."""
+    return kernel.loop and Repeat(kernel.loop.times, getattr(kernel.loop, operand))
 
 
 def byte_addresses(feature_map: FeatureMap, rows: range, columns: range, channels: range) -> np.ndarray:
@@ -191,7 +200,9 @@ def _find_accesses(operation: Operation) -> list[Access]:
     if table := operation.table:
         spans["table"] = table
     found = [Access(name, span.buffer, span.offset, run_of(span.length), False) for name, span in spans.items()]
-    for name, feature_map in (*input_maps(operation).items(), ("ofm", operation.ofm)):
+    for name, feature_map in feature_maps(operation).items():
+        repeat = repeat_of(operation, name)
         for tile, box, _ in parts(feature_map):
-            found.append(Access(name, *tile_address(feature_map, tile), box, name == "ofm"))
+            whole = box.repeated(*repeat) if repeat else box
+            found.append(Access(name, *tile_address(feature_map, tile), whole, name == "ofm"))
     return found

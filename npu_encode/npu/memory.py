@@ -100,6 +100,9 @@ class Span(NamedTuple):
     def end(self) -> int:
         return self.offset + self.length
 
+    def overlaps(self, other: "Span") -> bool:
+        return self.buffer is other.buffer and self.offset < other.end and other.offset < self.end
+
     @property
     def content(self) -> bytes:
         return self.buffer.content[self.offset : self.end]

@@ -123,6 +123,15 @@ class Repeat(NamedTuple):
     stride_bytes: int
 
 
+class Loop(NamedTuple):
+    """Runs a kernel several times, moving each feature map on by so many bytes. See `loops.py`."""
+
+    times: int
+    ifm: int = 0
+    ofm: int = 0
+    ifm2: int = 0
+
+
 class _WithAccesses:
     __slots__ = ("_accesses",)  # where `addressing.accesses` keeps its answer, which every analysis asks for
 
@@ -158,6 +167,7 @@ class Kernel(_WithAccesses):
     shram: Shram | None = None
     block_dependency: int = 0
     awaits_previous: bool = False  # whether it starts only once the kernel before it is done
+    loop: Loop | None = None
 
     @property
     def table(self) -> Span | None:
@@ -170,19 +180,17 @@ class Kernel(_WithAccesses):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WindowKernel(Kernel):
-    """The operands that end in 1 are the second core's, on Ethos-U65-512."""
+    """Weights and scales are tuples of streams, one for each core that has work."""
 
     window: Window = _POINT
     padding: Padding = _UNPADDED
     traversal: Traversal | None = None
-    scales: Span | None = None
-    scales1: Span | None = None
+    scales: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WeightedKernel(WindowKernel):
-    weights: Span
-    weights1: Span | None = None
+    weights: tuple[Span, ...]
     weight_zero_point: int = 0  # subtracted when raw weights are encoded
 
 

@@ -1,17 +1,17 @@
 """A straight line of operations, and ways to visit the memory that they name."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import Address, Buffer, Space, Span
-from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Operation, WeightedKernel, WindowKernel
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Operation
 
-WEIGHT_OPERANDS = ("weights", "weights1")
-SCALE_OPERANDS = ("scales", "scales1")
+AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Program:
     operations: tuple[Operation, ...]
     # By a digest of each weight stream, the orders for which it was encoded. See `constants/orders.py`.
     weight_orders: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    pool: int = 0  # programs of one pool can share constants
+    needs_precedent: bool = True  # whether its commands may have only forms that Vela or TVM 0.18 emits
 
     def buffers(self) -> list[Buffer]:
         """The parameters, then every other buffer in order of first use."""
@@ -39,9 +41,10 @@ class Program:
 class OperationError(InputError):
     """Says which operation is at fault, so that a caller can name it in its own terms."""
 
-    def __init__(self, program: Program, index: int, problem: str) -> None:
-        super().__init__(f"{program.name}: operation {index}: {problem}")
-        self.program, self.index, self.problem = program, index, problem
+    def __init__(self, program: Program, index: int, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.program, self.index = program, index
+        self.locate(f"{program.name}: operation {index}")
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def blaming(program: Program, index: int) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise OperationError(program, index, str(error)) from None
+        raise OperationError(program, index, error.problem, error.remedy) from None
 
 
 def input_maps(kernel: Kernel) -> dict[str, FeatureMap]:
@@ -58,14 +61,30 @@ def input_maps(kernel: Kernel) -> dict[str, FeatureMap]:
     return {"ifm": kernel.ifm}
 
 
+def feature_maps(kernel: Kernel) -> dict[str, FeatureMap]:
+    return {**input_maps(kernel), "ofm": kernel.ofm}
+
+
+def stream_name(kind: str, number: int) -> str:
+    """Returns a stream's name in the dialect and in messages: `weights`, then `weights1`."""
+    return f"{kind}{number or ''}"
+
+
 def streams(kernel: Kernel) -> dict[str, Span]:
-    """The scale and weight streams that a kernel reads, by operand."""
-    if not isinstance(kernel, WindowKernel):
-        return {}
-    if kernel.scales is None and not isinstance(kernel, WeightedKernel):
-        return {}
-    names = SCALE_OPERANDS + WEIGHT_OPERANDS if isinstance(kernel, WeightedKernel) else SCALE_OPERANDS
-    return {name: span for name in names if (span := getattr(kernel, name))}
+    """Returns the scale and weight streams that a kernel reads, by name."""
+    kinds = [(kind, spans) for kind in ("scales", "weights") if (spans := getattr(kernel, kind, ()))]
+    return {stream_name(kind, number): span for kind, spans in kinds for number, span in enumerate(spans)}
+
+
+def with_operands(operation: AnyOperation, operands: Mapping[str, Any]) -> AnyOperation:
+    """Does what `dataclasses.replace` does, but takes each stream by its own name."""
+    changes = {name: value for name, value in operands.items() if not name.startswith(("scales", "weights"))}
+    if len(changes) < len(operands):
+        assert isinstance(operation, Kernel)
+        spans = sorted((streams(operation) | dict(operands)).items())
+        for kind in filter(partial(hasattr, operation), ("scales", "weights")):
+            changes[kind] = tuple(span for name, span in spans if name.startswith(kind))
+    return replace(operation, **changes) if changes else operation
 
 
 def addresses(operation: Operation) -> list[Address | Span]:
@@ -84,30 +103,16 @@ def relocated(operation: Operation, move: Callable[[Address], Address]) -> Opera
     if isinstance(operation, Copy):
         return replace(operation, source=move(operation.source), destination=move(operation.destination))
     changes: dict[str, Any] = {}
-    for name, feature_map in (*input_maps(operation).items(), ("ofm", operation.ofm)):
+    for name, feature_map in feature_maps(operation).items():
         tiles = tuple(tile and move(tile) for tile in feature_map.tiles)
         if tiles != feature_map.tiles:
             changes[name] = feature_map._replace(tiles=tiles)
     for name, span in streams(operation).items():
         changes[name] = move(span.start).span(span.length)
-    return replace(operation, **changes) if changes else operation
+    return with_operands(operation, changes)
 
 
-def is_same_but_for_names(first: Program, second: Program) -> bool:
-    """Constants with equal bytes count as one buffer."""
-    constants: dict[tuple[Any, ...], Buffer] = {}
-
-    def by_content(address: Address) -> Address:
-        buffer = address.buffer
-        if buffer.space is Space.CONSTANT:
-            buffer = constants.setdefault((buffer.content, buffer.shape, buffer.dtype, buffer.region), buffer)
-        return Address(buffer, address.offset)
-
-    return (
-        replace(first, operations=()) == replace(second, operations=())
-        and len(first.operations) == len(second.operations)
-        and all(
-            one is other or relocated(one, by_content) == relocated(other, by_content)
-            for one, other in zip(first.operations, second.operations, strict=True)
-        )
-    )
+def by_pool(rewrite: Callable[[list[Program]], Sequence[Program]], programs: Sequence[Program]) -> list[Program]:
+    """Rewrites together the programs that share constants."""
+    pools = dict.fromkeys(program.pool for program in programs)
+    return [new for pool in pools for new in rewrite([program for program in programs if program.pool == pool])]

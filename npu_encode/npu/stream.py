@@ -1,23 +1,24 @@
 """Reads and writes whole command streams."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from npu_encode import limits
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.addressing import tile_address
+from npu_encode.npu.loops import iterations, looped, times_of, unrolled
 from npu_encode.npu.memory import Buffer, Space
-from npu_encode.npu.operations import Copy, Operation
-from npu_encode.npu.program import Program, addresses
-from npu_encode.npu.u55.block_dependency import is_covered
-from npu_encode.npu.u55.checks import check_alignment, check_operation
-from npu_encode.npu.u55.commands import REGISTERS, STOP_MASK, command_words, read_commands
-from npu_encode.npu.u55.decoding import Decoder
-from npu_encode.npu.u55.encoding import encode_operation
+from npu_encode.npu.operations import Copy, Kernel, Loop, Operation
+from npu_encode.npu.program import Program, addresses, feature_maps
 from npu_encode.npu.waits import KERNELS_DONE, Queue, Step, Wait, with_waits
+
+STOP_MASK = 0xFFFF
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,18 @@ class Stream:
     accelerator: Accelerator
     regions: Mapping[int, Buffer]
     steps: tuple[Step, ...]
-    positions: tuple[int, ...]  # the word at which each step's command stands
+    positions: tuple[int, ...]  # the word at which each step's command stands, for each iteration of a loop
     size_bytes: int
     stop_mask: int = STOP_MASK
+
+    def numbered_steps(self) -> Iterator[tuple[int, Step]]:
+        """Yields each step with the word of its first command."""
+        firsts = accumulate(map(times_of, self.steps), initial=0)
+        return ((self.positions[first], step) for step, first in zip(self.steps, firsts, strict=False))
+
+    @cached_property
+    def unrolled(self) -> "Stream":
+        return self if len(self.steps) == len(self.positions) else replace(self, steps=tuple(unrolled(self.steps)))
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
@@ -43,81 +53,139 @@ class Stream:
                 found.append(step)
                 has_copied = True
             else:
-                is_needed = previous and has_waited and not (has_copied and is_covered(previous, step))
-                found.append(replace(step, awaits_previous=True) if is_needed else step)
+                if previous and has_waited and not (has_copied and self.accelerator.family.is_covered(previous, step)):
+                    found.append(replace(iterations(step, 0, 1), awaits_previous=True))
+                    found += [iterations(step, 1, step.loop.times)] if step.loop else []
+                else:
+                    found.append(step)
                 previous, has_waited = step, False
         return tuple(found)
 
     @cached_property
     def regions_used(self) -> frozenset[int | None]:
-        return frozenset(
-            at.buffer.region for step in self.steps if not isinstance(step, Wait) for at in addresses(step)
-        )
+        return frozenset(at.buffer.region for operation in self.operations for at in addresses(operation))
 
     def program(self, name: str = "main") -> Program:
         parameters = tuple(buffer for buffer in self.regions.values() if buffer.space is Space.CALLER)
         return Program(name, self.accelerator, parameters, self.operations)
 
 
+class _Run:
+    """A kernel, and the repetitions of it at constant steps that have been read so far."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._times = kernel, 1
+        self._latest = [tile_address(each, 0).offset for each in feature_maps(kernel).values()]
+        self._steps: list[int] = []
+
+    def extends_to(self, offsets: list[int]) -> bool:
+        steps = [new - old for new, old in zip(offsets, self._latest, strict=True)]
+        if self._times > 1 and steps != self._steps:
+            return False
+        self._latest, self._steps, self._times = offsets, steps, self._times + 1
+        return True
+
+    def operations(self) -> list[Operation]:
+        steps = dict(zip(feature_maps(self._kernel), self._steps, strict=False))
+        return looped(self._kernel, Loop(self._times, **steps)) if steps else [self._kernel]
+
+
 def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int, Buffer]) -> Stream:
-    decoder = Decoder(accelerator, regions)
+    family, run = accelerator.family, None
+    decoder = family.decoder(accelerator, regions)
     steps: list[Step] = []
     positions: list[int] = []
-    traffic = 0
-    for position, name, value in read_commands(commands):
-        if name in REGISTERS:
+    names: dict[int, str] = {}
+    for position, name, value in family.read_commands(commands):
+        if name in family.registers:
             decoder.set_register(name, value)
             continue
-        if name == "STOP":
-            if 4 * (position + 1) != len(commands):
-                raise InputError(f"commands follow the OP_STOP at word {position}")
-            return Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands), value)
-        try:
-            step, touched = _step(decoder, name, value, accelerator)
-            steps.append(step)
-            limits.TRAFFIC_BYTES.check(traffic := traffic + touched)
-        except InputError as error:
-            raise type(error)(f"OP_{name} at word {position}: {error}") from None
+        if not (run and (offsets := decoder.repeated_at(name, value)) and run.extends_to(offsets)):
+            steps += run.operations() if run else ()
+            if name == "STOP":
+                if 4 * (position + 1) != len(commands):
+                    raise InputError(f"commands follow the OP_STOP at word {position}")
+                return _checked(
+                    Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands), value), names
+                )
+            with located(f"OP_{name} at word {position}"):
+                step = _wait(name, value) if name.endswith("_WAIT") else decoder.operation(name, value)
+            run = _Run(step) if isinstance(step, Kernel) else None
+            steps += [] if run else [step]
         positions.append(position)
+        names[position] = name
     raise InputError("the command stream does not end in OP_STOP")
 
 
-def _step(decoder: Decoder, name: str, parameter: int, accelerator: Accelerator) -> tuple[Step, int]:
-    """The step, and how many bytes it touches."""
-    if name.endswith("_WAIT"):
-        if parameter > 3:
-            raise InputError(f"Vela never emits this wait with parameter {parameter}")
-        return Wait(Queue(name), parameter), 0
-    operation = decoder.operation(name, parameter)
-    touched = check_operation(operation, accelerator)
-    check_alignment(operation, accelerator)
-    return operation, touched
+def _wait(name: str, parameter: int) -> Wait:
+    if parameter > 3:
+        raise InputError(f"Vela never emits this wait with parameter {parameter}")
+    return Wait(Queue(name), parameter)
 
 
-def write_stream(program: Program, stop_mask: int = STOP_MASK) -> bytes:
-    """The program's commands with the waits that it needs. Every buffer must have its region."""
-    return write_steps(with_waits(program.operations, program.accelerator), program.accelerator, stop_mask)
+def _checked(stream: Stream, names: Mapping[int, str]) -> Stream:
+    accelerator, traffic = stream.accelerator, 0
+    for word, step in stream.numbered_steps():
+        if not isinstance(step, Wait):
+            with located(f"OP_{names[word]} at word {word}"):
+                limits.TRAFFIC_BYTES.check(traffic := traffic + accelerator.family.check_operation(step, accelerator))
+                accelerator.family.check_alignment(step, accelerator)
+    return stream
 
 
-def write_steps(steps: Iterable[Step], accelerator: Accelerator, stop_mask: int = STOP_MASK) -> bytes:
+class Assembly(NamedTuple):
+    """Commands that were written, with the `steps` and `positions` that reading them would give."""
+
+    commands: bytes
+    accelerator: Accelerator
+    steps: tuple[Step, ...]
+    positions: tuple[int, ...]
+
+
+def assemble(program: Program, stop_mask: int = STOP_MASK) -> Assembly:
+    """Writes the program's commands with the waits that it needs. Every buffer must have its region."""
+    return assemble_steps(with_waits(program.operations, program.accelerator), program.accelerator, stop_mask)
+
+
+def assemble_steps(steps: Iterable[Step], accelerator: Accelerator, stop_mask: int = STOP_MASK) -> Assembly:
+    family, steps = accelerator.family, tuple(steps)
     words: list[int] = []
     waits: list[int] = []
+    positions: list[int] = []
     written: dict[str, int] = {}
+
+    def start(*commands: int) -> None:
+        """Registers go before the waits, so that the NPU has fetched them by the time those end."""
+        positions.extend(range(len(words), len(words) + len(waits) + len(commands)))
+        words.extend((*waits, *commands))
+        waits.clear()
+
     for step in steps:
         if isinstance(step, Wait):
-            waits += command_words(step.queue.value, step.unfinished)
+            waits += family.command_words(step.queue.value, step.unfinished)
             continue
-        registers, command, parameter = encode_operation(step, accelerator)
-        for name, value in registers.items():
-            if written.get(name) != value:
-                written[name] = value
-                words += command_words(name, value)
-        # Registers go first, so that the NPU has fetched them by the time the wait ends.
-        words += (*waits, *command_words(command, parameter))
-        waits.clear()
-    return np.array([*words, *waits, *command_words("STOP", stop_mask)], "<u4").tobytes()
+        registers, name, parameter = family.encode_operation(step, accelerator)
+        command, loop = family.command_words(name, parameter), getattr(step, "loop", None)
+        for _ in range(times_of(step)):
+            for register, value in registers.items():
+                if written.get(register) != value:
+                    written[register] = value
+                    words += family.command_words(register, value)
+            start(*command)
+            if loop:
+                moving = family.address_registers.items()
+                registers = {key: written[key] + getattr(loop, fm) for fm, key in moving if key in registers}
+    start(*family.command_words("STOP", stop_mask))
+    return Assembly(np.array(words, "<u4").tobytes(), accelerator, steps, tuple(positions[:-1]))
 
 
-def step_positions(commands: bytes) -> list[int]:
-    """The word at which each wait and each operation stands."""
-    return [position for position, name, _ in read_commands(commands) if name not in REGISTERS and name != "STOP"]
+def step_count(commands: bytes, accelerator: Accelerator) -> int:
+    """Counts the waits and operations without decoding them."""
+    family = accelerator.family
+    return sum(name not in family.registers and name != "STOP" for _, name, _ in family.read_commands(commands))
+
+
+def disassemble(commands: bytes, accelerator: Accelerator) -> Iterator[str]:
+    for position, name, value in accelerator.family.read_commands(commands):
+        command = f"  {name}" if name in accelerator.family.registers else f"OP_{name}"
+        yield f"{position:7}  {command:<22} {value:>#12x}  {value}"

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from npu_encode.npu.accelerators import KERNELS_IN_FLIGHT, Accelerator
+from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses
+from npu_encode.npu.loops import last_iterations, times_of
 from npu_encode.npu.memory import TABLES, Buffer
 from npu_encode.npu.operations import Copy, Operation
 
@@ -51,7 +52,7 @@ def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Ite
     """
     running: dict[Queue, deque[list[_Claim]]] = {
         Queue.DMA: deque(maxlen=accelerator.copies_in_flight),
-        Queue.KERNEL: deque(maxlen=KERNELS_IN_FLIGHT),
+        Queue.KERNEL: deque(maxlen=accelerator.family.kernels_in_flight),
     }
     for operation in operations:
         claims = _claims(operation, accelerator)
@@ -66,5 +67,9 @@ def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Ite
         if not isinstance(operation, Copy) and operation.awaits_previous and running[Queue.KERNEL]:
             yield KERNELS_DONE
             running[Queue.KERNEL].clear()
-        running[own].append(claims)
+        if times_of(operation) > 1:
+            last = last_iterations(operation, accelerator.family.kernels_in_flight)
+            running[own].extend(_claims(each, accelerator) for each in last)
+        else:
+            running[own].append(claims)
         yield operation

@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 
 from npu_encode.arguments import checked
-from npu_encode.constants.encode import encode_programs
+from npu_encode.constants.encode import encode_programs, without_precedent
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.passes.program_pass import program_pass
@@ -24,6 +24,11 @@ def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tv
     each weight stream is the smaller of Vela's and our own.
     """
     return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
+
+
+def WaivePrecedent() -> tvm.transform.Pass:  # noqa: N802
+    """The last resort of a flash budget: saves bytes with forms that no NPU has run."""
+    return program_pass("WaivePrecedent", without_precedent, None)
 
 
 @checked

@@ -16,6 +16,7 @@ Nothing may differ unless one of these rules allows it:
 - Memory may end up different. That is returned as an `Effect`, and `outliving.py` shows that it never matters.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
@@ -26,22 +27,21 @@ import numpy as np
 
 from npu_encode.codec.decoder import decode_weights, decode_with_slices
 from npu_encode.codec.limits import broken_limit
-from npu_encode.codec.order import core_orders
-from npu_encode.codec.scales import core_record_bytes
+from npu_encode.codec.scales import RECORD_BYTES
 from npu_encode.errors import CheckError, InputError
-from npu_encode.npu.addressing import buffer_of, gather, parts, perform_copy, scatter, tile_address
+from npu_encode.npu.addressing import buffer_of, gather, parts, perform_copy, repeat_of, scatter, tile_address
+from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import CONSTANT_REGION, TABLES, Buffer, Space, Span
-from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, WeightedKernel, kind_name
-from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Repeat, WeightedKernel, kind_name
+from npu_encode.npu.program import input_maps, stream_name, streams
 from npu_encode.npu.stream import Stream
-from npu_encode.npu.u55.block_dependency import is_covered
 from npu_encode.npu.waits import KERNELS_DONE, Wait
 from npu_encode.progress import track
 from npu_encode.proof.races import find_races
 
 _UNDEFINED = -1  # table memory that holds no table
 _FIRST_SYMBOL = 256
-_PLACED = ("ifm", "ifm2", "ofm", "block_dependency", "table_slot", *SCALE_OPERANDS, *WEIGHT_OPERANDS)
+_PLACED = ("ifm", "ifm2", "ofm", "block_dependency", "table_slot", "scales", "weights")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ def prove_equivalent(before: Stream, after: Stream) -> Effect:
         raise CheckError(f"the mask of OP_STOP changed from {before.stop_mask:#06x} to {after.stop_mask:#06x}")
     if race := next(find_races(after), None):
         raise CheckError(str(race))
-    return _Comparison(before, after).run()
+    loops = [[step.loop for step in each.steps if isinstance(step, Kernel)] for each in (before, after)]
+    return (_Comparison(before, after) if loops[0] == loops[1] else _Comparison(before.unrolled, after.unrolled)).run()
 
 
 class _Started(NamedTuple):
@@ -105,7 +106,7 @@ class _Machine:
     def kernels(self) -> Iterator[_Started]:
         """Performs the copies on the way to each kernel."""
         has_waited = has_copied = False
-        for word, step in zip(self.stream.positions, self.stream.steps, strict=True):
+        for word, step in self.stream.numbered_steps():
             if isinstance(step, Copy):
                 perform_copy(step, self.cells(step.source.buffer), self.cells(step.destination.buffer))
                 has_copied = True
@@ -124,7 +125,7 @@ def _settings(kind: Any) -> tuple[str, ...]:
 
 
 def _output_bytes(kernel: Kernel) -> int:
-    return kernel.ofm.height * kernel.ofm.width * kernel.ofm.depth * kernel.ofm.element_bytes
+    return times_of(kernel) * math.prod(kernel.ofm.shape) * kernel.ofm.element_bytes
 
 
 def _place(feature_map: FeatureMap) -> tuple[Any, ...]:
@@ -162,6 +163,7 @@ class _Comparison:
         self._kernels = [step for step in before.steps if isinstance(step, Kernel)]
         self._dtype = np.int32 if self._next_symbol + sum(map(_output_bytes, self._kernels)) < 2**31 else np.int64
         self._old, self._new = (_Machine(stream, symbols, self._dtype) for stream in (before, after))
+        self._is_covered = before.accelerator.family.is_covered
         self._equal_streams: set[tuple[bytes, bytes, int]] = set()
 
     def run(self) -> Effect:
@@ -172,7 +174,7 @@ class _Comparison:
             try:
                 self._compare(old.kernel, new.kernel)
                 is_unheld = previous and old.has_waited and not new.has_waited
-                if previous and is_unheld and not (old.has_copied and is_covered(previous, new.kernel)):
+                if previous and is_unheld and not (old.has_copied and self._is_covered(previous, new.kernel)):
                     raise CheckError("it no longer waits for the kernel before it")
             except (CheckError, InputError) as error:
                 raise CheckError(f"kernel {number} ({kind_name(new.kernel)} at word {new.word}): {error}") from None
@@ -198,7 +200,7 @@ class _Comparison:
         if isinstance(old, Binary) and isinstance(new, Binary) and _meaning(old.ifm2) != _meaning(new.ifm2):
             raise CheckError("its IFM2 changed its type, shape or zero point")
         for (name, old_map), new_map in zip(input_maps(old).items(), input_maps(new).values(), strict=True):
-            self._compare_input(name.upper(), old_map, new_map)
+            self._compare_input(name.upper(), old_map, new_map, repeat_of(old, name))
         self._compare_streams(old, new)
         if old.table and new.table:
             table = self._new.read(new.table)
@@ -206,15 +208,15 @@ class _Comparison:
                 raise CheckError("its lookup table differs, or was destroyed")
             self._consume(table)
         first, self._next_symbol = self._next_symbol, self._next_symbol + _output_bytes(old)
-        output = np.arange(first, self._next_symbol, dtype=self._dtype).reshape(old.ofm.height, old.ofm.width, -1)
-        scatter(old.ofm, self._old.cells(buffer_of(old.ofm)), output)
-        scatter(new.ofm, self._new.cells(buffer_of(new.ofm)), output)
+        output = np.arange(first, self._next_symbol, dtype=self._dtype).reshape(times_of(old), *old.ofm.shape[:2], -1)
+        scatter(old.ofm, self._old.cells(buffer_of(old.ofm)), output, repeat_of(old, "ofm"))
+        scatter(new.ofm, self._new.cells(buffer_of(new.ofm)), output, repeat_of(new, "ofm"))
 
-    def _compare_input(self, name: str, old: FeatureMap, new: FeatureMap) -> None:
+    def _compare_input(self, name: str, old: FeatureMap, new: FeatureMap, repeat: Repeat | None) -> None:
         if _meaning(old) != _meaning(new):
             raise CheckError(f"its {name} changed its type, shape or zero point")
-        cells = gather(new, self._new.cells(buffer_of(new)))
-        if (gather(old, self._old.cells(buffer_of(old))) != cells).any():
+        cells = gather(new, self._new.cells(buffer_of(new)), repeat)
+        if (gather(old, self._old.cells(buffer_of(old)), repeat) != cells).any():
             raise CheckError(f"its {name} holds other values")
         self._consume(cells)
         # BLOCKDEP was worked out for the old addresses. Only constants cannot depend on the kernel before.
@@ -234,13 +236,14 @@ class _Comparison:
             if not all(map(_is_constant, pair)):
                 raise CheckError(f"its {name} are not constants: the buffer is stale or overwritten")
             contents[name] = [cells.astype(np.uint8).tobytes() for cells in pair]
-        for name, need in zip(SCALE_OPERANDS, core_record_bytes(old.ofm.depth, accelerator.cores), strict=False):
+        for number, channels in enumerate(accelerator.stream_channels(old.ofm.depth)):
+            name, need = stream_name("scales", number), RECORD_BYTES * len(channels)
             was, now = contents.get(name, (b"", b""))
             if len(now) < need or was[:need] != now[:need]:
                 raise CheckError(f"its {name} differ")
         if isinstance(old, WeightedKernel):
-            for name, order in zip(WEIGHT_OPERANDS, core_orders(old, accelerator), strict=False):
-                was, now = contents.get(name, (b"", b""))
+            for number, order in enumerate(accelerator.family.weight_orders(old, accelerator)):
+                was, now = contents.get(name := stream_name("weights", number), (b"", b""))
                 key = was, now, order.stream_length
                 if was != now and key not in self._equal_streams:
                     values, slices = decode_with_slices(now, order.stream_length)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.npu.accelerators import KERNELS_IN_FLIGHT
+from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import Access, accesses, run_of
+from npu_encode.npu.loops import last_iterations
 from npu_encode.npu.memory import TABLES, Space
-from npu_encode.npu.operations import Copy, Kernel, kind_name
+from npu_encode.npu.operations import Copy, Kernel, Operation, kind_name
 from npu_encode.npu.stream import Stream
 from npu_encode.npu.waits import Queue, Wait
 
@@ -26,10 +27,7 @@ class Hazard(NamedTuple):
 
 
 def _clash(first: Access, second: Access) -> bool:
-    if first.buffer is not second.buffer or not (first.writes or second.writes):
-        return False
-    one, other = first.extent, second.extent
-    if one.offset >= other.end or other.offset >= one.end:
+    if not (first.writes or second.writes) or not first.extent.overlaps(second.extent):
         return False
     return bool(np.isin(first.box.byte_addresses(first.base), second.box.byte_addresses(second.base)).any())
 
@@ -38,29 +36,33 @@ def find_races(stream: Stream) -> Iterator[Hazard]:
     accelerator = stream.accelerator
     running: dict[Queue, deque[tuple[int, list[Access]]]] = {
         Queue.DMA: deque(maxlen=accelerator.copies_in_flight),
-        Queue.KERNEL: deque(maxlen=KERNELS_IN_FLIGHT),
+        Queue.KERNEL: deque(maxlen=accelerator.family.kernels_in_flight),
     }
     previous: Kernel | None = None
-    for word, step in zip(stream.positions, stream.steps, strict=True):
+    for word, step in stream.numbered_steps():
         if isinstance(step, Wait):
             while len(running[step.queue]) > step.unfinished:
                 running[step.queue].popleft()
             continue
-        touched = [access for access in accesses(step) if access.buffer.space is not Space.CONSTANT]
+        touched = _touched(step, accelerator)
         if isinstance(step, Copy):
             if len(running[Queue.DMA]) == accelerator.copies_in_flight:
                 running[Queue.DMA].popleft()  # a copy starts only once its queue has room
         else:
-            if accelerator.kernels_destroy_tables and not step.table:
-                touched.append(_CLOBBER)
-                if previous and previous.table and step.block_dependency:
-                    yield Hazard(
-                        word, kind_name(step), "it destroys the previous kernel's table, and so needs BLOCKDEP 0"
-                    )
+            if _CLOBBER in touched and previous and previous.table and step.block_dependency:
+                yield Hazard(word, kind_name(step), "it destroys the previous kernel's table, and so needs BLOCKDEP 0")
             previous = step
         for queue in Queue if isinstance(step, Copy) else (Queue.DMA,):
             for earlier_word, earlier in running[queue]:
                 if access := next((mine for mine in touched if any(_clash(mine, theirs) for theirs in earlier)), None):
                     problem = f"a {queue.value} is missing: its {access.operand} races with word {earlier_word}"
                     yield Hazard(word, kind_name(step), problem)
-        running[Queue.DMA if isinstance(step, Copy) else Queue.KERNEL].append((word, touched))
+        last = last_iterations(step, accelerator.family.kernels_in_flight)
+        running[Queue.DMA if isinstance(step, Copy) else Queue.KERNEL] += [
+            (word, _touched(it, accelerator)) for it in last
+        ]
+
+
+def _touched(operation: Operation, accelerator: Accelerator) -> list[Access]:
+    clobbers = accelerator.kernels_destroy_tables and isinstance(operation, Kernel) and not operation.table
+    return [each for each in accesses(operation) if each.buffer.space is not Space.CONSTANT] + [_CLOBBER] * clobbers

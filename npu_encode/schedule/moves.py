@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_encode.cycles.model import Estimate
-from npu_encode.npu.accelerators import KERNELS_IN_FLIGHT
 from npu_encode.npu.memory import Address, Buffer, Span
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel, Operation
-from npu_encode.npu.program import Program, relocated
+from npu_encode.npu.program import Program, relocated, streams, with_operands
 from npu_encode.schedule.fetches import Fetch
 from npu_encode.schedule.liveness import Holes
 
@@ -56,7 +55,7 @@ class Planner:
         self._holes = Holes(program, fast, limit, {fetch.last for found in fetches.values() for fetch in found})
         self._timing, self._cycles_per_byte = timing, cycles_per_byte
         self._kernels = np.flatnonzero([isinstance(operation, Kernel) for operation in program.operations])
-        self._size = fast.size_bytes
+        self._size, self._in_flight = fast.size_bytes, program.accelerator.family.kernels_in_flight
 
     def moves(self, sources: Collection[Span]) -> list[Move]:
         """Where room is short, the constants that hold up the NPU for longest, for their size, go first."""
@@ -91,9 +90,9 @@ class Planner:
             was = fetch.first if fetch.copy is None else fetch.copy
             # A copy that stood here before may have waited for the running kernels, so even no lead can help.
             for issued in range(self._earliest(source, was), was + 1):
-                if offsets := self._offsets(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, True):
+                if offsets := self._offsets(source, self._back(issued, self._in_flight), fetch.last, True):
                     del self._fetches[source]  # it is offered only once
-                    self._take(source, self._back(issued, KERNELS_IN_FLIGHT), fetch.last, min(offsets)[-1])
+                    self._take(source, self._back(issued, self._in_flight), fetch.last, min(offsets)[-1])
                     moves.append(Move(source, min(offsets)[-1], issued, issued, (fetch,)))
                     cycles -= min(self._stall(fetch), int(self._timing.cycles[self._back(issued, 1) : was].sum()))
                     break
@@ -124,7 +123,7 @@ class Planner:
         """For each hole that is large enough: by how much the region must grow, the hole's size, and its start."""
         avoided = []
         if spares_copies:  # one that overwrote the constant just after its last reader would have to wait for that
-            place = int(np.searchsorted(self._kernels, last, "right")) + KERNELS_IN_FLIGHT - 1
+            place = int(np.searchsorted(self._kernels, last, "right")) + self._in_flight - 1
             soon = self._program.operations[last + 1 : self._kernels[place] if place < len(self._kernels) else None]
             spans = [op.destination.span(op.length) for op in soon if isinstance(op, Copy)]
             avoided = [(span.offset, span.end) for span in spans if span.buffer is self._fast]
@@ -142,7 +141,7 @@ class Planner:
     def _placed(self, source: Span, fetches: tuple[Fetch, ...]) -> Move:
         """A hole that the running kernels do not touch lets the copy start without waiting for them."""
         move = Move(source, 0, 0, fetches[0].first, fetches)
-        for running, spares_copies in product(reversed(range(KERNELS_IN_FLIGHT + 1)), (True, False)):
+        for running, spares_copies in product(reversed(range(self._in_flight + 1)), (True, False)):
             first = self._back(move.issued, running)
             if offsets := self._offsets(source, first, move.last, spares_copies):
                 break
@@ -161,7 +160,7 @@ class Planner:
     def _hoisted(self, move: Move) -> Move:
         end, free_from = move.offset + move.source.length, move.free_from
         for issued in range(self._earliest(move.source, move.issued), move.issued):
-            first = self._back(issued, KERNELS_IN_FLIGHT)
+            first = self._back(issued, self._in_flight)
             if self._holes.is_untouched(first, free_from - 1, move.offset, end):
                 self._take(move.source, first, free_from - 1, move.offset)
                 return move._replace(issued=issued)
@@ -177,13 +176,15 @@ def apply_moves(program: Program, fast: Buffer, moves: Sequence[Move]) -> Progra
         home = Address(fast, move.offset)
         added[move.issued].append(Copy(source=move.source.start, length=move.source.length, destination=home))
         for index, operand, shift in (reader for fetch in move.fetches for reader in fetch.readers):
-            changes[index][operand] = _redirected(getattr(program.operations[index], operand), home.plus(-shift))
+            reader = program.operations[index]
+            old = streams(reader).get(operand) if isinstance(reader, Kernel) else None
+            changes[index][operand] = _redirected(old or getattr(reader, operand), home.plus(-shift))
     dropped = {fetch.copy for move in moves for fetch in move.fetches}
     operations: list[Operation] = []
     for index, operation in enumerate(program.operations):
         operations += added.get(index, ())
         if index not in dropped:
-            operations.append(replace(operation, **changes[index]) if index in changes else operation)
+            operations.append(with_operands(operation, changes.get(index, {})))
     if grown is not fast:
         operations = [
             relocated(op, lambda at: Address(grown, at.offset) if at.buffer is fast else at) for op in operations

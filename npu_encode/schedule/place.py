@@ -11,15 +11,13 @@ from npu_encode.constants.fills import tile_fills
 from npu_encode.constants.link import link_constants
 from npu_encode.constants.pack import pack_constants
 from npu_encode.constants.trace import Trace, trace_constants
-from npu_encode.cycles.hardware import beat_bytes
 from npu_encode.cycles.memory_system import MemorySystem, corstone_300
-from npu_encode.cycles.model import Estimate, estimate_steps, is_slower
+from npu_encode.cycles.model import Estimate, estimate, is_slower
+from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import FAST_REGION, Buffer, Space
 from npu_encode.npu.operations import Kernel, Layout
 from npu_encode.npu.program import Program, reads_constants
-from npu_encode.npu.stream import step_positions, write_steps
-from npu_encode.npu.u55.idle_registers import reuse_idle_registers
-from npu_encode.npu.waits import with_waits
+from npu_encode.npu.stream import assemble
 from npu_encode.schedule.fetches import find_fetches
 from npu_encode.schedule.moves import LEAST_SAVING_BYTES, Move, Planner, apply_moves, saving
 
@@ -75,10 +73,11 @@ def _is_scheduled(program: Program) -> bool:
 
 
 def _timing(program: Program, system: MemorySystem) -> Estimate:
-    """Of the commands as they would be emitted."""
+    """Models the commands as they would be emitted. A loop counts as one operation."""
     [linked] = link_constants([program])[1]
-    steps = list(with_waits(reuse_idle_registers(linked).operations, program.accelerator))
-    return estimate_steps(steps, step_positions(write_steps(steps, program.accelerator)), program.accelerator, system)
+    timing = estimate(assemble(program.accelerator.family.reuse_idle_registers(linked)), system)
+    firsts = np.cumsum([0, *map(times_of, program.operations)])[:-1]
+    return Estimate(*(np.add.reduceat(rows, firsts) for rows in (timing.cycles, timing.beats, timing.busy)))
 
 
 def _improved(program: Program, placement: Placement) -> Program:
@@ -106,7 +105,7 @@ def _with_moves(program: Program, trace: Trace, placement: Placement) -> Program
     system = placement.system
     assert system
     before, limit = _timing(program, system), max(fast.size_bytes, placement.region_bytes or 0)
-    cycles_per_byte = system.ports[system.constants_port].cycles_per_beat / beat_bytes(program.accelerator)
+    cycles_per_byte = system.ports[system.constants_port].cycles_per_beat / program.accelerator.beat_bytes
     planner = Planner(program, fast, limit, found, before, cycles_per_byte)
     moves, top_ups = planner.moves(candidates), _MOST_TOP_UPS
     for _ in range(_MOST_TOP_UPS + _MOST_RETREATS):

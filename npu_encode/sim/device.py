@@ -44,11 +44,11 @@ class Device(Protocol):
 
 
 class HazardError(CheckError):
-    def __init__(self, message: str, hazards: Sequence[Hazard] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, hazards: Sequence[Hazard] = (), remedy: str = "") -> None:
+        super().__init__(cause, remedy)
         self.hazards = tuple(hazards)
 
     @staticmethod
     def of(name: str, hazards: Sequence[Hazard]) -> "HazardError":
         more = f" (and {len(hazards) - 1} more)" if len(hazards) > 1 else ""
-        return HazardError(f"hazard in {name}: {hazards[0]}{more}; compile the model again from its source", hazards)
+        return HazardError(f"hazard in {name}: {hazards[0]}{more}", hazards, "compile the model again from its source")

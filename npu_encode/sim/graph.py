@@ -61,7 +61,7 @@ class GraphRunner:
             or depth > _MAX_NESTING
             or len(inputs) != len(indices(subgraphs[number].inputs))
         ):
-            raise InputError("its subgraphs call each other in a way that cannot run; export the model again")
+            raise InputError("its subgraphs call each other in a way that cannot run", "export the model again")
         for tensor, value in zip(indices(subgraphs[number].inputs), inputs, strict=True):
             store.set(number, tensor, value)
         for position, operator in enumerate(subgraphs[number].operators or ()):
@@ -81,7 +81,7 @@ class GraphRunner:
                     self._cpu_operator(site, kind, operator)
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 cause = " ".join(str(error).split())
-                raise InputError(f"the operands of a {kind} do not fit ({cause}); export the model again") from None
+                raise InputError(f"the operands of a {kind} do not fit ({cause})", "export the model again") from None
         return [store.get(number, tensor) for tensor in indices(subgraphs[number].outputs)]
 
     def _cpu_operator(self, site: Site, kind: str, operator: Any) -> None:
@@ -116,7 +116,7 @@ class GraphRunner:
                 if not (yield from self._subgraph(options.condSubgraphIndex, operands, depth))[0].all():
                     return operands
                 operands = yield from self._subgraph(options.bodySubgraphIndex, operands, depth)
-            raise InputError(f"a WHILE loop did not end within {self._max_iterations:,} iterations; check the input")
+            raise InputError(f"a WHILE loop did not end within {self._max_iterations:,} iterations", "check the input")
         elif options.initSubgraphIndex not in self._initialised:
             self._initialised.add(options.initSubgraphIndex)
             yield from self._subgraph(options.initSubgraphIndex, [], depth)
@@ -129,7 +129,7 @@ class GraphRunner:
         arena_offset = plan[operator.inputs[2]]
         if arena_offset < 0 or any(plan[tensor] < 0 for tensor in outputs):
             raise InputError(
-                "its arena plan does not say where the NPU's tensors are; compile it again from its source"
+                "its arena plan does not say where the NPU's tensors are", "compile it again from its source"
             )
         apart = call.regions.keys() - {CONSTANT_REGION, ARENA_REGION}
         regions = {region: Memory.undefined(call.regions[region].size_bytes) for region in apart}

@@ -8,7 +8,7 @@ import numpy as np
 
 from npu_encode.containers.npy import read_npy
 from npu_encode.containers.tensors import TensorInfo
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 from npu_encode.files import FilePath, read_file
 
 TensorSource = np.ndarray | FilePath
@@ -26,7 +26,7 @@ def fitted(value: np.ndarray, info: TensorInfo) -> np.ndarray:
         raise InputError(f"{expected}, but the shape given is {list(value.shape)}")
     if value.dtype.kind == "f" and info.scale and info.dtype.kind in "iu":
         if np.isnan(value).any():
-            raise InputError(f"input {info.name!r} holds NaN, which cannot be quantised; replace it")
+            raise InputError(f"input {info.name!r} holds NaN, which cannot be quantised", "replace it")
         with np.errstate(over="ignore"):
             steps = (value.astype(np.float32) / np.float32(info.scale)).astype(np.float64)
         limits = np.iinfo(info.dtype)
@@ -41,13 +41,11 @@ def load_input(source: TensorSource, info: TensorInfo) -> np.ndarray:
     if not isinstance(source, str | os.PathLike):
         return fitted(source, info)
     data = read_file(source)
-    try:
+    with located(os.fspath(source)):
         if data.startswith(np.lib.format.MAGIC_PREFIX):
             return fitted(read_npy(data), info)
         if len(data) != info.size_bytes:
             raise InputError(f"input {info.name!r} takes {info}, which is {info.size_bytes} raw bytes, not {len(data)}")
-    except InputError as error:
-        raise InputError(f"{os.fspath(source)}: {error}") from None
     return np.frombuffer(data, info.dtype).reshape(info.shape)
 
 
@@ -71,7 +69,7 @@ def random_inputs(infos: Sequence[TensorInfo], random: np.random.Generator) -> l
 
 def seeded(seed: int) -> np.random.Generator:
     if seed < 0:
-        raise InputError(f"the seed is {seed}; give one that is not negative")
+        raise InputError(f"the seed is {seed}", "give one that is not negative")
     return np.random.default_rng(seed)
 
 

@@ -4,16 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from npu_encode.codec.decoder import decode_weights
-from npu_encode.codec.order import WeightOrder, core_orders, from_stream_order, weight_shape
-from npu_encode.codec.scales import RECORD_BYTES, ScaleRecords, core_record_bytes, unpack_records
-from npu_encode.errors import InputError
+from npu_encode.codec.kernel_constants import records_of, weights_of
+from npu_encode.codec.scales import ScaleRecords, unpack_records
+from npu_encode.errors import BoundsError, InputError
+from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel, WeightedKernel, kind_name
-from npu_encode.npu.program import SCALE_OPERANDS, WEIGHT_OPERANDS, input_maps, streams
+from npu_encode.npu.program import input_maps, streams
 from npu_encode.npu.stream import Stream
-from npu_encode.npu.u55.checks import BoundsError
 from npu_encode.progress import track
 from npu_encode.proof.races import Hazard, find_races
 from npu_encode.sim.device import HazardError, Memory, Regions, Runnable
@@ -31,16 +30,16 @@ class Simulator:
         self._observer = observer
         self._races: dict[Runnable, list[Hazard]] = {}
         # Keyed by the bytes in memory at the time, so a stale buffer still gives wrong weights.
-        self._weights: dict[tuple[tuple[bytes, WeightOrder], ...], Weights] = {}
-        self._records: dict[tuple[bytes, ...], ScaleRecords] = {}
+        self._weights: dict[tuple[object, ...], Weights] = {}
+        self._records: dict[tuple[object, ...], ScaleRecords] = {}
 
     def run(self, call: Runnable, runs: Sequence[Regions]) -> None:
         try:
-            stream = call.stream
+            stream = call.stream.unrolled
         except BoundsError as error:
             raise HazardError(f"hazard in {error}") from None
         if call not in self._races:
-            self._races[call] = list(find_races(stream))
+            self._races[call] = list(find_races(call.stream))
         for regions in runs:
             if hazards := sorted(self._races[call] + self._execute(call.name, stream, regions)):
                 raise HazardError.of(call.name, hazards)
@@ -70,34 +69,25 @@ class Simulator:
         if self.on_read:
             self.on_read(maps[0])
         contents = {name: machine.span(name, span).tobytes() for name, span in streams(kernel).items()}
+        scales, weights = ([each for name, each in contents.items() if kind in name] for kind in ("scales", "weights"))
+        accelerator = machine.stream.accelerator
         return Operands(
             maps[0],
             maps[1] if len(maps) > 1 else None,
-            self._decoded(kernel, contents, machine.stream) if isinstance(kernel, WeightedKernel) else None,
-            self._unpacked(kernel, contents, machine.stream) if contents else None,
+            self._decoded(kernel, weights, accelerator) if isinstance(kernel, WeightedKernel) else None,
+            self._unpacked(kernel.ofm.depth, scales, accelerator) if scales else None,
             machine.span("table", table) if (table := kernel.table) else None,
         )
 
-    def _decoded(self, kernel: WeightedKernel, contents: dict[str, bytes], stream: Stream) -> Weights:
-        orders = core_orders(kernel, stream.accelerator)
-        key = tuple((contents.get(name, b""), order) for name, order in zip(WEIGHT_OPERANDS, orders, strict=False))
+    def _decoded(self, kernel: WeightedKernel, contents: list[bytes], accelerator: Accelerator) -> Weights:
+        key = (*contents, *accelerator.family.weight_orders(kernel, accelerator))
         if key not in self._weights:
-            ohwi = np.empty(weight_shape(kernel), np.int16)
-            for core, (content, order) in enumerate(key):
-                ohwi[core :: len(key)] = from_stream_order(decode_weights(content, order.stream_length), order)
-            self._weights[key] = Weights.of(ohwi)
+            self._weights[key] = Weights.of(weights_of(kernel, contents, accelerator))
         return self._weights[key]
 
-    def _unpacked(self, kernel: Kernel, contents: dict[str, bytes], stream: Stream) -> ScaleRecords:
-        needs = core_record_bytes(kernel.ofm.depth, stream.accelerator.cores)
-        key = tuple(contents.get(name, b"")[:need] for name, need in zip(SCALE_OPERANDS, needs, strict=False))
-        if list(map(len, key)) != needs:
-            raise InputError(f"its scale streams are too short for {kernel.ofm.depth} channels")
-        if key not in self._records:
-            records = np.empty((kernel.ofm.depth, RECORD_BYTES), np.uint8)
-            for core, content in enumerate(key):
-                records[core :: len(key)] = np.frombuffer(content, np.uint8).reshape(-1, RECORD_BYTES)
-            self._records[key] = unpack_records(records)
+    def _unpacked(self, depth: int, contents: list[bytes], accelerator: Accelerator) -> ScaleRecords:
+        if (key := (depth, *contents)) not in self._records:
+            self._records[key] = unpack_records(records_of(depth, contents, accelerator))
         return self._records[key]
 
 

@@ -65,5 +65,5 @@ class TensorStore:
                 raise HazardError(f"hazard: tensor {text(details.name)!r} is read, but nothing wrote all of it")
             data = content.tobytes()
         if len(data) < size:
-            raise InputError(f"tensor {text(details.name)!r} is read before it has a value; export the model again")
+            raise InputError(f"tensor {text(details.name)!r} is read before it has a value", "export the model again")
         return np.frombuffer(data[:size], tensor_dtype(details)).reshape(indices(details.shape))

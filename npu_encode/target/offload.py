@@ -39,7 +39,7 @@ def OffloadToEthosU(accelerator: str, **options: Any) -> tvm.transform.Pass:  # 
         if (done := (module.attrs or {}).get(OFFLOADED)) is None:
             return _Offloader({**options, "accelerator_config": name}).module(module).with_attr(OFFLOADED, name)
         if done != name:
-            raise InputError(f"the module is partitioned for {done} already; use that target, not {name}")
+            raise InputError(f"the module is partitioned for {done} already", f"use that target, not {name}")
         return module
 
     return tvm.transform.module_pass(run, opt_level=0, name="OffloadToEthosU")
@@ -73,7 +73,7 @@ class _Offloader:
         if not report.programs:
             first = next((f" ({each.kind}: {each.reason})" for each in report.cpu_operators), "")
             raise InputError(
-                f"no operator of the module can run on the NPU{first}; quantise it, or use the target llvm"
+                f"no operator of the module can run on the NPU{first}", "quantise it, or use the target llvm"
             )
         if report.cpu_operators:
             warnings.warn(str(report), CpuFallbackWarning, stacklevel=1)

@@ -68,8 +68,9 @@ def _refusing_silent_fallback(make_default: Callable[..., Any]) -> Callable[...,
             targets = [function.attrs.get("target") for function in module.functions.values()]
             if OFFLOADED not in (module.attrs or {}) and any(_accelerator_of(each) is not None for each in targets):
                 raise InputError(
-                    "this would run on the CPU alone, despite the Ethos-U target; give TIR to npu_encode.build, "
-                    "and start a Relax pipeline of your own with npu_encode.target.OffloadToEthosU"
+                    "this would run on the CPU alone, despite the Ethos-U target",
+                    "give TIR to npu_encode.build, "
+                    "and start a Relax pipeline of your own with npu_encode.target.OffloadToEthosU",
                 )
             return default(module)
 

@@ -51,7 +51,7 @@ def partitioning(executable: Any) -> Partitioning:
         function = relax.VirtualMachine(executable, tvm.cpu())[REPORT_FUNCTION]
     except (AttributeError, TypeError, ValueError):
         raise InputError(
-            "this is no executable for an Ethos-U target; pass what tvm.compile returned for one"
+            "this is no executable for an Ethos-U target", "pass what tvm.compile returned for one"
         ) from None
     listed, *programs = (tensor.numpy().tobytes() for tensor in function())
     return Partitioning(tuple(map(BuiltModel, programs)), tuple(CpuOperator(*row) for row in json.loads(listed)))

@@ -7,16 +7,19 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from npu_encode.errors import CallError, CheckError, InputError
+from npu_encode.errors import BoundsError, CallError, CheckError, InputError
 
 ACCELERATOR = "ethosu.accelerator"
 CONSTANTS = "ethosu.constants"
 REGIONS = "ethosu.regions"
 LIVE_OUT = "ethosu.live_out"
+POOL = "ethosu.pool"
+ANY_FORM = "ethosu.any_form"
+RUN = "ethosu.run"  # on a loop that stands for a run of calls
 TABLE_SCOPE = "local"
 
 # Without this, TVM turns each into a RuntimeError on its way out of a pass.
-for _error in (InputError, CallError, CheckError, KeyboardInterrupt):
+for _error in (InputError, BoundsError, CallError, CheckError, KeyboardInterrupt):
     tvm_ffi.register_error(_error)
 
 

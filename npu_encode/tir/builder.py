@@ -14,7 +14,6 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
 from npu_encode.npu.program import Program
-from npu_encode.npu.u55.checks import check_operation
 from npu_encode.tir.aliases import with_aliases
 from npu_encode.tir.layer_values import ActivationChoice, activation_of, ohwi_weights, scale_records
 from npu_encode.tir.origin import with_quantisation
@@ -69,7 +68,7 @@ class Builder:
             self._require_own(tensor)
             tensor.require_dense("copied")
         if (source.dtype, source.size_bytes) != (destination.dtype, destination.size_bytes):
-            raise InputError(f"{source.name!r} and {destination.name!r} differ in type or size; a copy keeps both")
+            raise InputError(f"{source.name!r} and {destination.name!r} differ in type or size", "a copy keeps both")
         self._add([ops.Copy(source=source.address, length=source.size_bytes, destination=destination.address)])
 
     def conv2d(
@@ -106,13 +105,13 @@ class Builder:
         for part in stripes(ofm, stripe):
             for operand, constant in stored.items():
                 view = Tensor.of(constant)[part.channels]
-                common[operand] = view.address.span(view.size_bytes)
+                common[operand] = (view.address.span(view.size_bytes),)
                 if copy_weights:
                     if operand not in near:  # the first stripe is the largest
                         buffer = Buffer(f"near_{constant.name}", Space.ALLOCATION, (view.size_bytes,))
                         near[operand] = Address(buffer, 0)
                     calls.append(ops.Copy(source=view.address, length=view.size_bytes, destination=near[operand]))
-                    common[operand] = near[operand].span(view.size_bytes)
+                    common[operand] = (near[operand].span(view.size_bytes),)
             read, margins = sliding.read_by(part, all_channels=not depthwise)
             calls.append(
                 (ops.Depthwise if depthwise else ops.Convolution)(
@@ -197,7 +196,7 @@ class Builder:
             raise InputError("LRELU needs a slope, and the other modes take none")
         if slope is not None:
             if ifm.scale != ofm.scale:
-                raise InputError(f"LRELU cannot rescale; give {ifm.name!r} and {ofm.name!r} one scale")
+                raise InputError("LRELU cannot rescale", f"give {ifm.name!r} and {ofm.name!r} one scale")
             common["ofm_scale"] = integer_scale(slope)
         self._add(_elementwise(ops.Unary, {"ifm": ifm, "ofm": ofm}, stripe, common), activation)
 
@@ -213,7 +212,7 @@ class Builder:
         # The writer names a buffer's bytes after it.
         taken = {other.removesuffix("_bytes") for other in (*self._buffers, *self._aliases)}
         if not name or name.removesuffix("_bytes") in taken:
-            raise InputError(f"the name {name!r} is empty or in use; give each tensor its own")
+            raise InputError(f"the name {name!r} is empty or in use", "give each tensor its own")
         return name
 
     def _tensor(
@@ -238,7 +237,7 @@ class Builder:
 
     def _require_own(self, tensor: Tensor) -> None:
         if self._buffers.get(tensor.name) is not tensor.address.buffer:
-            raise InputError("an operand is no tensor of this builder; make it with parameter, allocate or constant")
+            raise InputError("an operand is no tensor of this builder", "make it with parameter, allocate or constant")
 
     def _common(self, inputs: Sequence[Tensor], ofm: Tensor, activation: ActivationChoice) -> dict[str, Any]:
         for tensor in (*inputs, ofm):
@@ -252,7 +251,7 @@ class Builder:
             table = Address(self._own_constant("table", activation.copy()), 0)
             operations.insert(0, ops.Copy(source=table, length=activation.nbytes, destination=Address(TABLES, 0)))
         for operation in operations:
-            check_operation(operation, self._accelerator)
+            self._accelerator.family.check_operation(operation, self._accelerator)
         self._operations += operations
 
 
@@ -282,7 +281,9 @@ def _elementwise(
     broadcasts = all(size in (1, full) for size, full in zip(ranked.get("ifm2", ofm).shape, ofm.shape, strict=True))
     if ranked["ifm"].shape != ofm.shape or not broadcasts:
         shapes = ", ".join(f"{tensor.name!r} {tensor.shape}" for tensor in tensors.values())
-        raise InputError(f"the shapes do not fit: {shapes}; one input must have the output's, and any other broadcast")
+        raise InputError(
+            f"the shapes do not fit: {shapes}", "one input must have the output's, and any other broadcast"
+        )
     return [
         kind(**{name: part.of(tensor).feature_map() for name, tensor in ranked.items()}, **common)
         for part in stripes(ofm, stripe)

@@ -9,14 +9,16 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
 from npu_encode.npu import operations as ops
-from npu_encode.npu.program import OperationError
+from npu_encode.npu.loops import times_of
+from npu_encode.npu.program import OperationError, stream_name, streams
 from npu_encode.tir.operands import (
     ACTIVATION,
     ADDRESS,
     BLOCK,
     FEATURE_MAP,
+    FIRST_TILE,
     FLAG,
     INTEGER,
     RANGE,
@@ -90,6 +92,7 @@ CALLS = {
         {**_OFM_SCALE, **_UPSCALE, **_KERNEL_KEYWORDS},
     ),
 }
+_STREAMS = frozenset({"weights", "scales"})
 _NAMES = {call.operation: name for name, call in CALLS.items()}
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _NAMES}
 _MAPS_OF = {
@@ -127,6 +130,15 @@ class CallReader:
         return call.operation(**values)
 
 
+def loop_of(name: str, arguments: tuple[Argument, ...], times: int) -> ops.Loop | None:
+    """Returns the loop that the steps of a call's loads describe, or None if more than first tiles move."""
+    places = {FIRST_TILE + n * FEATURE_MAP.width: operand for n, operand in enumerate(_MAPS_OF[name])}
+    steps = {place: each.step for place, each in enumerate(arguments) if isinstance(each, Load) and each.step}
+    return (
+        ops.Loop(times, **{places[at]: steps[at] for at in steps}) if places and steps.keys() <= places.keys() else None
+    )
+
+
 def _read_settings(name: str, arguments: tuple[Argument, ...]) -> dict[str, Any]:
     call, values, position = CALLS[name], {}, 0
     for operand, kind in call.positional.items():
@@ -140,6 +152,11 @@ def _read_settings(name: str, arguments: tuple[Argument, ...]) -> dict[str, Any]
             raise InputError(f"argument {position} is {keyword!r}, where only a keyword may follow: {expected}")
         values[keyword] = _read(keyword, call.keywords[keyword], arguments, position + 1)
         position += 1 + call.keywords[keyword].width
+    for kind_of_stream in _STREAMS.intersection(call.positional | call.keywords):
+        first, second = values.pop(kind_of_stream, None), values.pop(stream_name(kind_of_stream, 1), None)
+        if second and not first:
+            raise InputError(f"{stream_name(kind_of_stream, 1)}: the first core has no {kind_of_stream}")
+        values[kind_of_stream] = tuple(filter(None, (first, second)))
     return values
 
 
@@ -147,10 +164,8 @@ def _read(operand: str, kind: Kind, arguments: tuple[Argument, ...], position: i
     own = arguments[position : position + kind.width]
     if len(own) < kind.width:
         raise InputError(f"{operand}: it takes {kind.width} argument(s), but the call ends after {len(arguments)}")
-    try:
+    with located(operand):
         return kind.read(own)
-    except InputError as error:
-        raise InputError(f"{operand}: {error}") from None
 
 
 class CallWriter:
@@ -166,6 +181,8 @@ class CallWriter:
         maps: list[Argument] = [name]
         for operand in _MAPS_OF[name]:
             maps += FEATURE_MAP.write(getattr(operation, operand))
+            if step := getattr(getattr(operation, "loop", None), operand, 0):
+                maps[FIRST_TILE - FEATURE_MAP.width] = Load(getattr(operation, operand).tiles[0], step=step)
         key = name, _SETTINGS_OF[name](operation)
         if (settings := self._settings.get(key)) is None:
             settings = self._settings[key] = self._convert(_write_settings(name, operation))
@@ -174,19 +191,24 @@ class CallWriter:
 
 def _write_settings(name: str, operation: ops.Operation) -> Arguments:
     call, defaults = CALLS[name], _DEFAULTS[type(operation)]
+    spans = streams(operation) if isinstance(operation, ops.Kernel) else {}
     arguments: list[Argument] = []
     for operand, kind in call.positional.items():
         if kind is not FEATURE_MAP:
-            arguments += kind.write(getattr(operation, operand))
+            arguments += kind.write(spans.get(operand) if kind is RANGE else getattr(operation, operand))
     for operand, kind in call.keywords.items():
         if operand == "zero_clamp":
             if isinstance(operation, ops.Kernel) and operation.activation[1:] == (0, 0):
                 arguments += (operand, 1)
+        elif kind is RANGE:
+            arguments += (operand, *kind.write(spans[operand])) if operand in spans else ()
         elif (value := getattr(operation, operand)) != defaults[operand]:
             arguments += (operand, *kind.write(value))
     return arguments
 
 
 def in_dialect_terms(error: OperationError) -> InputError:
-    call = call_name(error.program.operations[error.index])
-    return InputError(f"{error.program.name}: call {error.index} ({call}): {error.problem}")
+    """Names the faulty operation as the user knows it: by its call, counted after unrolling."""
+    operations = error.program.operations
+    number, call = sum(map(times_of, operations[: error.index])), call_name(operations[error.index])
+    return InputError(f"{error.program.name}: call {number} ({call}): {error.cause}", error.remedy)

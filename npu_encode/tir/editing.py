@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
 from npu_encode.arguments import checked
 from npu_encode.errors import InputError
+from npu_encode.tir.attributes import RUN
 from npu_encode.tir.dialect import CALLS
 
 
@@ -17,12 +19,12 @@ class NamedCall:
 
     def __init__(self, name: str, operands: dict[str, list[Any]]) -> None:
         if name not in CALLS:
-            raise InputError(f"the dialect has no call {name!r}; choose one of {', '.join(CALLS)}")
+            raise InputError(f"the dialect has no call {name!r}", f"choose one of {', '.join(CALLS)}")
         self.name, self._operands = name, operands
 
     def __getitem__(self, operand: str) -> list[Any]:
         if operand not in self:
-            raise InputError(f"this {self.name} has no {operand!r}; it has {', '.join(self._operands)}")
+            raise InputError(f"this {self.name} has no {operand!r}", f"it has {', '.join(self._operands)}")
         return list(self._operands[operand])
 
     def __contains__(self, operand: str) -> bool:
@@ -35,7 +37,7 @@ class NamedCall:
         operands = {name: each if isinstance(each, list | tuple | None) else [each] for name, each in operands.items()}
         for operand, arguments in operands.items():
             if operand not in kinds:
-                raise InputError(f"{self.name} has no operand {operand!r}; choose from {', '.join(kinds)}")
+                raise InputError(f"{self.name} has no operand {operand!r}", f"choose from {', '.join(kinds)}")
             is_list = isinstance(arguments, list | tuple) and len(arguments) == kinds[operand].width
             if not is_list and (arguments is not None or operand in call.positional):
                 raise InputError(f"{self.name}: {operand} takes a list of {kinds[operand].width} argument(s)")
@@ -50,7 +52,7 @@ class NamedCall:
             return tirx.Evaluate(tirx.call_extern("handle", self.name, *arguments))
         except (TypeError, ValueError, OverflowError, RuntimeError):  # only TVM knows all that it can convert
             raise InputError(
-                f"{self.name} has an operand that TIR cannot hold; give expressions, numbers or words"
+                f"{self.name} has an operand that TIR cannot hold", "give expressions, numbers or words"
             ) from None
 
 
@@ -58,7 +60,10 @@ class NamedCall:
 def rewrite_calls(
     function: tirx.PrimFunc, change: Callable[[NamedCall], NamedCall | Sequence[NamedCall]]
 ) -> tirx.PrimFunc:
-    """Puts what `change` returns, one call or any number, in place of each call of the dialect."""
+    """Puts what `change` returns, one call or any number, in place of each call of the dialect.
+
+    The loops that `load` and the passes write are unrolled first, so that `change` sees each of their calls.
+    """
 
     def rewritten(statement: tirx.Evaluate) -> Any:
         call = _named(statement.value)
@@ -68,12 +73,22 @@ def rewrite_calls(
         if wrong := [each for each in calls if not isinstance(each, NamedCall)]:
             kind = "None" if wrong[0] is None else type(wrong[0]).__name__
             raise InputError(
-                f"the callback returned {kind} for a {call.name}; return the call to keep it, or [] to drop it"
+                f"the callback returned {kind} for a {call.name}", "return the call to keep it, or [] to drop it"
             )
         statements = [each.statement() for each in calls]
         return tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
 
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Evaluate, rewritten)))
+    flat = tvm_ffi.structural_map(function.body, (tirx.For, _unrolled))
+    return function.with_body(tvm_ffi.structural_map(flat, (tirx.Evaluate, rewritten)))
+
+
+def _unrolled(loop: tirx.For) -> Any:
+    if RUN not in loop.annotations:
+        return loop
+    copy = tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.UNROLLED, loop.body)
+    passes = tvm.transform.Sequential([tirx.transform.UnrollLoop(), tirx.transform.StmtSimplify()])
+    with tvm.transform.PassContext():
+        return passes(tvm.IRModule({"main": tirx.PrimFunc([], copy)}))["main"].body
 
 
 def _named(expression: Any) -> NamedCall | None:
@@ -88,7 +103,7 @@ def _named(expression: Any) -> NamedCall | None:
     while rest:
         keyword = str(getattr(rest[0], "value", rest[0]))
         if keyword not in CALLS[name].keywords:
-            raise InputError(f"{name} has {keyword!r} where only a keyword may follow; check its arguments")
+            raise InputError(f"{name} has {keyword!r} where only a keyword may follow", "check its arguments")
         end = 1 + CALLS[name].keywords[keyword].width
         operands[keyword], rest = rest[1:end], rest[end:]
     return NamedCall(name, operands)

@@ -19,7 +19,7 @@ ActivationChoice = Literal["RELU", "RELU6", "TANH", "SIGMOID"] | tuple[int, int]
 def ohwi_weights(weights: ArrayLike, channels: int, depth: int) -> np.ndarray:
     values = np.array(weights)
     if values.dtype.kind not in "iu":
-        raise InputError(f"the weights are {values.dtype}; quantise them to integers")
+        raise InputError(f"the weights are {values.dtype}", "quantise them to integers")
     shaped = values[:, None, None, :] if values.ndim == 2 else values
     if shaped.ndim != 4 or shaped.shape[::3] != (channels, depth) or not shaped.size:
         raise InputError(f"the weights have shape {values.shape}, but this call needs ({channels}, H, W, {depth})")
@@ -44,7 +44,7 @@ def activation_of(choice: ActivationChoice, ofm: Tensor) -> ops.Activation:
     if choice is None:
         return ops.Activation(ops.Function.CLIP, low, high)
     if ofm.dtype == "int32":
-        raise InputError("an int32 output has no activation; use a binary MIN or MAX")
+        raise InputError("an int32 output has no activation", "use a binary MIN or MAX")
     if isinstance(choice, np.ndarray):
         shape, dtypes = ((256,), [ofm.dtype]) if high - low == 255 else ((512,), ["uint32", "int32"])
         if choice.shape != shape or choice.dtype not in dtypes:
@@ -53,7 +53,7 @@ def activation_of(choice: ActivationChoice, ofm: Tensor) -> ops.Activation:
     match choice:
         case "TANH" | "SIGMOID":
             if (ofm.dtype, ofm.scale, ofm.zero_point) != ("int16", 2**-15, 0):
-                raise InputError(f"the built-in {choice} gives int16 of scale 2**-15; for other outputs give a table")
+                raise InputError(f"the built-in {choice} gives int16 of scale 2**-15", "for other outputs give a table")
             return ops.Activation(ops.Function[choice], low, high)
         case "RELU":
             return ops.Activation(ops.Function.CLIP, ofm.zero_point, high)

@@ -17,6 +17,7 @@ class Load(NamedTuple):
 
     address: Address
     element_bytes: int = 1
+    step: int = 0  # bytes by which it moves in each iteration of a loop
 
     def __repr__(self) -> str:
         return f"an element of {self.address.buffer.name!r}"
@@ -101,6 +102,7 @@ def _read_range(arguments: Arguments) -> Span:
 
 
 _FEATURE_MAP_SIZES = ops.FeatureMap._fields[1:7]
+FIRST_TILE = 7  # its place among a feature map's arguments
 _STRIDES = ("stride_h", "stride_w", "stride_c")
 
 

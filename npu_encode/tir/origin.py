@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from npu_encode.errors import InputError
 
 MODEL = "ethosu.model"
+UNCHANGED = "ethosu.unchanged"
 QUANTISATION = "ethosu.quantisation"
 WEIGHT_ORDERS = "ethosu.weight_orders"
 
@@ -17,7 +19,7 @@ def as_module(module: object) -> tvm.IRModule:
     if isinstance(module, tirx.PrimFunc):
         return tvm.IRModule({"main": module})
     if not isinstance(module, tvm.IRModule):
-        raise InputError(f"a {type(module).__name__} is no IRModule; get one from npu_encode.load or Builder.module")
+        raise InputError(f"a {type(module).__name__} is no IRModule", "get one from npu_encode.load or Builder.module")
     return module
 
 
@@ -29,10 +31,19 @@ def with_model(module: tvm.IRModule, data: bytes) -> tvm.IRModule:
     return module.with_attr(MODEL, tvm.runtime.tensor(np.frombuffer(data, np.uint8)))
 
 
+def with_model_unchanged(module: tvm.IRModule) -> tvm.IRModule:
+    """Marks a lifted module that no pass improved. As long as it stays as it is, it builds to its own file."""
+    return module.with_attr(UNCHANGED, 1)
+
+
+def is_equal(first: tvm.IRModule, second: tvm.IRModule) -> bool:
+    return bool(tvm_ffi.structural_equal(first, second))
+
+
 def model_of(module: tvm.IRModule) -> bytes | None:
     tensor = (module.attrs or {}).get(MODEL)
     if tensor is not None and not isinstance(tensor, tvm.runtime.Tensor):
-        raise InputError(f"the attribute {MODEL} must hold a model's bytes; leave it as npu_encode.load set it")
+        raise InputError(f"the attribute {MODEL} must hold a model's bytes", "leave it as npu_encode.load set it")
     return None if tensor is None else bytes(tensor.numpy())
 
 
@@ -53,4 +64,4 @@ def weight_orders(function: tirx.PrimFunc) -> dict[str, tuple[int, ...]]:
     try:
         return {str(key): tuple(map(int, row)) for key, row in function.attrs.get(WEIGHT_ORDERS, {}).items()}
     except (AttributeError, TypeError, ValueError):
-        raise InputError(f"the attribute {WEIGHT_ORDERS} is damaged; leave it as it was written") from None
+        raise InputError(f"the attribute {WEIGHT_ORDERS} is damaged", "leave it as it was written") from None

@@ -1,4 +1,4 @@
-"""TIR to `Program`. Loops are unrolled, aliases resolved, and every operand checked."""
+"""TIR to `Program`. Aliases are resolved, every operand is checked, and all but the plainest loops are unrolled."""
 
 import math
 from typing import Any
@@ -8,16 +8,17 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from npu_encode.errors import InputError
+from npu_encode import limits
+from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
+from npu_encode.npu.loops import FEWEST_TIMES, looped, times_of
 from npu_encode.npu.memory import CONSTANT_REGION, Address, Buffer, Space
-from npu_encode.npu.operations import Operation
+from npu_encode.npu.operations import Kernel, Loop, Operation
 from npu_encode.npu.program import Program
-from npu_encode.npu.u55.checks import check_operation
 from npu_encode.progress import track
 from npu_encode.tir import attributes
-from npu_encode.tir.dialect import CALLS, CallReader
-from npu_encode.tir.memo import recall
+from npu_encode.tir.dialect import CALLS, CallReader, loop_of
+from npu_encode.tir.operands import Argument
 from npu_encode.tir.origin import weight_orders
 from npu_encode.tir.scope import Scope
 from npu_encode.tir.tables import with_named_tables
@@ -52,22 +53,19 @@ def to_programs(module: tvm.IRModule, accelerator: Accelerator | None = None) ->
     constants: dict[int, Buffer] = {}
     programs = []
     for name, function in dialect_functions(module).items():
-        try:
-            target = _accelerator(function, accelerator)
-            programs.append(recall(name, function) or _FunctionReader(function, target, constants).program(name))
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+        with located(name):
+            programs.append(_FunctionReader(function, _accelerator(function, accelerator), constants).program(name))
     return programs
 
 
 def _accelerator(function: tirx.PrimFunc, given: Accelerator | None) -> Accelerator:
     if attributes.ACCELERATOR not in function.attrs:
         if given is None:
-            raise InputError(f"no accelerator is named; pass one, or set the attribute {attributes.ACCELERATOR}")
+            raise InputError("no accelerator is named", f"pass one, or set the attribute {attributes.ACCELERATOR}")
         return given
     own = accelerator_named(function.attrs[attributes.ACCELERATOR])
     if given not in (None, own):
-        raise InputError(f"the function is for {own.name}, not {given.name}; leave the accelerator out")
+        raise InputError(f"the function is for {own.name}, not {given.name}", "leave the accelerator out")
     return own
 
 
@@ -77,7 +75,7 @@ class _FunctionReader:
         self._constants = constants  # by tensor, so that functions that share one share its buffer
         self._scope, self._calls = Scope(), CallReader()
         self._operations: list[Operation] = []
-        self._statements = 0
+        self._statements = self._calls_read = 0
 
     def program(self, name: str) -> Program:
         function = self._function
@@ -103,7 +101,12 @@ class _FunctionReader:
         for statement in track(body.seq if isinstance(body, tirx.SeqStmt) else [body], "reading TIR"):
             self._run(statement)
         operations = tuple(with_named_tables(self._operations))
-        return Program(name, self._accelerator, tuple(parameters), operations, weight_orders(function))
+        pool, any_form = (
+            self._scope.number(function.attrs.get(key, 0), key) for key in (attributes.POOL, attributes.ANY_FORM)
+        )
+        return Program(
+            name, self._accelerator, tuple(parameters), operations, weight_orders(function), pool, not any_form
+        )
 
     def _constant(self, name: str, shape: tuple[int, ...], dtype: str, tensor: Any, region: Any) -> Buffer:
         if not isinstance(tensor, tvm.runtime.Tensor):
@@ -124,7 +127,7 @@ class _FunctionReader:
         scope = self._scope
         self._statements += 1
         if self._statements > MAX_STATEMENTS:
-            raise InputError(f"unrolled, the function has over {MAX_STATEMENTS:,} statements; split it")
+            raise InputError(f"unrolled, the function has over {MAX_STATEMENTS:,} statements", "split it")
         match statement:
             case tirx.Evaluate():
                 self._evaluate(statement.value)
@@ -150,7 +153,7 @@ class _FunctionReader:
                 if taken is not None:
                     self._run(taken)
             case _:
-                raise InputError(f"the NPU cannot run a {type(statement).__name__}; move it to a function of its own")
+                raise InputError(f"the NPU cannot run a {type(statement).__name__}", "move it to a function of its own")
 
     def _unroll(self, loop: tirx.For) -> None:
         first, extent = (
@@ -160,9 +163,22 @@ class _FunctionReader:
         step = 1 if loop.step is None else self._scope.integer(loop.step, "a loop's step")
         if step < 1:
             raise InputError(f"a loop's step must be positive, not {step}")
+        if first == 0 and step == 1 and extent >= FEWEST_TIMES and self._read_as_loop(loop, extent):
+            return
         for value in range(first, first + extent, step):
             self._scope.bind_index(loop.loop_var, value)
             self._run(loop.body)
+
+    def _read_as_loop(self, loop: tirx.For, times: int) -> bool:
+        """Takes a loop of one call in which only feature maps move, as in `x[i * 64 + 16]`, without unrolling it."""
+        call = loop.body.value if isinstance(loop.body, tirx.Evaluate) else None
+        if call is None or (name := _extern_name(call)) not in CALLS or times > limits.OPERATIONS.most:
+            return False
+        arguments = self._scope.moving_arguments(call.args[1:], loop.loop_var, times)
+        if arguments is None or (run := loop_of(name, arguments, times)) is None:
+            return False
+        self._add(name, arguments, run)
+        return True
 
     def _evaluate(self, expression: Any) -> None:
         if isinstance(expression, tirx.IntImm):
@@ -170,9 +186,15 @@ class _FunctionReader:
         name = _extern_name(expression)
         if name not in CALLS:
             raise InputError(f"{name or 'an expression'} is no call of the dialect, which has {', '.join(CALLS)}")
-        try:
-            operation = self._calls.operation(name, self._scope.arguments(expression.args[1:]))
-            check_operation(operation, self._accelerator)
-        except InputError as error:
-            raise InputError(f"call {len(self._operations)} ({name}): {error}") from None
-        self._operations.append(operation)
+        self._add(name, self._scope.arguments(expression.args[1:]))
+
+    def _add(self, name: str, arguments: tuple[Argument, ...], loop: Loop | None = None) -> None:
+        with located(f"call {self._calls_read} ({name})"):
+            operation = self._calls.operation(name, arguments)
+            self._accelerator.family.check_operation(operation, self._accelerator)
+        for each in looped(operation, loop) if loop and isinstance(operation, Kernel) else [operation]:
+            if each is not operation:
+                with located(f"call {self._calls_read} ({name})"):
+                    self._accelerator.family.check_operation(each, self._accelerator)
+            self._operations.append(each)
+            self._calls_read += times_of(each)

@@ -37,14 +37,14 @@ class Scope:
 
     def shape_and_type(self, variable: ir.Var) -> tuple[tuple[int, ...], str]:
         if not tirx.is_buffer_var(variable):
-            raise InputError(f"{variable.name!r} is no buffer; the dialect takes only buffers of fixed size")
+            raise InputError(f"{variable.name!r} is no buffer", "the dialect takes only buffers of fixed size")
         shape, dtype = (
             tuple(self.integer(size, f"the size of {variable.name!r}") for size in variable.shape),
             str(variable.dtype),
         )
         if dtype not in _DTYPES or min(shape, default=0) < 0 or math.prod(shape) * _DTYPES[dtype] >= 2**31:
             raise InputError(
-                f"buffer {variable.name!r} is {dtype} {shape}; the dialect takes integer buffers below 2 GiB"
+                f"buffer {variable.name!r} is {dtype} {shape}", "the dialect takes integer buffers below 2 GiB"
             )
         return shape, dtype
 
@@ -96,6 +96,29 @@ class Scope:
             raise InputError(f"{what} must be an integer that is known at compile time, not {_short(expression)}")
         return int(value.value)
 
+    def number(self, value: Any, attribute: str) -> int:
+        if not isinstance(value, int | tirx.IntImm):
+            raise InputError(f"the attribute {attribute} must be an integer")
+        return int(value)
+
+    def moving_arguments(self, expressions: list[Any], counter: ir.Var, times: int) -> tuple[Argument, ...] | None:
+        """Returns a call's arguments in a loop, each load with its step, or None if the counter does more."""
+        if not all(type(each) in _IMMEDIATE_TYPES or _is_linear(each) for each in expressions):
+            return None
+        found = []
+        for value in (0, 1, times - 1):
+            self.bind_index(counter, value)
+            found.append(self.arguments(expressions))
+        moving: list[Argument] = []
+        for first, second, last in zip(*found, strict=True):
+            if not (isinstance(first, Load) and isinstance(second, Load) and isinstance(last, Load)):
+                if not first == second == last:
+                    return None
+                moving.append(first)
+            else:
+                moving.append(first._replace(step=second.address.offset - first.address.offset))
+        return tuple(moving)
+
     def arguments(self, expressions: list[Any]) -> tuple[Argument, ...]:
         return tuple([each.value if type(each) in _IMMEDIATE_TYPES else self.argument(each) for each in expressions])
 
@@ -112,7 +135,9 @@ class Scope:
         view = self._views.get(load.source.__chandle__())
         if view is None:
             name = load.source.name
-            raise InputError(f"buffer {name!r} is not declared; make it a parameter, or use T.decl_buffer(..., data=)")
+            raise InputError(
+                f"buffer {name!r} is not declared", "make it a parameter, or use T.decl_buffer(..., data=)"
+            )
         indices = [self.integer(index, f"an index of {view.name!r}") for index in load.indices[:]]
         offset = 0
         for index, size, stride in zip(indices, view.shape, view.strides, strict=True):
@@ -134,3 +159,14 @@ class Scope:
 
 def _short(expression: Any) -> str:
     return str(expression).strip().splitlines()[-1].strip()[:80]
+
+
+def _is_linear(expression: Any) -> bool:
+    """Whether it is built of sums, and of products with a number."""
+    if isinstance(expression, ir.TensorLoad):
+        return all(not isinstance(index, ir.TensorLoad) and _is_linear(index) for index in expression.indices)
+    if isinstance(expression, tirx.Mul) and tirx.IntImm not in (type(expression.a), type(expression.b)):
+        return False
+    if isinstance(expression, tirx.Add | tirx.Sub | tirx.Mul):
+        return _is_linear(expression.a) and _is_linear(expression.b)
+    return isinstance(expression, tirx.IntImm | ir.Var)

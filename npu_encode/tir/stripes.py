@@ -86,7 +86,7 @@ class Sliding:
             start = made.start * self._strides[axis] - self._padding[axis]
             stop = (made.stop - 1) * self._strides[axis] - self._padding[axis] + self._reaches[axis]
             if stop <= 0 or start >= self._sizes[axis]:
-                raise InputError("a stripe would read only padding; use less padding or larger stripes")
+                raise InputError("a stripe would read only padding", "use less padding or larger stripes")
             cuts.append(slice(max(start, 0), stop))
             before.append(max(-start, 0))
             after.append(max(stop - self._sizes[axis], 0))

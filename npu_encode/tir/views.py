@@ -36,7 +36,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         if len(self.shape) != len(self.strides):
-            raise InputError(f"a tensor of shape {self.shape} has the strides {self.strides}; give one for each axis")
+            raise InputError(f"a tensor of shape {self.shape} has the strides {self.strides}", "give one for each axis")
 
     @staticmethod
     def of(buffer: Buffer) -> "Tensor":
@@ -62,13 +62,15 @@ class Tensor:
         if not limits.min <= zero_point <= limits.max:
             raise InputError(f"{self.name!r}: the zero point must be an integer of {self.dtype}, not {zero_point!r}")
         if zero_point and self.dtype == "int32":
-            raise InputError(f"{self.name!r}: the NPU ignores the zero point of int32; make it 0")
+            raise InputError(f"{self.name!r}: the NPU ignores the zero point of int32", "make it 0")
         return self._changed(scale=float(np.float32(scale)), zero_point=int(zero_point))  # a model stores float32
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> "Tensor":
         indices = key if isinstance(key, tuple) else (key,)
         if len(indices) > len(self.shape):
-            raise InputError(f"{self.name!r} has shape {self.shape}; index it with an integer or a slice for each axis")
+            raise InputError(
+                f"{self.name!r} has shape {self.shape}", "index it with an integer or a slice for each axis"
+            )
         whole = (slice(None),) * (len(self.shape) - len(indices))
         offset, shape, strides = 0, [], []
         for index, size, stride in zip(indices + whole, self.shape, self.strides, strict=True):
@@ -93,24 +95,26 @@ class Tensor:
     def require_dense(self, purpose: str) -> None:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         if any(size > 1 and stride != dense for size, stride, dense in pairs):
-            raise InputError(f"this view of {self.name!r} has gaps, so it cannot be {purpose}; use an identity first")
+            raise InputError(f"this view of {self.name!r} has gaps, so it cannot be {purpose}", "use an identity first")
 
     def with_rank(self, rank: int) -> "Tensor":
         """With axes of length 1 in front, up to `rank`."""
         if rank > _MOST_AXES:
-            raise InputError(f"{self.name!r} cannot have {rank} axes; give at most {_MOST_AXES}")
+            raise InputError(f"{self.name!r} cannot have {rank} axes", f"give at most {_MOST_AXES}")
         missing = max(rank - len(self.shape), 0)
         outermost = abs(self.shape[0] * self.strides[0]) if self.shape else 1
         return self._changed(shape=(1,) * missing + self.shape, strides=(outermost,) * missing + self.strides)
 
     def feature_map(self) -> ops.FeatureMap:
         if len(self.shape) != 3:
-            raise InputError(f"{self.name!r} has shape {self.shape}, but a feature map has three axes; index it first")
+            raise InputError(
+                f"{self.name!r} has shape {self.shape}, but a feature map has three axes", "index it first"
+            )
         (height, width, depth), size = self.shape, self.address.buffer.element_bytes
         if depth > 1 and self.strides[2] != 1:
             raise InputError(
-                f"the NPU needs the channels of {self.name!r} side by side; reshape it so that a step in the last "
-                "axis becomes an index in a new one"
+                f"the NPU needs the channels of {self.name!r} side by side",
+                "reshape it so that a step in the last axis becomes an index in a new one",
             )
         strides = self.strides[0] * size, self.strides[1] * size, size
         one_tile, tiles = (height, height, width), (self.address, None, None, None)

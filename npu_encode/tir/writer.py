@@ -1,4 +1,4 @@
-"""`Program` to TIR: a flat sequence of calls, whose integers are all int32."""
+"""`Program` to TIR: a sequence of calls and loops, whose integers are all int32."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +6,23 @@ from typing import Any
 import tvm
 from tvm import ir, tirx
 
+from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import TABLES, Buffer, Space
-from npu_encode.npu.program import Program, is_same_but_for_names
+from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CallWriter
-from npu_encode.tir.memo import recall, remember
 from npu_encode.tir.operands import Argument, Load
 from npu_encode.tir.origin import WEIGHT_ORDERS
 
-_OWN_ATTRIBUTES = (attributes.CONSTANTS, attributes.REGIONS, attributes.LIVE_OUT, WEIGHT_ORDERS)
+_OWN_ATTRIBUTES = (
+    attributes.CONSTANTS,
+    attributes.REGIONS,
+    attributes.LIVE_OUT,
+    WEIGHT_ORDERS,
+    attributes.POOL,
+    attributes.ANY_FORM,
+)
 
 
 def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> tvm.IRModule:
@@ -23,12 +30,8 @@ def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> 
     module = tvm.IRModule() if like is None else like.clone()
     tensors: dict[Buffer, Any] = {}
     for program in programs:
-        known = None if like is None else recall(program.name, like[program.name])
-        if known is not None and is_same_but_for_names(known, program):
-            continue
         inherited = {"global_symbol": program.name} if like is None else dict(like[program.name].attrs.items())
         module[program.name] = _FunctionWriter(program, tensors).function(inherited)
-        remember(module[program.name], program)
     return module
 
 
@@ -62,6 +65,7 @@ class _FunctionWriter:
         self._program, self._tensors = program, tensors
         self._bytes_of: dict[Buffer, Any] = {}
         self._declarations: list[Any] = []
+        self._counter: Any = None  # of the loop that is being written
         # Shared immediates keep a module of 66,000 calls small. Floats are apart because 1.0 == 1.
         self._expressions, self._floats = _Shared(self._bytes_of), _Shared(self._bytes_of)
 
@@ -74,10 +78,15 @@ class _FunctionWriter:
                 self._declare(buffer)
         prototype = tirx.call_extern("handle", "")
         extern, handle, calls = prototype.op, prototype.ty, CallWriter(self._convert)
-        statements = self._declarations + [
-            tirx.Evaluate(ir.Call(extern, calls.arguments(operation), ret_ty=handle))
-            for operation in track(self._program.operations, "writing TIR")
-        ]
+        statements = self._declarations
+        for operation in track(self._program.operations, "writing TIR"):
+            if (times := times_of(operation)) > 1:
+                self._counter = tirx.Var("i", "int32")
+            call = tirx.Evaluate(ir.Call(extern, calls.arguments(operation), ret_ty=handle))
+            marks = {attributes.RUN: 1}
+            statements.append(
+                tirx.For(self._counter, 0, times, tirx.ForKind.SERIAL, call, annotations=marks) if times > 1 else call
+            )
         body = tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
         kept = {key: value for key, value in inherited.items() if key not in _OWN_ATTRIBUTES}
         # Without `s_tir`, the parser gives buffers a default layout, and the text would not read back equal.
@@ -107,9 +116,24 @@ class _FunctionWriter:
             if buffer.live_out is not None:
                 live_out[str(index)] = [edge for span in buffer.live_out for edge in span]
         orders = {digest: list(numbers) for digest, numbers in self._program.weight_orders.items()}
-        found = zip(_OWN_ATTRIBUTES, (constants, regions, live_out, orders), strict=True)
+        found = zip(
+            _OWN_ATTRIBUTES,
+            (constants, regions, live_out, orders, self._program.pool, int(not self._program.needs_precedent)),
+            strict=True,
+        )
         return {attributes.ACCELERATOR: self._program.accelerator.name, **{key: value for key, value in found if value}}
 
     def _convert(self, arguments: Sequence[Argument]) -> list[Any]:
         floats, others = self._floats, self._expressions
-        return [floats[argument] if type(argument) is float else others[argument] for argument in arguments]
+        return [
+            floats[each]
+            if type(each) is float
+            else self._moving(each)
+            if type(each) is Load and each.step
+            else others[each]
+            for each in arguments
+        ]
+
+    def _moving(self, load: Load) -> Any:
+        step, start = (tirx.IntImm("int32", number) for number in (load.step, load.address.offset))
+        return tirx.BufferLoad(self._bytes_of[load.address.buffer], [tirx.Add(tirx.Mul(self._counter, step), start)])

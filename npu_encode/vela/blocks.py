@@ -109,7 +109,7 @@ def _arguments(query: _Query) -> dict[str, Any]:
 def _best_block(query: _Query) -> tuple[ops.Block, ops.Traversal]:
     best = allocator.find_block_config(**_arguments(query))
     if best is None:
-        raise InputError(f"block: none fits the SHRAM of {query.accelerator}; use a smaller kernel")
+        raise InputError(f"block: none fits the SHRAM of {query.accelerator}", "use a smaller kernel")
     is_part_kernel = best.is_partkernel and query.kind is NpuBlockType.ConvolutionMxN
     block = ops.Block(int(best.ofm_block.height), int(best.ofm_block.width), int(best.ofm_block.depth))
     return block, ops.Traversal(int(is_part_kernel))
@@ -122,8 +122,8 @@ def _layout(query: _Query, block: ops.Block, is_part_kernel: bool) -> tuple[ops.
     found = allocator.try_block_config(vela_block, is_partkernel=is_part_kernel, **_arguments(query))
     if found is None:
         raise InputError(
-            f"block: {tuple(block)} does not suit the micro-block or the SHRAM of {query.accelerator}; "
-            "give 0, 0, 0 to have one chosen"
+            f"block: {tuple(block)} does not suit the micro-block or the SHRAM of {query.accelerator}",
+            "give 0, 0, 0 to have one chosen",
         )
     accumulator = ops.Accumulator.INT40 if found.acc_type == features.SHRAMElements.Acc40 else ops.Accumulator.INT32
     return ops.Shram(int(found.layout.ib_end), int(found.layout.ab_start), accumulator), int(found.layout.ib_start2)

@@ -5,7 +5,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +42,9 @@ def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object
         with tempfile.TemporaryDirectory(prefix="npu-encode-") as name:
             return _run_in(Path(name), source, options, meanwhile)
     except OSError as error:
-        raise InputError(f"cannot run Vela in a temporary folder: {error.strerror}; make room, or set TMPDIR") from None
+        raise InputError(
+            f"cannot run Vela in a temporary folder: {error.strerror}", "make room, or set TMPDIR"
+        ) from None
 
 
 def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callable[[], object]) -> VelaResult:
@@ -49,26 +54,45 @@ def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callab
         (folder / f"config_{number}.ini").write_text(config_text(name) + "\n", encoding="utf-8")
         command.append(f"--config=./config_{number}.ini")
     with (folder / "log").open("wb") as log_file:
-        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file)
-        try:
-            meanwhile()
-            process.wait()
-        finally:
-            process.kill()
-            process.wait()
+        code = _run_process(
+            partial(subprocess.Popen, command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file),
+            meanwhile,
+        )
     log, output = (
         (folder / "log").read_text(encoding="utf-8", errors="replace"),
         min(folder.glob("model_vela*"), default=None),
     )
-    if process.returncode < 0:
-        cause = signal.strsignal(-process.returncode)
-        raise InputError(f"Vela crashed on this model ({cause}); check that LiteRT loads it, and export it again")
-    if process.returncode or output is None:
+    if code < 0:
+        cause = signal.strsignal(-code)
+        raise InputError(f"Vela crashed on this model ({cause})", "check that LiteRT loads it, and export it again")
+    if code or output is None:
         lines = [line.strip() for line in log.splitlines() if line.strip()] or ["it gave no reason"]
         cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).removeprefix("vela: ")
-        raise InputError(f"Vela failed ({cause.strip(chr(39))}); check the model and Vela's flags")
+        raise InputError(f"Vela failed ({cause.strip(chr(39))})", "check the model and Vela's flags")
     reasons = {match["tensor"]: match["reason"].strip() for pattern in _REFUSALS for match in pattern.finditer(log)}
     database = folder / "model_debug.xml"
     return VelaResult(
         output.read_bytes(), reasons, log, database.read_text("utf-8", "replace") if database.exists() else ""
     )
+
+
+def _run_process(start: Callable[[], subprocess.Popen], meanwhile: Callable[[], object]) -> int:
+    """Starts the process in a thread, since a Ctrl-C in the middle of starting it would leave it running."""
+    gate, started = threading.Lock(), []
+
+    def start_unless_over() -> None:
+        if gate.acquire(blocking=False):
+            try:
+                started.append(start())
+            finally:
+                gate.release()
+
+    try:
+        ThreadPoolExecutor(1).submit(start_unless_over).result()
+        meanwhile()
+        return int(started[0].wait())
+    finally:
+        gate.acquire()
+        for process in started:
+            process.kill()
+            process.wait()

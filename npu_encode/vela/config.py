@@ -45,11 +45,11 @@ def config_text(name: str) -> str:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(
-            f"cannot read --config {name}: {error.strerror}; give a path, or {_DEFAULT} for Vela's own"
+            f"cannot read --config {name}: {error.strerror}", f"give a path, or {_DEFAULT} for Vela's own"
         ) from None
     if len(data) > _MOST_BYTES:
-        raise InputError(f"--config {name} has over {_MOST_BYTES:,} bytes; give a Vela .ini file")
-    return "".join(_plain_line(line) + "\n" for line in decode_text(data).split("\n"))
+        raise InputError(f"--config {name} has over {_MOST_BYTES:,} bytes", "give a Vela .ini file")
+    return "".join(_plain_line(line) + "\n" for line in re.split("\r\n?|\n", decode_text(data)))
 
 
 def _plain_line(line: str) -> str:
@@ -70,12 +70,12 @@ def _check_section(title: str, values: Mapping[str, str]) -> None:
     for key, value in values.items():
         known = _SPELLINGS.get(key)
         if known in _CHOICES and value not in _CHOICES[known]:
-            raise InputError(f"{known} is {value!r} in [{title}]; choose one of {', '.join(_CHOICES[known])}")
+            raise InputError(f"{known} is {value!r} in [{title}]", f"choose one of {', '.join(_CHOICES[known])}")
         if known in _NUMBERS and not _is_amount(value):
-            raise InputError(f"{known} is {value!r} in [{title}]; give a plain number that is not negative")
+            raise InputError(f"{known} is {value!r} in [{title}]", "give a plain number that is not negative")
         for meant in [] if known else difflib.get_close_matches(key, _SPELLINGS, 1, _TYPO_LIKENESS):
             if meant not in values and not meant.startswith(unused):
-                raise InputError(f"[{title}] has the unknown key {key!r}; write {_SPELLINGS[meant]}, or remove it")
+                raise InputError(f"[{title}] has the unknown key {key!r}", f"write {_SPELLINGS[meant]}, or remove it")
 
 
 def _is_amount(text: str) -> bool:
@@ -102,13 +102,13 @@ class VelaConfig:
             if title not in self._parser:
                 known = ", ".join(s.split(".", 1)[1] for s in self._parser.sections() if s.startswith(kind + "."))
                 raise InputError(
-                    f"the configuration has no [{title}]; pass its file with --config, or choose from: {known}"
+                    f"the configuration has no [{title}]", f"pass its file with --config, or choose from: {known}"
                 )
             seen.add(title)
             values = {**self._parser[title], **values}
             title = self._parser[title].get("inherit", "")
         if title:
-            raise InputError(f"[{title}] inherits from itself; break the circle in the configuration")
+            raise InputError(f"[{title}] inherits from itself", "break the circle in the configuration")
         _check_section(f"{kind}.{name}", values)
         return values
 

@@ -23,4 +23,4 @@ def parse_size(size: float | str, what: str) -> int:
         is_ambiguous = decimal and (("," in decimal and unit) or ("." in decimal and not unit))
         if not is_ambiguous and number * _UNITS[unit] <= _LARGEST:
             return int(number * _UNITS[unit])
-    raise InputError(f"{what} is {size!r}, which is no size; write it like 262144, 256K, 1.5MiB or 0x40000")
+    raise InputError(f"{what} is {size!r}, which is no size", "write it like 262144, 256K, 1.5MiB or 0x40000")

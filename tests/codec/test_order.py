@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_encode.codec.order import WeightOrder, from_stream_order, to_stream_order
+from npu_encode.codec.order import from_stream_order, to_stream_order
 from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.weight_order import WeightOrder
 from tests.support.vela import vela_decode, vela_streams
 
 

@@ -12,10 +12,9 @@ from npu_encode.constants.link import link_constants
 from npu_encode.constants.weights import Encoder
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import Span, encoded_constant
-from npu_encode.npu.stream import write_stream
 from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.vela.compressor import compress
-from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, pooling, program, read
+from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, pooling, program, read, write_stream
 
 
 def encoded(operations, pool=POOL, encoder=Encoder.VELA):
@@ -30,7 +29,7 @@ def encoded(operations, pool=POOL, encoder=Encoder.VELA):
 
 
 def test_a_poolings_scale_stream_is_kept():
-    content, _ = encoded([pooling(2048, 0, ofm_scale=None, scales=Span(POOL, 320, 160))])
+    content, _ = encoded([pooling(2048, 0, ofm_scale=None, scales=(Span(POOL, 320, 160),))])
     assert content == POOL.content[320:480]
 
 
@@ -56,7 +55,7 @@ STAGED = encoded_constant("constants", POOL.content[:192] + LONG + SHORT, 0)
 
 def convolution(scales, weights, destination=0):
     fields = {"ifm": dense_map(8192), "ofm": dense_map(destination), "traversal": ops.Traversal.DEPTH_FIRST}
-    return ops.Convolution(scales=scales, weights=weights, **fields, **SCHEDULED)
+    return ops.Convolution(scales=(scales,), weights=(weights,), **fields, **SCHEDULED)
 
 
 FILL = dma(0, 2048, 192 + len(LONG), STAGED)
@@ -68,7 +67,7 @@ def test_a_copy_shrinks_to_what_is_read_and_equal_weights_share_the_shortest_str
     content, (copy, reader, _) = encoded([FILL, READER, direct], STAGED)
     assert content == POOL.content[:160] + SHORT
     assert (copy.length, copy.destination.offset) == (len(content), 2048)
-    assert reader.weights == Span(ARENA, 2048 + 160, len(SHORT))
+    assert reader.weights == (Span(ARENA, 2048 + 160, len(SHORT)),)
 
 
 def test_a_copy_is_not_repacked_into_bytes_that_are_overwritten_before_it_is_read():

@@ -20,12 +20,12 @@ from npu_encode.corstone.fvp import VARIABLE, Fvp, find_fvp
 from npu_encode.cycles.memory_system import corstone_300
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
-from npu_encode.npu.stream import write_stream
 from npu_encode.sim.device import Memory
 from tests.corstone.rig import COMPILED, TIME_LIMIT_SECONDS, outputs_on, require_compiler
 from tests.support.files import pte
 from tests.support.oracles import installed_litert, largest_error, seeded_runs
 from tests.support.paths import MODELS, shared, shared_files
+from tests.support.programs import write_stream
 from tests.support.vela import build as vela_build
 from tests.support.vela import example
 

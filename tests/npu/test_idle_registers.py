@@ -1,13 +1,14 @@
+from dataclasses import replace
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.stream import write_stream
 from npu_encode.npu.u55.commands import REGISTERS, read_commands
 from npu_encode.npu.u55.idle_registers import reuse_idle_registers
 from tests.support.operations import operation_lists
-from tests.support.programs import dense_map, pooling, program, read
+from tests.support.programs import dense_map, pooling, program, read, write_stream
 
 
 def addresses(operations):
@@ -15,11 +16,11 @@ def addresses(operations):
 
 
 @given(st.data(), st.sampled_from(list(ACCELERATORS)), st.booleans())
-def test_the_stream_repeats_no_value_touches_the_same_bytes_and_is_settled(data, name, needs_precedent):
+def test_the_stream_is_no_longer_repeats_no_value_touches_the_same_bytes_and_is_settled(data, name, needs_precedent):
     before = program(data.draw(operation_lists(ACCELERATORS[name])), name)
-    after = reuse_idle_registers(before, needs_precedent)
+    after = reuse_idle_registers(replace(before, needs_precedent=needs_precedent))
     commands = write_stream(after)
-    assert reuse_idle_registers(after, needs_precedent) == after
+    assert reuse_idle_registers(after) == after and len(commands) <= len(write_stream(before))
     assert addresses(read(commands, name).program().operations) == addresses(before.operations)
     held = {}
     for _, register, value in read_commands(commands):

@@ -10,12 +10,22 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Span
 from npu_encode.npu.program import input_maps
-from npu_encode.npu.stream import write_steps, write_stream
 from npu_encode.npu.u55.commands import OPCODES, read_commands
 from npu_encode.npu.waits import Wait
 from npu_encode.proof.races import find_races
 from tests.support.operations import operation_lists
-from tests.support.programs import POOL, dma, edited, pooling, program, read, removed, stream_of
+from tests.support.programs import (
+    POOL,
+    dma,
+    edited,
+    pooling,
+    program,
+    read,
+    removed,
+    stream_of,
+    write_steps,
+    write_stream,
+)
 from tests.support.vela import example
 
 
@@ -80,7 +90,7 @@ def test_what_is_not_understood_is_refused_by_name(commands, problem):
 
 
 def test_a_stale_scale_base_is_no_reference_but_a_fresh_one_is_not_guessed_at():
-    rescale = pooling(0, 64, ofm_scale=None, scales=Span(POOL, 0, 160))
+    rescale = pooling(0, 64, ofm_scale=None, scales=(Span(POOL, 0, 160),))
     maximum = pooling(64, 128, ofm_scale=None, mode=ops.PoolingMode.MAX)
     assert stream_of([rescale, maximum]).program().operations == (rescale, maximum)
     with pytest.raises(InputError, match="unknown whether a maximum"):

@@ -9,11 +9,23 @@ from npu_encode.constants.trace import trace_constants
 from npu_encode.containers.container import CallContent
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Span, encoded_constant
-from npu_encode.npu.stream import read_stream, write_stream
+from npu_encode.npu.stream import read_stream
 from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.files import read_back_and_prove
 from npu_encode.vela.compressor import compress
-from tests.support.programs import ARENA, POOL, dense_map, dma, edited, pooling, program, read, removed, stream_of
+from tests.support.programs import (
+    ARENA,
+    POOL,
+    dense_map,
+    dma,
+    edited,
+    pooling,
+    program,
+    read,
+    removed,
+    stream_of,
+    write_stream,
+)
 from tests.support.vela import example, vela_decode
 
 
@@ -103,7 +115,7 @@ def test_a_missing_wait_fails(accelerator, operations, wait):
 
 
 def test_a_poolings_scale_stream_must_stay():
-    rescale = pooling(2048, 0, ofm_scale=None, scales=Span(POOL, 160, 160))
+    rescale = pooling(2048, 0, ofm_scale=None, scales=(Span(POOL, 160, 160),))
     before = stream_of([rescale])
     emptied = encoded_constant("constants", POOL.content[:160].ljust(4096, b"\0"), 0)
     with pytest.raises(CheckError, match="its scales differ"):
@@ -111,7 +123,7 @@ def test_a_poolings_scale_stream_must_stay():
             before, read_stream(write_stream(before.program()), before.accelerator, {0: emptied, 1: ARENA})
         )
     with pytest.raises(CheckError, match="ofm_scale changed"):
-        prove_equivalent(before, stream_of([replace(rescale, scales=None, ofm_scale=ops.Scale(1, 0))]))
+        prove_equivalent(before, stream_of([replace(rescale, scales=(), ofm_scale=ops.Scale(1, 0))]))
 
 
 def test_a_shifted_copy_of_one_kernels_output_shows_in_the_effect():

@@ -11,12 +11,11 @@ from npu_encode.containers.container import CallContent
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.memory import Address
 from npu_encode.npu.operations import Copy, Kernel
-from npu_encode.npu.stream import write_steps, write_stream
 from npu_encode.npu.u55.commands import REGISTERS, read_commands
 from npu_encode.npu.waits import KERNELS_DONE
 from npu_encode.proof.files import read_back_and_prove
 from tests.support.builds import BUILDS
-from tests.support.programs import edited
+from tests.support.programs import edited, write_steps, write_stream
 from tests.support.tangles import Tangle
 from tests.support.vela import build, example
 

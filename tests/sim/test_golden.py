@@ -12,12 +12,12 @@ from npu_encode.containers.detect import open_model
 from npu_encode.containers.payload import Payload
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
-from npu_encode.npu.stream import write_stream
 from npu_encode.sim.device import Memory
 from npu_encode.sim.simulator import Simulator
 from tests.support.builds import BUILDS, cases
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated, tflite_micro
 from tests.support.paths import shared, shared_files
+from tests.support.programs import write_stream
 
 
 @pytest.mark.parametrize("name", shared_files("golden/*/model.tflite"))

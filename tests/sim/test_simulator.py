@@ -8,11 +8,22 @@ import pytest
 from npu_encode.codec.scales import pack_records
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Address, Span, encoded_constant
-from npu_encode.npu.stream import write_stream
 from npu_encode.sim.device import HazardError, Memory
 from npu_encode.sim.kernels import Assumption
 from npu_encode.sim.simulator import Simulator
-from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, edited, pooling, program, read, removed
+from tests.support.programs import (
+    ARENA,
+    POOL,
+    SCHEDULED,
+    dense_map,
+    dma,
+    edited,
+    pooling,
+    program,
+    read,
+    removed,
+    write_stream,
+)
 
 X = np.arange(-32, 32, dtype=np.int8).reshape(2, 2, 16)
 LOOKUP = pooling(0, 64, activation=ops.Activation(ops.Function.LUT, -128, 127))
@@ -62,7 +73,9 @@ def test_a_strided_copy():
 def test_pooling_with_a_scale_for_each_channel():
     channel = np.arange(16)
     pool = encoded_constant("constants", pack_records(channel, channel, np.full(16, 2)).tobytes(), 0)
-    arena = run([pooling(0, 64, ofm_scale=None, scales=Span(pool, 0, 160), rounding=ops.Rounding.TRUNCATE)], pool=pool)
+    arena = run(
+        [pooling(0, 64, ofm_scale=None, scales=(Span(pool, 0, 160),), rounding=ops.Rounding.TRUNCATE)], pool=pool
+    )
     assert arena[64:128].tobytes() == np.trunc((X + channel) * channel / 4).clip(-128, 127).astype(np.int8).tobytes()
 
 

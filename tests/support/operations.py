@@ -73,8 +73,8 @@ def _kernel(draw, accelerator):
     }
     if kind is ops.Pooling:
         return kind(mode=draw(_any(ops.PoolingMode)), ofm_scale=draw(_scales), **fields)
-    for name in ("weights", "scales", "weights1", "scales1")[: 2 * accelerator.cores]:
-        fields[name] = Span(POOL if "scales" in name else ARENA, 16 * draw(st.integers(0, 200)), 64)
+    for name, buffer in (("weights", ARENA), ("scales", POOL)):
+        fields[name] = tuple(Span(buffer, 16 * draw(st.integers(0, 200)), 64) for _ in range(accelerator.cores))
     return kind(**fields)
 
 
@@ -84,7 +84,7 @@ def _copy(draw, accelerator):
     if draw(st.booleans()):
         return ops.Copy(source=source, length=256, destination=Address(TABLES, 256 * draw(st.integers(0, 7))))
     repeats = {"rows": ops.Repeat(2, 80), "planes": ops.Repeat(3, 400)}.items()
-    strided = dict(list(repeats)[: draw(st.integers(0, 2 * accelerator.is_u65))])
+    strided = dict(list(repeats)[: draw(st.integers(0, 2 * accelerator.can_have_cache))])
     return ops.Copy(source=source, length=64, destination=Address(ARENA, draw(_offsets)), **strided)
 
 

@@ -7,7 +7,7 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import Program
-from npu_encode.npu.stream import read_stream, write_stream
+from npu_encode.npu.stream import assemble, assemble_steps, read_stream
 from npu_encode.npu.u55.commands import command_words, read_commands
 
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
@@ -39,6 +39,14 @@ def dma(source, destination, length=64, buffer=POOL, to=ARENA):
 
 def program(operations, accelerator="ethos-u55-128"):
     return Program("main", ACCELERATORS[accelerator], (ARENA,), tuple(operations))
+
+
+def write_stream(program):
+    return assemble(program).commands
+
+
+def write_steps(steps, accelerator):
+    return assemble_steps(steps, accelerator).commands
 
 
 def read(commands, accelerator="ethos-u55-128", pool=POOL):

@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 from tvm import tirx
 
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.stream import write_stream
 from npu_encode.passes import EncodeConstants
 from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import to_module
 from tests.support.operations import operation_lists
-from tests.support.programs import program
+from tests.support.programs import program, write_stream
 from tests.support.vela import example
 
 

@@ -38,7 +38,7 @@ class Blocks:
         if block is None:
             raise InputError(f"its Ethos-U delegate has no {name}")
         if block.flags[0]:
-            raise InputError(f"its {name} is stored outside the delegate; export it without external blocks")
+            raise InputError(f"its {name} is stored outside the delegate", "export it without external blocks")
         return block.data
 
     def __contains__(self, name: str) -> bool:
@@ -48,7 +48,7 @@ class Blocks:
         return int.from_bytes(self[name][:4], "little")
 
     def ports(self, name: str) -> list[Port]:
-        """A count, then for each its shape, element size, offset and region. Shapes have 4 or 6 axes, by release."""
+        """Reads a count, then each port's shape, element size, offset and region. Shapes have 4 or 6 axes."""
         data, count = self[name], self.number(name)
         if len(data) not in (4 + 28 * count, 4 + 36 * count):
             raise InputError(f"its Ethos-U delegate's list of {name} is damaged")

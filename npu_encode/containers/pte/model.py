@@ -14,7 +14,6 @@ from npu_encode.containers.raw import Port, Ports, RawContainer, raw_call
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, FAST_REGION, STATE_REGION
-from npu_encode.npu.u55.commands import read_commands
 
 _BACKENDS = (b"EthosUBackend", b"ArmBackend")
 # The extended header: its tag, its length, the flatbuffer's size, the segments' start, and perhaps their size.
@@ -45,7 +44,7 @@ class PteModel(RawContainer):
                     if place not in found:
                         found[place] = _Delegate(Blocks(self._flatbuffer.content(place)), place, segment)
         if not found:
-            raise InputError("this ExecuTorch program has no Ethos-U delegate; export it with EthosUPartitioner")
+            raise InputError("this ExecuTorch program has no Ethos-U delegate", "export it with EthosUPartitioner")
         self._delegates, self.ports = {}, {}
         for number, each in enumerate(found.values()):
             call, ports = _call(f"npu_{number}" if len(found) > 1 else "main", each.blocks)
@@ -155,7 +154,8 @@ def _call(name: str, blocks: Blocks) -> tuple[NpuCall, Ports]:
         initial = {STATE_REGION: blocks[images[0]][:size] if images else b""}
         ports = ports._replace(variables=[Port((size,), 1, 0, STATE_REGION)], initial_state=initial)
     if any(
-        key.endswith("_REGION") and value & 0x1FF == FAST_REGION for _, key, value in read_commands(payload.commands)
+        key.endswith("_REGION") and value & 0x1FF == FAST_REGION
+        for _, key, value in payload.accelerator.family.read_commands(payload.commands)
     ):
         # The application provides the dedicated SRAM, and the file does not say how much the stream uses.
         trial = raw_call(

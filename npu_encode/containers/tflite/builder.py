@@ -40,7 +40,7 @@ def pack_model(model: Any, contents: Sequence[bytes]) -> bytes:
 
 
 def builtin_options(name: str, **values: Any) -> Any:
-    """For example `builtin_options("Conv2DOptions", strideH=2)`."""
+    """Makes an operator's options, as in `builtin_options("Conv2DOptions", strideH=2)`."""
     options = getattr(schema, name + "T")()
     assert values.keys() <= vars(options).keys()
     vars(options).update(values)
@@ -87,7 +87,7 @@ class GraphBuilder:
         axis: int = 0,
         name: str | None = None,
     ) -> int:
-        """`scale` is a number, or has one for each index along `axis`."""
+        """Adds a tensor. `scale` is a number, or has one for each index along `axis`."""
         tensor = schema.TensorT()
         tensor.name, tensor.shape = name or f"tensor_{len(self.tensors)}", [int(size) for size in shape]
         tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())

@@ -26,7 +26,7 @@ class Lifetimes:
     offsets: list[list[int]]  # for each subgraph, each tensor's offset in the arena, or -1
 
     def needed_elsewhere(self, number: int) -> dict[int, set[int]]:
-        """By subgraph: its variables, and what it may hold while it waits for this one to return."""
+        """Lists each subgraph's variables, and the tensors that it may hold while it waits for this one."""
         needed: dict[int, set[int]] = {}
         for other, graph in enumerate(self.model.subgraphs):
             needed[other] = {t for t, tensor in enumerate(graph.tensors or ()) if tensor.isVariable}
@@ -47,7 +47,7 @@ class Lifetimes:
         return needed
 
     def needed_later(self, site: Site) -> set[int]:
-        """The tensors whose values matter once this operator is done."""
+        """Returns the tensors whose values matter once this operator is done."""
         subgraph = self.model.subgraphs[site.subgraph]
         done, later = subgraph.operators[: site.operator + 1], subgraph.operators[site.operator + 1 :]
         made = {*indices(subgraph.inputs), *(tensor for operator in done for tensor in indices(operator.outputs))}
@@ -56,7 +56,7 @@ class Lifetimes:
         return made & read | variables | set(indices(done[-1].outputs))
 
     def spans(self, subgraph: int, tensors: set[int], base: int) -> list[tuple[int, int]] | None:
-        """Relative to the arena's byte `base`. None if the file has no plan to tell."""
+        """Returns where tensors lie, counted from the arena's byte `base`, or None if the file has no plan."""
         if base < 0:
             return None
         plan, all_tensors = self.offsets[subgraph], self.model.subgraphs[subgraph].tensors

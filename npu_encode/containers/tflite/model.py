@@ -163,7 +163,7 @@ class TfliteModel(Container):
         own = indices(self.model.subgraphs[site.subgraph].operators[site.operator].inputs)[:OWN_INPUTS]
         if len(own) < OWN_INPUTS or min(own) < 0:
             raise InputError(
-                "an ethos-u operator lacks its commands, constants or scratch; compile it with Vela 3 or later"
+                "an ethos-u operator lacks its commands, constants or scratch", "compile it with Vela 3 or later"
             )
         return own
 
@@ -205,7 +205,7 @@ class TfliteModel(Container):
         return {region: RegionUse(self.calls, region) for region in (memory.ARENA_REGION, memory.FAST_REGION)}
 
     def _steps(self, number: int, start: int) -> list[Step]:
-        """A subgraph's calls, and between them the bytes that the CPU writes, counted from the arena's byte `start`."""
+        """Lists a subgraph's calls, and between them the bytes that the CPU writes, counted from the byte `start`."""
         graph, calls = self.model.subgraphs[number], {site: call for call, site in self.sites.items()}
 
         def spans(tensors: Any) -> Spans:
@@ -228,7 +228,7 @@ class TfliteModel(Container):
         return found
 
     def _unlisted_spans(self, site: Site) -> Spans:
-        """What later calls read from the arena, and the model's inputs that nothing overwrites."""
+        """Finds what later calls read from the arena, and the model's inputs that nothing overwrites."""
         start = self._arena_start(site)
         inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, start))
         assert isinstance(inputs, list)
@@ -241,7 +241,7 @@ class TfliteModel(Container):
         return whole + self._hidden_spans(site, memory.ARENA_REGION)
 
     def _hidden_spans(self, site: Site, region: int) -> Spans:
-        """Those of other subgraphs count too, since one of them may be waiting for this one."""
+        """Finds the unlisted bytes that must survive a call, also in subgraphs that may be waiting for this one."""
         return [
             span
             for call, other in self.sites.items()
@@ -250,7 +250,7 @@ class TfliteModel(Container):
         ]
 
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
-        """Vela gives each subgraph a pool of its own. Afterwards all their tensors name the first pool's buffer."""
+        """Also makes all subgraphs share one pool of constants, where Vela gives each its own."""
         vectors: dict[Vector, bytes] = {}
         patches: dict[int, bytes] = {}
         home = next(iter(index for index, pool in self._pools.items() if pool.size_bytes), None)
@@ -268,7 +268,7 @@ class TfliteModel(Container):
             index = old_index if index is None else index
             buffers = root["buffers"]
             if buffers[old_index]["data"] is None:
-                raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB; split it")
+                raise InputError("its NPU data lies outside the flatbuffer, as in a model of over 2 GiB", "split it")
             if index != old_index:
                 vectors[buffers[old_index]["data"]] = b""
                 table = root["subgraphs"][subgraph]["tensors"][tensor]

@@ -32,7 +32,7 @@ def npu_model(
     inputs: Sequence[Placed],
     outputs: Sequence[Placed],
 ) -> bytes:
-    """A model of one `ethos-u` operator."""
+    """Makes a model of one `ethos-u` operator."""
     graph = GraphBuilder()
     stored = {
         "ethos_u_command_stream": _cop1(content.commands, accelerator),

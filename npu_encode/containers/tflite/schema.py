@@ -62,7 +62,7 @@ def text(name: bytes | str | None) -> str:
 
 
 def indices(vector: Any) -> list[int]:
-    """An absent vector is empty."""
+    """Turns a vector into a list. An absent vector is empty."""
     return [] if vector is None else [int(item) for item in vector]
 
 
@@ -82,7 +82,7 @@ def tensor_dtype(tensor: Any) -> np.dtype:
 
 
 def tensor_bytes(tensor: Any) -> int:
-    """For a type without a fixed size, an upper bound."""
+    """Returns a tensor's size, or an upper bound if its type has no fixed size."""
     try:
         element_bytes = tensor_dtype(tensor).itemsize
     except InputError:
@@ -91,7 +91,7 @@ def tensor_bytes(tensor: Any) -> int:
 
 
 def tensor_info(tensor: Any) -> TensorInfo:
-    """Of scales for each channel, only the first."""
+    """Describes a tensor. If it has a scale for each channel, only the first is kept."""
     info = TensorInfo(text(tensor.name), tuple(indices(tensor.shape)), tensor_dtype(tensor))
     quantization = tensor.quantization
     if quantization is None or quantization.scale is None or not len(quantization.scale):

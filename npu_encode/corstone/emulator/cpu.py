@@ -19,7 +19,7 @@ def load_unicorn() -> Any:
         import unicorn
         import unicorn.arm_const
     except ImportError:
-        raise InputError("the emulator needs Unicorn; install it with `pip install 'npu-encode[emulator]'`") from None
+        raise InputError("the emulator needs Unicorn", "install it with `pip install 'npu-encode[emulator]'`") from None
     return unicorn
 
 

@@ -12,11 +12,10 @@ from npu_encode.corstone.emulator.memory import BoardMemory
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import estimate
-from npu_encode.errors import InputError
+from npu_encode.errors import BoundsError, InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import CONSTANT_REGION, encoded_constant
 from npu_encode.npu.stream import Stream, read_stream
-from npu_encode.npu.u55.checks import BoundsError
 from npu_encode.sim.device import Memory
 from npu_encode.sim.simulator import Simulator
 

@@ -20,7 +20,7 @@ _PT_LOAD = 1
 
 def _segments(elf: bytes) -> Iterator[tuple[int, bytes]]:
     if not elf.startswith(_ELF32_LITTLE_ENDIAN):
-        raise InputError("the firmware is no 32-bit little-endian ELF file; check the compiler")
+        raise InputError("the firmware is no 32-bit little-endian ELF file", "check the compiler")
     table, entry_bytes, count = _ELF_HEADER.unpack_from(elf)
     for number in range(count):
         kind, offset, address, size = _PROGRAM_HEADER.unpack_from(elf, table + number * entry_bytes)
@@ -40,7 +40,7 @@ class BoardMemory:
         for address, content in segments:
             place = self._from(address, *self.banks)
             if len(place) < len(content):
-                raise InputError(f"the firmware has content at {address:#x}, outside memory; check the compiler")
+                raise InputError(f"the firmware has content at {address:#x}, outside memory", "check the compiler")
             place[: len(content)] = np.frombuffer(content, np.uint8)
 
     def seen_by_npu(self, address: int) -> np.ndarray:

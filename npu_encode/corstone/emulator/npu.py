@@ -93,7 +93,7 @@ class Npu:
         settings, accelerator = self._settings, self._engine.accelerator
         if missing := [name for name, offset in _NEEDED.items() if offset not in settings]:
             raise ProtocolError(f"started the NPU without setting {', '.join(missing)}")
-        limit = 0x1F3F_0001 if accelerator.is_u65 else 0x0F1F_0000  # the cycle model's bursts are of 8 beats
+        limit = {8: 0x0F1F_0000, 16: 0x1F3F_0001}[accelerator.beat_bytes]  # the cycle model's bursts are of 8 beats
         if any(settings.get(offset) != limit for offset in AXI_LIMITS):
             raise ProtocolError(f"started the NPU with an AXI limit other than {limit:#x}, which is not modelled")
         if settings[QSIZE] % 4 or not settings[QSIZE]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import accesses, buffer_of, byte_addresses
+from npu_encode.npu.loops import iteration
 from npu_encode.npu.program import input_maps
 
 MOST_JOBS = 3
@@ -24,7 +25,8 @@ def is_covered(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
 
 
 def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = MOST_JOBS) -> int:
-    """The largest BLOCKDEP, up to `most`, under which no job reads bytes that are still to be written."""
+    """Returns the largest BLOCKDEP, up to `most`, under which no job reads bytes that are still to be written."""
+    previous, kernel = iteration(previous, -1), iteration(kernel, 0)
     if not most or not _may_read_output(previous, kernel):
         return most
     buffer = buffer_of(previous.ofm)
@@ -44,7 +46,7 @@ def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = 
 def _may_read_output(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
     writes = [access.extent for access in accesses(previous) if access.writes]
     reads = [access.extent for access in accesses(kernel) if not access.writes]
-    return any(a.buffer is b.buffer and a.offset < b.end and b.offset < a.end for a, b in product(writes, reads))
+    return any(a.overlaps(b) for a, b in product(writes, reads))
 
 
 def _cuts(size: int, step: int) -> list[range]:
@@ -58,7 +60,7 @@ def _blocks(kernel: ops.Kernel, last_first: bool = False) -> Iterator[_Box]:
 
 
 def _jobs(kernel: ops.Kernel) -> Iterator[_Box]:
-    """The part of the input that each job reads."""
+    """Yields the part of the input that each job reads."""
     height, width, depth = ops.needed_ifm_shape(kernel)
     for rows, columns, channels in _blocks(kernel):
         if not isinstance(kernel, ops.WindowKernel):

@@ -7,12 +7,13 @@ from operator import attrgetter
 from typing import Any, NoReturn, cast
 
 from npu_encode import limits
-from npu_encode.errors import InputError
+from npu_encode.errors import BoundsError, InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, parts
+from npu_encode.npu.loops import iteration
 from npu_encode.npu.memory import ALIGNMENT, TABLES, Space
-from npu_encode.npu.program import input_maps, streams
+from npu_encode.npu.program import feature_maps, streams
 
 _SIZE = (1, 65536)
 _SIXTEEN_BITS = (-32768, 65535)
@@ -40,10 +41,6 @@ _SCALAR_RANGES = {
     "unit_broadcast": (0, 7),
     "weight_zero_point": (-255, 255),
 }
-
-
-class BoundsError(InputError):
-    """An access leaves its buffer. To a run, that is a hazard."""
 
 
 def _refuse(operand: str, problem: str) -> NoReturn:
@@ -99,10 +96,10 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
 
 
 def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
-    """The rules for streams and copies as the hardware gets them, which raw constants need not keep."""
+    """Checks the rules for streams and copies as the hardware gets them, which raw constants need not keep."""
     if isinstance(operation, ops.Kernel):
         numbers = {name: span.offset | span.length for name, span in streams(operation).items()}
-    elif not accelerator.is_u65:
+    elif accelerator.product == "U55":
         numbers = {
             "source": operation.source.offset,
             "destination": operation.destination.offset,
@@ -123,7 +120,7 @@ def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
 
 
 def _check_copy(copy: ops.Copy, accelerator: Accelerator) -> None:
-    if copy.rows and not accelerator.is_u65:
+    if copy.rows and accelerator.product == "U55":
         _refuse("rows", f"{accelerator.name} has no strided copies")
     if copy.planes and not copy.rows:
         _refuse("planes", "a copy with planes needs rows too")
@@ -134,8 +131,10 @@ def _check_copy(copy: ops.Copy, accelerator: Accelerator) -> None:
 
 
 def _check_kernel(kernel: ops.Kernel, accelerator: Accelerator) -> None:
-    for name, feature_map in (*input_maps(kernel).items(), ("ofm", kernel.ofm)):
+    for name, feature_map in feature_maps(kernel).items():
         _check_feature_map(name, feature_map)
+        if kernel.loop:
+            _check_feature_map(name, getattr(iteration(kernel, 1), name))
     needed = ops.needed_ifm_shape(kernel)
     if min(needed) < 1:
         _refuse("padding", "it leaves no input to read")
@@ -169,14 +168,12 @@ def _check_streams(kernel: ops.WindowKernel, accelerator: Accelerator) -> None:
             kernel.window.width * kernel.window.height * (kernel.ifm.depth if type(kernel) is ops.Convolution else 1)
         )
         limits.WEIGHTS.check(per_channel * kernel.ofm.depth)
-        if kernel.weights is None or kernel.scales is None:
+        if not kernel.weights or not kernel.scales:
             _refuse("scales" if kernel.weights else "weights", "a convolution cannot do without")
     elif kernel.scales:
         assert isinstance(kernel, ops.Pooling)
         if kernel.ofm_scale or kernel.mode is ops.PoolingMode.MAX or any(kernel.padding):
             _refuse("scales", "only an unpadded AVG or SUM without ofm_scale reads scale records")
-    elif kernel.scales1:
-        _refuse("scales1", "the first core has no scales")
     for name, span in streams(kernel).items():
         _within(f"{name} length", span.length, (1, 2**20 - 1 if name.startswith("scales") else 2**31 - 1))
         if name.endswith("1") and accelerator.cores == 1:

@@ -10,7 +10,7 @@ _WIDE = 0x4000  # the command has a second word
 _SETS_REGISTER = _WIDE | 0x100
 
 TABLE_REGION = 0x103  # bit 8 selects SHRAM, and the low bits select both cores
-STOP_MASK = 0xFFFF
+FIRST_BASES = {"ifm": "IFM_BASE0", "ofm": "OFM_BASE0", "ifm2": "IFM2_BASE0"}
 
 
 def _numbered(first: int, prefix: str, names: str) -> dict[str, int]:
@@ -64,9 +64,3 @@ def command_words(name: str, value: int) -> tuple[int, ...]:
         # Negative strides are 40-bit numbers.
         return opcode | (value >> 32 & 0xFF) << 16, value & 0xFFFF_FFFF
     return (opcode | (value & 0xFFFF) << 16,)
-
-
-def disassemble(stream: bytes) -> Iterator[str]:
-    for position, name, value in read_commands(stream):
-        command = f"  {name}" if name in REGISTERS else f"OP_{name}"
-        yield f"{position:7}  {command:<22} {value:>#12x}  {value}"

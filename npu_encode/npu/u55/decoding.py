@@ -1,17 +1,16 @@
 """From the register file to a typed operation. A bit that the operation cannot hold is refused, not dropped."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from enum import IntEnum
 from typing import Any, TypeVar
 
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import buffer_of, parts
+from npu_encode.npu.addressing import parts
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
-from npu_encode.npu.program import input_maps
-from npu_encode.npu.u55.commands import TABLE_REGION
+from npu_encode.npu.program import feature_maps
+from npu_encode.npu.u55.commands import FIRST_BASES, TABLE_REGION
 
 Code = TypeVar("Code", bound=IntEnum)
 
@@ -19,7 +18,7 @@ DTYPES = {(0, 0): "uint8", (0, 1): "int8", (1, 0): "uint16", (1, 1): "int16", (2
 GLOBAL_SCALE = 0x100  # in OFM_PRECISION
 REVERSED, SCALAR = 0x40, 0x80  # in IFM2_BROADCAST
 
-_FIRST_BASES = {"IFM_BASE0": "ifm", "IFM2_BASE0": "ifm2", "OFM_BASE0": "ofm"}
+_FIRST_BASES = frozenset(FIRST_BASES.values())
 _KNOWN_BITS = {
     "IFM_PRECISION": 0xC34D,
     "IFM2_PRECISION": 0x004D,
@@ -53,7 +52,7 @@ def _code(codes: type[Code], value: int) -> Code:
 
 
 def _number(value: int, dtype: str) -> int:
-    """A 16-bit register that holds a value of the feature map's type."""
+    """Reads a 16-bit register that holds a value of the feature map's type."""
     return value if dtype == "uint16" or value < 0x8000 else value - 0x10000
 
 
@@ -67,8 +66,8 @@ class Decoder:
         self._accelerator = accelerator
         self._regions = regions
         self._scales_last_read = self._scale_registers()
-        # The latest command and its kernel, until more than a feature map's first address changes.
-        self._repeatable: dict[tuple[str, int], ops.Kernel] = {}
+        # The latest kernel's command and address registers, until any other register changes.
+        self._repeatable: dict[tuple[str, int], list[str]] = {}
 
     def set_register(self, name: str, value: int) -> None:
         self.registers[name] = value
@@ -78,11 +77,14 @@ class Decoder:
     def _scale_registers(self) -> tuple[int | None, ...]:
         return tuple(self.registers.get(name) for name in ("SCALE_REGION", "SCALE_BASE", "SCALE_LENGTH"))
 
+    def repeated_at(self, command: str, parameter: int) -> list[int] | None:
+        names = self._repeatable.get((command, parameter))
+        return None if names is None else [self.registers[name] for name in names]
+
     def operation(self, command: str, parameter: int) -> ops.Operation:
-        if kernel := self._repeatable.get((command, parameter)):
-            return self._shifted(kernel)
-        operation = self._decoded(command, parameter)
-        self._repeatable = {(command, parameter): operation} if isinstance(operation, ops.Kernel) else {}
+        operation, self._repeatable = self._decoded(command, parameter), {}
+        if isinstance(operation, ops.Kernel):
+            self._repeatable[command, parameter] = [FIRST_BASES[name] for name in feature_maps(operation)]
         return operation
 
     def _decoded(self, command: str, parameter: int) -> ops.Operation:
@@ -97,15 +99,6 @@ class Decoder:
         if command == "DMA_START":
             return self._copy()
         return self._weighted(ops.Convolution if command == "CONV" else ops.Depthwise)
-
-    def _shifted(self, kernel: ops.Kernel) -> ops.Kernel:
-        """The same as decoding the next stripe afresh, only sooner."""
-        maps: dict[str, Any] = {**input_maps(kernel), "ofm": kernel.ofm}
-        for register, operand in _FIRST_BASES.items():
-            if old := maps.get(operand):
-                first = Address(buffer_of(old), self.registers[register])
-                maps[operand] = ops.FeatureMap._make((*old[:-1], (first, *old.tiles[1:])))
-        return replace(kernel, **maps)
 
     def _region(self, register: str, mask: int = 0xFFFF) -> Buffer:
         region = self.registers[register] & mask
@@ -137,9 +130,9 @@ class Decoder:
         return dtype, layout, _number(self.registers[name + "_ZERO_POINT"], dtype)
 
     def _stride(self, register: str) -> int:
-        """A signed number of 32 bits. Above them stands its sign, which Ethos-U55 may leave out."""
+        """Reads a signed number of 32 bits. Above them stands its sign, which Ethos-U55 may leave out."""
         high, low = divmod(self.registers[register], 1 << 32)
-        if high not in ((0xFF, 0xFFFF, 0xFF * self._accelerator.is_u65) if low >> 31 else (0,)):
+        if high not in ((0xFF, 0xFFFF, 0xFF * (self._accelerator.product == "U65")) if low >> 31 else (0,)):
             raise InputError(f"{register} = {self.registers[register]:#x} sets bits that Vela never sets")
         return (low ^ 1 << 31) - (1 << 31)
 
@@ -170,9 +163,11 @@ class Decoder:
         )
 
     def _kernel(self) -> dict[str, Any]:
-        """The fields that all kernels have, except the IFM."""
+        """Reads the fields that all kernels have, except the IFM."""
         r = self.registers
-        if (self._accelerator.is_u65 or "PARALLEL_MODE" in r) and r["PARALLEL_MODE"] != self._accelerator.cores - 1:
+        if (self._accelerator.product == "U65" or "PARALLEL_MODE" in r) and r[
+            "PARALLEL_MODE"
+        ] != self._accelerator.cores - 1:
             raise InputError(f"Vela never sets PARALLEL_MODE {r['PARALLEL_MODE']} on {self._accelerator.name}")
         ofm = self._feature_map("OFM", r["OFM_HEIGHT_M1"] + 1, r["OFM_WIDTH_M1"] + 1, r["OFM_DEPTH_M1"] + 1)
         activation = r.fields("ACTIVATION")
@@ -208,13 +203,11 @@ class Decoder:
         ifm = self._feature_map("IFM", *size, r["IFM_DEPTH_M1"] + 1)
         return fields | {"ifm": ifm, "window": window, "padding": padding, "traversal": ops.Traversal(bits >> 2 & 1)}
 
-    def _streams(self, register: str, operand: str) -> dict[str, Any]:
+    def _streams(self, register: str) -> tuple[Span, ...]:
         r, buffer = self.registers, self._region(register + "_REGION")
         self._scales_last_read = self._scale_registers()
-        found = {operand: Span(buffer, r[register + "_BASE"], r[register + "_LENGTH"])}
-        if self._accelerator.cores == 2 and r[register + "1_LENGTH"]:
-            found[operand + "1"] = Span(buffer, r[register + "1_BASE"], r[register + "1_LENGTH"])
-        return found
+        names = [register, *[register + "1"] * (self._accelerator.cores == 2 and r[register + "1_LENGTH"] > 0)]
+        return tuple(Span(buffer, r[name + "_BASE"], r[name + "_LENGTH"]) for name in names)
 
     def _expect_no_operand_scaling(self) -> None:
         if self.registers["IFM_PRECISION"] & 0x300:
@@ -226,7 +219,7 @@ class Decoder:
 
     def _weighted(self, kind: type[ops.WeightedKernel]) -> ops.WeightedKernel:
         self._expect_global_scale(False)
-        return kind(**self._window_kernel(), **self._streams("WEIGHT", "weights"), **self._streams("SCALE", "scales"))
+        return kind(**self._window_kernel(), weights=self._streams("WEIGHT"), scales=self._streams("SCALE"))
 
     def _pooling(self, mode: ops.PoolingMode) -> ops.Pooling:
         fields = self._window_kernel()
@@ -239,7 +232,7 @@ class Decoder:
                     "it is unknown whether a maximum or a padded average reads the scale stream set for it"
                 )
             return ops.Pooling(mode=mode, **fields)
-        return ops.Pooling(mode=mode, **fields, **self._streams("SCALE", "scales"))
+        return ops.Pooling(mode=mode, **fields, scales=self._streams("SCALE"))
 
     def _elementwise(self) -> dict[str, Any]:
         r, fields = self.registers, self._kernel()

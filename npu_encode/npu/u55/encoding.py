@@ -14,15 +14,15 @@ _TYPE_BITS = {dtype: bits for bits, dtype in DTYPES.items()}
 
 
 def encode_operation(operation: ops.Operation, accelerator: Accelerator) -> tuple[Registers, str, int]:
-    """The registers, then the command and its parameter."""
+    """Returns the registers that the operation needs, then its command and that command's parameter."""
     if isinstance(operation, ops.Copy):
         return _copy(operation, accelerator), "DMA_START", 0
     registers = _kernel(operation, accelerator)
     if isinstance(operation, ops.WindowKernel):
         registers |= _window(operation)
-        registers |= _streams("SCALE", operation.scales, operation.scales1, accelerator)
+        registers |= _streams("SCALE", operation.scales, accelerator)
     if isinstance(operation, ops.WeightedKernel):
-        registers |= _streams("WEIGHT", operation.weights, operation.weights1, accelerator)
+        registers |= _streams("WEIGHT", operation.weights, accelerator)
         return registers, "CONV" if isinstance(operation, ops.Convolution) else "DEPTHWISE", 0
     assert isinstance(operation, ops.Pooling | ops.Unary | ops.Binary)
     if operation.ofm_scale:
@@ -91,7 +91,7 @@ def _kernel(kernel: ops.Kernel, accelerator: Accelerator) -> Registers:
     if kernel.block is None or kernel.shram is None:
         raise InputError(f"a {ops.kind_name(kernel)} kernel has no block configuration or no SHRAM layout")
     registers = {
-        **({"PARALLEL_MODE": accelerator.cores - 1} if accelerator.is_u65 else {}),
+        **({"PARALLEL_MODE": accelerator.cores - 1} if accelerator.product == "U65" else {}),
         **_place("IFM", kernel.ifm),
         **_type("IFM", kernel.ifm),
         "IFM_DEPTH_M1": kernel.ifm.depth - 1,
@@ -133,9 +133,10 @@ def _window(kernel: ops.WindowKernel) -> Registers:
     }
 
 
-def _streams(name: str, first: Span | None, second: Span | None, accelerator: Accelerator) -> Registers:
-    if first is None:
+def _streams(name: str, spans: tuple[Span, ...], accelerator: Accelerator) -> Registers:
+    if not spans:
         return {}
+    first, second, *_ = *spans, None
     registers = {name + "_REGION": _region(first.buffer), name + "_BASE": first.offset, name + "_LENGTH": first.length}
     if second:
         if second.buffer.region != first.buffer.region:

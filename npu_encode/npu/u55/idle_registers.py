@@ -17,7 +17,7 @@ from typing import Any
 
 from npu_encode.npu.memory import ALIGNMENT
 from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout
-from npu_encode.npu.program import Program, input_maps
+from npu_encode.npu.program import Program, feature_maps
 
 _UNUSED_HEIGHT = 1 << 16  # a height of 0, since the register holds one less in 16 bits
 _STRIDE_END = 1 << 31
@@ -26,14 +26,15 @@ _STRIDE_END = 1 << 31
 _Choice = tuple[Collection[int], tuple[int, ...]]
 
 
-def reuse_idle_registers(program: Program, needs_precedent: bool = True) -> Program:
+def reuse_idle_registers(program: Program) -> Program:
     kernels = {index: each for index, each in enumerate(program.operations) if isinstance(each, Kernel)}
-    maps = {index: {**input_maps(kernel), "ofm": kernel.ofm} for index, kernel in kernels.items()}
+    maps = {index: feature_maps(kernel) for index, kernel in kernels.items()}
     changes: dict[int, dict[str, Any]] = {}
     for operand in ("ifm", "ifm2", "ofm"):
         users = [(index, own[operand]) for index, own in maps.items() if operand in own]
         runs = [list(run) for _, run in groupby(users, lambda user: user[1][:-1])]
-        for run, shared in zip(runs, _with_shared_values([run[0][1] for run in runs], needs_precedent), strict=True):
+        settled = _with_shared_values([run[0][1] for run in runs], program.needs_precedent)
+        for run, shared in zip(runs, settled, strict=True):
             for index, own in run if shared != run[0][1] else ():
                 changes.setdefault(index, {})[operand] = FeatureMap._make((*shared[:-1], own.tiles))
     operations = (replace(each, **changes[n]) if n in changes else each for n, each in enumerate(program.operations))
@@ -41,7 +42,7 @@ def reuse_idle_registers(program: Program, needs_precedent: bool = True) -> Prog
 
 
 def _with_shared_values(maps: list[FeatureMap], needs_precedent: bool) -> list[FeatureMap]:
-    """The row stride comes after the others, since a row's size depends on them."""
+    """Settles each idle register. The row stride comes last, since a row's size depends on the others."""
     rules: dict[str, Callable[[FeatureMap, bool], _Choice]] = {
         "tile_height_1": _second_height,
         "stride_c_bytes": _brick_stride,
@@ -50,12 +51,17 @@ def _with_shared_values(maps: list[FeatureMap], needs_precedent: bool) -> list[F
     }
     for field, rule in rules.items():
         values = _fewest_changes([rule(each, needs_precedent) for each in maps])
-        maps = [each._replace(**{field: value}) for each, value in zip(maps, values, strict=True)]  # type: ignore[arg-type]
+        if _writes(values) <= _writes([getattr(each, field) for each in maps]):
+            maps = [each._replace(**{field: value}) for each, value in zip(maps, values, strict=True)]  # type: ignore[arg-type]
     return maps
 
 
+def _writes(values: list[int]) -> int:
+    return sum(1 for _ in groupby(values))
+
+
 def _fewest_changes(choices: Sequence[_Choice]) -> list[int]:
-    """A value for each choice. One value serves for as long as it can."""
+    """Picks a value for each choice, and keeps each value for as long as it is allowed."""
     values: list[int] = []
     served: set[Collection[int]] = set()
     candidates: list[int] = []
@@ -84,7 +90,7 @@ def _second_height(fm: FeatureMap, needs_precedent: bool) -> _Choice:
 
 
 def _idle_stride(fm: FeatureMap, least: int, needs_precedent: bool) -> _Choice:
-    """`least` is the size of what lies within the axis. The present value plays no part, so a second run agrees."""
+    """Lists the strides for an axis of length 1 that holds `least` bytes. The present stride plays no part."""
     step = ALIGNMENT if fm.layout is Layout.NHCWB16 else fm.element_bytes
     first = least if needs_precedent else step
     return range(first, _STRIDE_END, step), (first,)

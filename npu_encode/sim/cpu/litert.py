@@ -56,7 +56,7 @@ class LiteRtOperator:
             results = run_model(self._content, given, [self._local[tensor] for tensor in self._results])
         except KernelError as error:
             raise InputError(
-                f"LiteRT cannot run the CPU operator {self._kind} ({error}); cut it from the model"
+                f"LiteRT cannot run the CPU operator {self._kind} ({error})", "cut it from the model"
             ) from None
         return dict(zip(self._results, results, strict=True))
 

@@ -71,7 +71,7 @@ class _Worker:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
         except OSError as error:
-            raise InputError(f"cannot start a process for LiteRT: {error.strerror}; free some memory") from None
+            raise InputError(f"cannot start a process for LiteRT: {error.strerror}", "free some memory") from None
         return self._processes[os.getpid()]
 
     def stop(self) -> None:

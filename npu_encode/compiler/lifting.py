@@ -1,0 +1,22 @@
+"""The one way in: from a compiled model to a TIR module."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from npu_encode.constants.orders import with_orders
+from npu_encode.containers.container import Container
+from npu_encode.tir.origin import with_model
+from npu_encode.tir.writer import to_module
+
+if TYPE_CHECKING:
+    from tvm import IRModule
+
+
+def lift(container: Container) -> "IRModule":
+    """Returns a module with a function for each NPU operator. The rest of the file is an attribute."""
+    programs = [
+        replace(with_orders(call.stream.program(call.name)), pool=pool)
+        for pool, calls in enumerate(container.groups)
+        for call in calls
+    ]
+    return with_model(to_module(programs), container.data)

@@ -1,0 +1,59 @@
+"""All that decides the order in which the NPU reads a stream of weights."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from npu_encode.npu.memory import aligned
+from npu_encode.npu.operations import Depthwise, WeightedKernel
+
+IFM_MICRO_BLOCK = 8
+_SUB_KERNEL_SIDE = 8
+
+
+class WeightOrder(NamedTuple):
+    """Everything that decides a stream's order. Strides and the block's height and width do not."""
+
+    shape: tuple[int, int, int, int]  # the core's weights, OHWI
+    block_depth: int
+    micro_block_depth: int
+    is_depthwise: bool
+    is_part_kernel: bool
+    ifm_bytes: int
+    dilation_y: int
+    dilation_x: int
+
+    @property
+    def ifm_block_depth(self) -> int:
+        return 16 if self.is_part_kernel or self.ifm_bytes == 2 else 32
+
+    def padded_elements(self, elements: int) -> int:
+        """The kernel positions that the MACs step through for a sub-kernel of so many elements."""
+        if self.is_depthwise:
+            return aligned(elements, 4)
+        return aligned(elements, 4 // self.ifm_bytes) if self.is_part_kernel else elements
+
+    def sub_kernels(self) -> Iterator[tuple[range, range]]:
+        _, height, width, _ = self.shape
+        step_y, step_x = _SUB_KERNEL_SIDE // self.dilation_y, _SUB_KERNEL_SIDE // self.dilation_x
+        for top in range(0, height, step_y):
+            for left in range(0, width, step_x):
+                yield range(top, min(top + step_y, height)), range(left, min(left + step_x, width))
+
+    @property
+    def padded_ifm_depth(self) -> int:
+        if self.is_depthwise:
+            return 1
+        return aligned(self.shape[3], IFM_MICRO_BLOCK if self.is_part_kernel else self.ifm_block_depth)
+
+    @property
+    def stream_length(self) -> int:
+        """The number of weights in the stream, padding included."""
+        blocks, rest = divmod(self.shape[0], self.block_depth)
+        channels = blocks * aligned(self.block_depth, self.micro_block_depth) + aligned(rest, self.micro_block_depth)
+        elements = sum(self.padded_elements(len(rows) * len(columns)) for rows, columns in self.sub_kernels())
+        return channels * elements * self.padded_ifm_depth
+
+
+def weight_shape(kernel: WeightedKernel) -> tuple[int, int, int, int]:
+    ifm_depth = 1 if isinstance(kernel, Depthwise) else kernel.ifm.depth
+    return kernel.ofm.depth, kernel.window.height, kernel.window.width, ifm_depth
