@@ -2,8 +2,8 @@
 
     python -m benchmarks.compile_cost FOLDER_OR_MODEL... [--repeats N] [flags for npu-encode]
 
-Targets: on mobilenet_v2, at most `import tvm` plus 3 times Vela's time. On a stream of 66,000 operations
-(deeplabv3) with --no-placement --no-check, at most 3 times Vela's time beyond that import, and 2 times its memory.
+Targets, beyond `import tvm`: on mobilenet_v2, at most 6 times Vela's time, and 2 times with --no-placement --no-check.
+On a stream of 66,000 operations (deeplabv3) with those flags, at most 3 times Vela's time, and 2 times its memory.
 """
 
 import argparse

@@ -50,7 +50,7 @@ if __name__ == "__main__":
     titles = ("model", "before", "default", "search", "saved", *CAUSES, "slices/palettes before", "after")
     print_header(*titles, "weight bytes", "entropy")
     ratios = defaultdict(list)
-    for model in models_in(map(Path, sys.argv[1:])):
+    for model in (each for each in models_in(map(Path, sys.argv[1:])) if each.suffix == ".tflite"):
         try:
             is_compiled = bool(open_model(data := model.read_bytes()).calls)
         except npu_encode.InputError:

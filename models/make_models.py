@@ -20,6 +20,16 @@ def keyword() -> bytes:
     return net.serialise(net.unit_interval("SOFTMAX", net.dense(x, 12)))
 
 
+def ds_cnn() -> bytes:
+    """The keyword spotter DS-CNN (S) of the paper "Hello Edge", as in MLPerf Tiny."""
+    net = Network(seed=4)
+    x = net.conv(net.input(1, 49, 10, 1, name="mfcc"), 64, (10, 4), (2, 2), activation=RELU)
+    for _ in range(4):
+        x = net.conv(net.conv(x, None, activation=RELU), 64, (1, 1), activation=RELU)
+    x = net.reshape(net.pool("AVERAGE", x, (25, 5)), 1, 64)
+    return net.serialise(net.unit_interval("SOFTMAX", net.dense(x, 12)))
+
+
 def striped() -> bytes:
     """Wide feature maps. Under `--optimise Size` Vela cuts its layers into stripes that read their weights again."""
     net = Network(seed=2)
@@ -43,7 +53,7 @@ def striped_vela() -> bytes:
     return run_vela(striped(), options).model
 
 
-MODELS = (keyword, striped, mixed, striped_vela)
+MODELS = (keyword, ds_cnn, striped, mixed, striped_vela)
 
 if __name__ == "__main__":
     for make in MODELS:

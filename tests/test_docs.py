@@ -65,3 +65,8 @@ def test_links(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     prose = re.sub(r"^```.*?^```", "", PAGES[page], flags=re.DOTALL | re.MULTILINE)
     assert [target for target in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (folder / target).exists()] == []
+
+
+def test_the_readme_shows_what_its_command_prints(checkout, capsys):
+    assert npu_encode_cli.main(commands("README.md")[0][1:]) == 0
+    assert capsys.readouterr().out == blocks("README.md", "text")[0]

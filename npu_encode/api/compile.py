@@ -11,8 +11,8 @@ from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
 from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of, kernel_names
-from npu_encode.compiler.budgets import Budgets, Cost
-from npu_encode.compiler.candidates import Settings, dump_files
+from npu_encode.compiler.budgets import Budgets
+from npu_encode.compiler.candidates import Settings, cost_of_build, dump_files
 from npu_encode.compiler.choosing import choose
 from npu_encode.compiler.describing import describe
 from npu_encode.compiler.memory_use import memory_use, operation_labels
@@ -23,7 +23,7 @@ from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
 from npu_encode.vela.options import STRATEGIES, VelaOptions
-from npu_encode.vela.sizes import parse_size
+from npu_encode.vela.sizes import parse_budget, parse_size
 
 
 @checked
@@ -53,6 +53,7 @@ def compile(  # noqa: A001
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
 
     The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
+    `sram_budget` may be "min". Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
     With `check`, a source model and the result are both run, and must give the same outputs.
     Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
     Nothing is written then.
@@ -66,7 +67,8 @@ def compile(  # noqa: A001
         _size(arena_cache_size, "--arena-cache-size"),
         shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),
     )
-    budgets = Budgets(_size(sram_budget, "--sram-budget"), _size(flash_budget, "--flash-budget"))
+    sram_bytes = None if sram_budget is None else parse_budget(sram_budget, "--sram-budget")
+    budgets = Budgets(sram_bytes, _size(flash_budget, "--flash-budget"))
     Encoder.named(encoder)
     if optimise not in (None, *STRATEGIES):
         raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
@@ -78,10 +80,10 @@ def compile(  # noqa: A001
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
-        before = describe(first.container, system)
-        settings = Settings(encoder, placement, first.from_source or memory_mode is not None, budgets, system)
-        winner, result, notices = choose(container, first, Cost.of(before), settings)
-        baseline, after = winner.baseline, describe(result, system)
+        knows_memories, given = first.from_source or memory_mode is not None, cost_of_build(first.container, system)
+        settings = Settings(encoder, placement, knows_memories, budgets, system, given)
+        winner, result, rival, gains, notices = choose(container, first, settings)
+        baseline, before, after = winner.baseline, describe(first.container, system), describe(result, system)
         files = {} if output is None else output_files(result, kind, output, module_name)
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
@@ -97,6 +99,8 @@ def compile(  # noqa: A001
             tuple(notices),
             baseline.vela_log,
             tuple(files),
+            gains,
+            None if rival is first else describe(rival.container, system),
         )
         refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
         if report is not None:

@@ -35,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", metavar="MODEL", nargs="+", help="a .tflite, .pte or raw .npz file, or a C array of one")
     add("-o", "--output", metavar="OUT", required=True, help="the file to write, or a folder for several models")
-    add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB")
+    add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB, or min")
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
-    add("--no-placement", dest="placement", action="store_false", help="keep no more constants in SRAM than Vela does")
+    add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")
     add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")
     add("--format", choices=("tflite", "raw", "pte", "c", "mlf"), help="by default from OUT's suffix, or the input's")
     add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")

@@ -21,6 +21,7 @@ def run_process(program: str, main: Callable[[], int]) -> NoReturn:
     _replace_closed_streams()
     # A large model is millions of small objects without cycles, which the collector would scan again and again.
     gc.set_threshold(200_000, 50, 100)
+    sys.setswitchinterval(2e-4)  # a thread that talks to another process would wait for the GIL after every message
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     limit_bytes = _memory_limit_bytes()
     code = _interruptible(program, main) if limit_bytes is None else _watched(program, main, limit_bytes)

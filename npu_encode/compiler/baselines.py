@@ -50,10 +50,13 @@ class Baseline:
             return self.build.cpu_operators
         return tuple(CpuOperator(kind, ", ".join(outputs)) for kind, outputs in self.container.cpu_operators)
 
-    def confirm(self, result: Container) -> None:
-        """Raises `CheckError` unless what was made of this baseline computes what the source does."""
+    def confirms(self, result: Container) -> bool:
+        """Whether what was made of this baseline computes what the source does. Only a rewritten one may fail to."""
         if self.build and self.check:
+            if self.steering.rewrites:
+                return self.check.accepts(result, self.build, self.options, self.steering)
             self.check.confirm(result, self.build, self.options, self.steering)
+        return True
 
 
 def baseline_of(

@@ -13,11 +13,12 @@ from npu_encode.lowering.arena import moved_into, plan_arena
 from npu_encode.lowering.interface import interface_of
 from npu_encode.lowering.kernels import complete_kernels, without_stale_dependencies, without_stale_layouts
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.joining import rewritten_together
 from npu_encode.npu.memory import ARENA_REGION, aligned
-from npu_encode.npu.program import OperationError, Program, by_pool
-from npu_encode.proof.equivalence import prove_equivalent
+from npu_encode.npu.program import Program
+from npu_encode.proof.files import prove
 from npu_encode.tir import origin
-from npu_encode.tir.dialect import in_dialect_terms
+from npu_encode.tir.dialect import in_dialect_errors
 from npu_encode.tir.reader import dialect_functions, to_programs
 
 if TYPE_CHECKING:
@@ -28,13 +29,11 @@ def build_module(module: "IRModule", accelerator: Accelerator | None, function: 
     source = origin.model_of(module)
     if source is not None and function is not None:
         raise InputError("a loaded model is built whole", "leave `function` out")
-    try:
+    with in_dialect_errors():
         if source is None:
             data = _new_model(module, _chosen_function(module, function), accelerator)
         else:
             data = _refilled(open_model(source), module, accelerator)
-    except OperationError as error:
-        raise in_dialect_terms(error) from None
     _check(data)
     return data
 
@@ -50,7 +49,7 @@ def _chosen_function(module: "IRModule", name: str | None) -> str:
 
 def _lowered(programs: list[Program]) -> list[Program]:
     """Does the work of EncodeConstants. Kernels are completed first, while each has the number that the user knows."""
-    return by_pool(encode_programs, [complete_kernels(program) for program in programs])
+    return rewritten_together(encode_programs, [complete_kernels(program) for program in programs])
 
 
 def _new_model(module: "IRModule", name: str, accelerator: Accelerator | None) -> bytes:
@@ -114,8 +113,7 @@ def _with_allocations(container: Container, programs: list[Program]) -> list[Pro
 def _check(data: bytes) -> None:
     """Requires that each stream reads back, has no race and finds its constants."""
     try:
-        for call in open_model(data).calls:
-            prove_equivalent(call.stream, call.stream)
+        prove(model := open_model(data), model)
     except (CheckError, InputError) as error:
         cause = f"the model is not safe to run, so nothing was written: {error.problem}"
         raise CheckError(cause, "check that call") from None

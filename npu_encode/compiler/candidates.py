@@ -6,11 +6,20 @@ from typing import Any, NamedTuple
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.budgets import Budgets, Cost
+from npu_encode.compiler.describing import timing_of
 from npu_encode.compiler.emitting import emit
+from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.cycles.model import estimate
+from npu_encode.cycles.model import NOISE, estimate
 from npu_encode.files import FilePath
+from npu_encode.schedule.place import Placement
+
+_TITLES = {
+    "EncodeConstants": "constants encoded and stored once",
+    "PlaceConstants": "arena, blocks and prefetching",
+    "WaivePrecedent": "forms without a precedent",
+}
 
 
 class Settings(NamedTuple):
@@ -19,6 +28,7 @@ class Settings(NamedTuple):
     knows_memories: bool  # whether Vela's flags say which memory is fast
     budgets: Budgets
     system: MemorySystem
+    given: Cost  # of the input, or of Vela's build with the user's own flags
 
 
 @dataclass(frozen=True)
@@ -28,29 +38,59 @@ class Candidate:
     baseline: Baseline
     modules: dict[str, Any]  # the lifted one, and then by pass what that wrote
     data: bytes
-    cost: Cost
+    history: tuple[tuple[str, Cost], ...]  # the cost of Vela's build, and then after each change
+
+    @property
+    def cost(self) -> Cost:
+        return self.history[-1][1]
 
     @property
     def is_last_resort(self) -> bool:
         return "WaivePrecedent" in self.modules
 
+    def rank(self, settings: Settings) -> tuple[float, ...]:
+        """A pass's result beats its input unless it is worse by more than noise."""
+        *faults, merit = settings.budgets.rank(self.cost, settings.given)
+        return *faults, merit - NOISE * len(self.modules)
+
+
+def cost_of_build(container: Container, system: MemorySystem) -> Cost:
+    cycles = sum(timing_of(call, system).counters.active_cycles for call in container.calls)
+    return Cost(len(container.data), container.sram_bytes, cycles)
+
 
 def candidates_of(baseline: Baseline, cost: Cost, settings: Settings) -> list[Candidate]:
     """Runs the passes over a baseline of the given cost, and returns a candidate for it and for each pass."""
     from npu_encode.compiler.lifting import lift  # TVM takes seconds to import
-    from npu_encode.passes import EncodeConstants, PlaceConstants
+    from npu_encode.passes import EncodeConstants
     from npu_encode.passes.program_pass import is_enabled
 
-    container, passes = baseline.container, [EncodeConstants(encoder=settings.encoder)]
-    if settings.placement:
-        # A budget is for the whole plan, which may start before the region does.
-        region = container.sram_region
-        room = container.room_for(region, settings.budgets.sram_bytes or container.sram_bytes)
-        passes.append(PlaceConstants(region if settings.knows_memories else None, room, memory_system=settings.system))
-    candidates = [Candidate(baseline, {"lifted": lift(container)}, container.data, cost)]
+    container = baseline.container
+    passes = [EncodeConstants(encoder=settings.encoder), *([_placement(container, settings)] * settings.placement)]
+    candidates = [Candidate(baseline, {"lifted": lift(container)}, container.data, (("", cost),))]
     for each in filter(is_enabled, passes):
         candidates.append(_after(candidates[-1], each, settings.system))
     return candidates
+
+
+def _placement(container: Container, settings: Settings) -> Any:
+    """Turns limits on the whole file and its whole plan into limits on what the pass sees."""
+    from npu_encode.passes.place import placing
+
+    region, surroundings = (
+        container.sram_region,
+        len(container.data) - sum(map(container.stored_bytes, container.groups)),
+    )
+
+    def within(sram_bytes: int | None, file_bytes: int | None) -> Placement:
+        room = 0 if sram_bytes is None else container.room_for(region, max(sram_bytes, 1))
+        stored_bytes = None if file_bytes is None or len(container.groups) > 1 else max(file_bytes - surroundings, 1)
+        return Placement(
+            region if settings.knows_memories else None, max(room, 0) or None, settings.system, stored_bytes
+        )
+
+    limits = settings.budgets.limits(settings.given)
+    return placing(within(*settings.budgets), within(limits.sram_bytes, limits.file_bytes))
 
 
 def last_resorts(candidates: list[Candidate], settings: Settings) -> list[Candidate]:
@@ -70,7 +110,8 @@ def _after(candidate: Candidate, transform: Any, system: MemorySystem) -> Candid
         return replace(candidate, modules=modules)
     data, assemblies = emit(candidate.baseline.container, to_programs(module))
     cycles = sum(estimate(assembly, system).counters.active_cycles for assembly in assemblies)
-    return Candidate(candidate.baseline, modules, data, Cost(len(data), open_model(data).sram_bytes, cycles))
+    change = _TITLES[transform.info.name], Cost(len(data), open_model(data).sram_bytes, cycles)
+    return Candidate(candidate.baseline, modules, data, (*candidate.history, change))
 
 
 def dump_files(candidate: Candidate, folder: FilePath) -> dict[Path, bytes]:

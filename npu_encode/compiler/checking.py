@@ -103,13 +103,23 @@ class SourceCheck:
 
     def confirm(self, result: Container, build: Build, options: VelaOptions, steering: Steering) -> None:
         """Runs the bytes that will be written. They are proved equal to the build, so few trials are enough."""
-        if self._checked_length == self._length:
+        if self.covers_all:
             trials = self._expected(self._length, options, steering)[: 2 if has_state(self.source) else 1]
             if problem := compare(self.source, result, build.labelled, trials, self._simulator).problem:
                 raise CheckError(
                     f"the result differs from the source although Vela's build does not ({problem})",
                     "this is a bug in npu_encode, so please report it",
                 )
+
+    def accepts(self, result: Container, build: Build, options: VelaOptions, steering: Steering) -> bool:
+        """Whether the result of a build that has not been checked yet passes every trial."""
+        trials = self._expected(self._length, options, steering)
+        problem, unseen = compare(self.source, result, build.labelled, trials, self._simulator)
+        return not problem and not any(self.compare_prefix(length, options, steering).problem for length in unseen)
+
+    @property
+    def covers_all(self) -> bool:
+        return self._checked_length == self._length
 
     def _prefix(self, length: int) -> TfliteModel:
         return self.source if length == self._length else part_of(self.source, 0, length)

@@ -10,8 +10,8 @@ from npu_encode.containers.container import Container
 from npu_encode.containers.npz import NpzModel
 from npu_encode.containers.raw import Port
 from npu_encode.containers.tensors import TensorInfo
-from npu_encode.containers.tflite.model import OWN_INPUTS, TfliteModel
-from npu_encode.containers.tflite.schema import indices, tensor_info, text
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.schema import OWN_INPUTS, indices, tensor_info, text
 from npu_encode.errors import CheckError, NpuEncodeError
 from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.raw_runner import RawRunner

@@ -2,37 +2,41 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
+from weakref import WeakKeyDictionary
 
 from npu_encode.codegen.micro_resolver import resolver_needs
 from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
-from npu_encode.containers.container import Container
+from npu_encode.containers.container import Container, NpuCall
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.cycles.model import estimate
+from npu_encode.cycles.model import Estimate, estimate
+from npu_encode.npu.joining import joined
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import Buffer
 from npu_encode.npu.operations import kind_name
 from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator, OperationCost
 
 _KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature map": "constant feature maps"}
+_TIMINGS: WeakKeyDictionary[NpuCall, dict[MemorySystem, Estimate]] = WeakKeyDictionary()
+
+
+def timing_of(call: NpuCall, system: MemorySystem) -> Estimate:
+    """Models a call once, however often it is asked about."""
+    if system not in (known := _TIMINGS.setdefault(call, {})):
+        known[system] = estimate(call.stream, system)
+    return known[system]
 
 
 def describe(container: Container, system: MemorySystem) -> Inspection:
-    operators, all_uses, counters, flash_reads = [], [], [], 0
+    operators, counters = [], []
+    counted = [constant_uses(program) for program in joined(container.programs())]
+    all_uses, flash_reads = [use for uses, _ in counted for use in uses], sum(fetched for _, fetched in counted)
     for call in container.calls:
-        program = call.stream.program(call.name)
-        uses, fetched = constant_uses(program)
-        all_uses += uses
-        flash_reads += fetched
-        firsts = list(accumulate(map(times_of, program.operations), initial=0))  # users count loops unrolled
-        readers = [tuple(n for index in use.readers for n in range(firsts[index], firsts[index + 1])) for use in uses]
-        constants = tuple(
-            Constant(u.kind, *u.span[1:], own, u.flash_read_bytes) for u, own in zip(uses, readers, strict=True)
-        )
-        kinds = [kind for operation in program.operations for kind in [kind_name(operation)] * times_of(operation)]
-        timing = estimate(call.stream, system)
+        uses = (use for use in all_uses if use.stream == call.name)
+        constants = tuple(Constant(u.kind, *u.span[1:], tuple(u.readers), u.flash_read_bytes) for u in uses)
+        kinds = [kind for operation in call.stream.operations for kind in [kind_name(operation)] * times_of(operation)]
+        timing = timing_of(call, system)
         counters.append(timing.counters)
         costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
         operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from npu_encode.constants.link import link_constants
+from npu_encode.constants.link import assemble_pool
 from npu_encode.containers.container import CallContent, Container, NpuCall
 from npu_encode.npu.program import Program
-from npu_encode.npu.stream import STOP_MASK, Assembly, assemble
+from npu_encode.npu.stream import Assembly
 
 
 class Emission(NamedTuple):
@@ -16,12 +16,13 @@ class Emission(NamedTuple):
 
 def emit_pool(programs: Sequence[Program], stop_masks: Sequence[int] = ()) -> list[tuple[CallContent, Assembly]]:
     """Links and assembles programs that share their constants."""
-    constants, linked = link_constants(programs)
+    constants, assemblies = assemble_pool(programs, stop_masks)
     results = []
-    for program, stop_mask in zip(linked, stop_masks or [STOP_MASK] * len(linked), strict=True):
-        assembly = assemble(program.accelerator.family.reuse_idle_registers(program), stop_mask)
+    for program, assembly in zip(programs, assemblies, strict=True):
         sizes = {buffer.region or 0: buffer.size_bytes for buffer in program.parameters}
-        results.append((CallContent(assembly.commands, constants, sizes), assembly))
+        steps = [step for side in program.host_steps or () for step in side]
+        offsets = {tensor.number: tensor.offset for step in steps for tensor in (*step.reads, *step.writes)}
+        results.append((CallContent(assembly.commands, constants, sizes, offsets), assembly))
     return results
 
 

@@ -2,34 +2,76 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 
 from npu_encode.compiler.baselines import Baseline, kernel_names
-from npu_encode.compiler.budgets import Budgets
+from npu_encode.compiler.budgets import Cost
 from npu_encode.compiler.candidates import Candidate, Settings
 from npu_encode.compiler.describing import describe
 from npu_encode.compiler.memory_use import memory_use, operation_labels
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import CheckError
+from npu_encode.report.results import Gain
+from npu_encode.vela.options import VelaOptions
 
 _NOTABLE_SAVING = 0.01  # of the cycles
 _SHOWN = 4
 
 
-def choice_notices(winner: Candidate, first: Baseline, candidates: list[Candidate], budgets: Budgets) -> list[str]:
-    notices, options, cost = list(winner.baseline.notices), winner.baseline.options, winner.cost
-    if winner.baseline is not first:
-        cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
-        notices.append(f"for the budget, Vela's schedule is that of --optimise {options.optimise}{cache}")
+def rival_among(builds: list[tuple[Baseline, Cost]], settings: Settings) -> tuple[Baseline, Cost]:
+    """Returns the best of Vela's builds that keep the SRAM budget, or the smallest if none does."""
+    if settings.budgets.sram_bytes is None:
+        return builds[0]
+    return min(builds, key=lambda build: settings.budgets.rank(build[1], settings.given))
+
+
+def gains_of(winner: Candidate, rival: Cost) -> tuple[Gain, ...]:
+    """Returns what each change saved. They add up to the whole difference from the rival."""
+    history = [("", rival), ("another schedule of Vela's", winner.history[0][1]), *winner.history[1:]]
+    return tuple(
+        Gain(title, *(old - new for old, new in zip(before, after, strict=True)))
+        for (_, before), (title, after) in pairwise(history)
+        if before != after
+    )
+
+
+def _schedule(options: VelaOptions) -> str:
+    cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
+    return f"--optimise {options.optimise or 'Performance'}{cache}"
+
+
+def choice_notices(
+    winner: Candidate,
+    result: Container,
+    first: Baseline,
+    rival: tuple[Baseline, Cost],
+    candidates: list[Candidate],
+    settings: Settings,
+) -> list[str]:
+    notices, cost, budgets = list(winner.baseline.notices), winner.cost, settings.budgets
+    if winner.baseline.options != first.options:
+        notices.append(f"for the budget, Vela's schedule is that of {_schedule(winner.baseline.options)}")
+    if first.from_source and not budgets.allow_sram(rival[1].sram_bytes):
+        notices.append(
+            f"no build of Vela's fits the SRAM budget; the one shown is its smallest, {_schedule(rival[0].options)}"
+        )
+    elif rival[0] is not first:
+        notices.append(f"Vela's figures are those of its best build for the SRAM budget, {_schedule(rival[0].options)}")
+    if budgets.sram_bytes is not None:
+        notices += [
+            f"to save SRAM, the model now overwrites its input {result.inputs[number].name!r}"
+            for number in sorted(first.container.whole_inputs - result.whole_inputs)
+        ]
     if winner.is_last_resort:
         notices.append(
             "to meet --flash-budget, the file uses tiled fills or idle registers in forms that Vela never emits and "
             "no NPU has run; test it on your board"
         )
-    fastest = min(
-        (each.cost for each in candidates if budgets.allow_sram(each.cost.sram_bytes)), key=lambda c: c.cycles
-    )
-    if fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
+    most_sram = max(budgets.limits(settings.given).sram_bytes, cost.sram_bytes)
+    fastest = min((each.cost for each in candidates if each.cost.sram_bytes <= most_sram), key=lambda c: c.cycles)
+    is_over = fastest.file_bytes > budgets.limits(settings.given).file_bytes
+    if is_over and fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
         notices.append(
             f"{fastest.file_bytes - cost.file_bytes:,} more bytes of flash would save "
             f"{1 - fastest.cycles / cost.cycles:.0%} of the modelled cycles; allow them with "
@@ -38,15 +80,12 @@ def choice_notices(winner: Candidate, first: Baseline, candidates: list[Candidat
     return notices
 
 
-def budget_failure(
-    source: Container, baselines: list[Baseline], candidates: list[Candidate], settings: Settings
-) -> CheckError:
-    if candidates:
-        return _flash_failure(source, min(candidates, key=lambda each: each.cost.file_bytes), settings)
-    least = min(baselines, key=lambda baseline: baseline.container.sram_bytes)
-    use, smallest = memory_use(least.container, kernel_names(source, least)), least.container.sram_bytes
+def budget_failure(source: Container, nearest: Candidate, settings: Settings) -> CheckError:
+    if settings.budgets.allow_sram(smallest := nearest.cost.sram_bytes):
+        return _flash_failure(source, nearest, settings)
+    use, least = memory_use(open_model(nearest.data), kernel_names(source, nearest.baseline)), nearest.baseline
     gaps = smallest - sum(size for _, size in use.peak_holders)
-    layout = f", and Vela's layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
+    layout = f", and the layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
     remedy = (
         "shrink those layers or the input"
         if least.from_source

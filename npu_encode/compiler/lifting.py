@@ -1,10 +1,10 @@
 """The one way in: from a compiled model to a TIR module."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from npu_encode.constants.orders import with_orders
 from npu_encode.containers.container import Container
+from npu_encode.npu.joining import rewritten_together
 from npu_encode.tir.origin import with_model
 from npu_encode.tir.writer import to_module
 
@@ -14,9 +14,5 @@ if TYPE_CHECKING:
 
 def lift(container: Container) -> "IRModule":
     """Returns a module with a function for each NPU operator. The rest of the file is an attribute."""
-    programs = [
-        replace(with_orders(call.stream.program(call.name)), pool=pool)
-        for pool, calls in enumerate(container.groups)
-        for call in calls
-    ]
+    programs = rewritten_together(lambda each: list(map(with_orders, each)), container.programs())
     return with_model(to_module(programs), container.data)

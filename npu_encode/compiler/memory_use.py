@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from npu_encode.compiler.liveness import live_bytes
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ARENA_REGION, Buffer
 from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.npu.program import Program
 from npu_encode.report.results import MemoryUse
-from npu_encode.schedule.liveness import live_bytes
 
 KernelNames = Mapping[str, Sequence[str | None]]  # by NPU operator: each kernel's layer, where that is known
 

@@ -12,6 +12,8 @@ from npu_encode.errors import InputError, NothingOffloadedError
 from npu_encode.graph.barriers import add_barrier, feature_maps
 from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.faults import avoid_known_faults, with_initialisation_first
+from npu_encode.graph.purpose import Purpose
+from npu_encode.graph.rewrites import Rewrite
 from npu_encode.report.results import CpuOperator
 from npu_encode.vela.compiler import VelaResult, run_vela
 from npu_encode.vela.options import VelaOptions
@@ -22,12 +24,14 @@ _KINDS_SHOWN = 8
 
 @dataclass(frozen=True)
 class Steering:
-    """What is done about the faults that only showed in a build."""
+    """What is done to a source model before Vela gets it, mostly about the faults that only showed in a build."""
 
     isolated: frozenset[int] = frozenset()  # the positions of the layers that get barriers before them
     other_core: bool = False
     tolerated: frozenset[str] = frozenset()  # the kinds of layer whose error is bounded, and not required to be 0
     notes: tuple[str, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()
+    purpose: Purpose | None = None  # of the rewrites
 
     def applied_to(self, options: VelaOptions) -> VelaOptions:
         return options.on_other_core() if self.other_core else options
@@ -47,17 +51,27 @@ class Build(NamedTuple):
         return _with_reasons(self.container, self.vela)
 
 
+def rewritten(source: TfliteModel, steering: Steering) -> tuple[EditableModel, dict[Rewrite, float]]:
+    """Returns the model after the steering's rewrites, and a guess at the gain of each that changed it."""
+    model, purpose = EditableModel(source), steering.purpose
+    return model, {each: gain for each in steering.rewrites if purpose and (gain := each.apply(model.main, purpose))}
+
+
 def build_with_vela(
-    source: TfliteModel, options: VelaOptions, steering: Steering, meanwhile: Callable[[], object] = lambda: None
+    source: TfliteModel,
+    options: VelaOptions,
+    steering: Steering,
+    meanwhile: Callable[[], object] = lambda: None,
+    model: EditableModel | None = None,
 ) -> Build:
-    """Raises `InputError` if Vela fails, or if its file cannot be used."""
-    options, model = steering.applied_to(options), EditableModel(source)
+    """Raises `InputError` if Vela fails, or if its file cannot be used. `model` is what `rewritten` gave."""
+    options, model = steering.applied_to(options), model or rewritten(source, steering)[0]
     isolated = [layer for layer in model.main.layers if layer.position in steering.isolated]
     for layer in isolated:
         for tensor in feature_maps(layer):
             add_barrier(layer, tensor)
     notes = avoid_known_faults(model, options)
-    given = model.serialise() if notes or isolated else source.data
+    given = model.serialise() if notes or isolated or steering.rewrites else source.data
     # The old core's raw file drops CPU operators without a word, and orders its ports in its own way.
     twin = _twin(source, given, options) if options.writes_raw and options.uses_old_core else None
     result = run_vela(given, options, meanwhile)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from npu_encode.npu.memory import CONSTANT_REGION, Address, Space, encoded_constant, padded
 from npu_encode.npu.operations import Operation
 from npu_encode.npu.program import Program, reads_constants, relocated
+from npu_encode.npu.stream import STOP_MASK, Assembly, assemble
 
 
 def link_constants(programs: Sequence[Program]) -> tuple[bytes, list[Program]]:
@@ -26,3 +27,12 @@ def link_constants(programs: Sequence[Program]) -> tuple[bytes, list[Program]]:
         return relocated(operation, move) if reads_constants(operation) else operation
 
     return pool.content, [replace(program, operations=tuple(map(linked, program.operations))) for program in programs]
+
+
+def assemble_pool(programs: Sequence[Program], stop_masks: Sequence[int] = ()) -> tuple[bytes, list[Assembly]]:
+    """Returns the constants and the commands of programs that share a pool, as a file would hold them."""
+    constants, linked = link_constants(programs)
+    masks = stop_masks or [STOP_MASK] * len(linked)
+    return constants, [
+        assemble(p.accelerator.family.reuse_idle_registers(p), mask) for p, mask in zip(linked, masks, strict=True)
+    ]

@@ -8,8 +8,8 @@ import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses, destination_box
-from npu_encode.npu.memory import TABLES, Buffer, Space, Span
-from npu_encode.npu.operations import Copy, Kernel
+from npu_encode.npu.memory import ALIGNMENT, TABLES, Buffer, Space, Span
+from npu_encode.npu.operations import Copy, Kernel, Operation
 from npu_encode.npu.program import Program, blaming, streams
 
 _NO_COPY = -1
@@ -33,9 +33,11 @@ class Read(NamedTuple):
 class Trace:
     streams: list[Read] = field(default_factory=list)
     tables: list[Read] = field(default_factory=list)
+    # Feature maps, and sources of tables, that are nothing but a copy of one constant.
+    staged: list[Read] = field(default_factory=list)
     # Copies whose bytes are read as a feature map or a table, or by the caller, so that none may move.
     fixed: set[int] = field(default_factory=set)
-    # Copies that are read after a part of their destination was overwritten.
+    # Copies that are read while or after a part of their destination is overwritten.
     torn: set[int] = field(default_factory=set)
     # Copies of constants that their destination holds already.
     repeats: set[int] = field(default_factory=set)
@@ -71,16 +73,21 @@ class _Tracer:
         for index, operation in enumerate(self._program.operations):
             if isinstance(operation, Copy):
                 self._copy(index, operation)
-            else:
+            elif isinstance(operation, Kernel):
                 self._kernel(index, operation)
+            else:
+                self._forget_tables()
+                self._touch(index, operation)
         for buffer, cells in self._last_copy.items():
             for start, end in buffer.spans_read_later:
                 self._fix(cells[start:end])
         return self._trace
 
-    def _fix(self, cells: np.ndarray) -> None:
-        if cells.size and cells.max() != _NO_COPY:
+    def _fix(self, cells: np.ndarray) -> bool:
+        """Returns whether a copy wrote any of the bytes."""
+        if is_copied := bool(cells.size and cells.max() != _NO_COPY):
             self._trace.fixed.update(np.unique(cells[cells != _NO_COPY]).tolist())
+        return is_copied
 
     def _runs(self, span: Span) -> list[_Run]:
         if span.buffer not in self._last_copy:
@@ -108,6 +115,8 @@ class _Tracer:
     def _copy(self, index: int, copy: Copy) -> None:
         runs = self._runs(copy.source.span(copy.total_bytes))
         self._origins[index] = self._resolve(runs)
+        if copy.destination.buffer is TABLES and runs[0].copy != _NO_COPY:
+            self._note_staged(index, "source", copy.source.span(copy.length))
         if self._origins[index] and not copy.rows and copy.length >= _LARGEST_BRICK_BYTES:
             held = self._resolve(self._runs(copy.destination.span(copy.length)))
             self._trace.repeats.update([index] * (held == self._origins[index]))
@@ -116,22 +125,42 @@ class _Tracer:
         destination_box(copy).view(self._last_copy[copy.destination.buffer], copy.destination.offset)[...] = index
 
     def _kernel(self, index: int, kernel: Kernel) -> None:
+        known = len(self._trace.streams)
         for operand, span in streams(kernel).items():
             with blaming(self._program, index):
                 self._stream(index, operand, span)
         if table := kernel.table:
             with blaming(self._program, index):
                 self._table(index, table)
-        elif self._program.accelerator.kernels_destroy_tables and TABLES in self._last_copy:
+        elif self._program.accelerator.kernels_destroy_tables:
+            self._forget_tables()
+        self._touch(index, kernel)
+        for copy in {copy for read in self._trace.streams[known:] for copy in read.copies}:
+            if len(self._runs(self._copies[copy].destination.span(self._copies[copy].length))) > 1:
+                self._trace.torn.add(copy)
+
+    def _forget_tables(self) -> None:
+        if TABLES in self._last_copy:
             self._last_copy[TABLES][:] = _NO_COPY
-        for operand, buffer, base, box, writes in accesses(kernel):
-            start, end = self._reach.get(buffer, (0, 0))
-            if base + box.low < end and start < base + box.high and operand.endswith(("fm", "fm2")):
-                cells = box.view(self._last_copy[buffer], base)
-                if writes:
+
+    def _touch(self, index: int, operation: Operation) -> None:
+        """Follows what an operation does to feature maps and to the CPU's tensors."""
+        for access in accesses(operation):
+            start, end = self._reach.get(access.buffer, (0, 0))
+            is_near = access.base + access.box.low < end and start < access.base + access.box.high
+            if is_near and not access.operand.startswith(("weights", "scales", "table")):
+                cells = access.view(self._last_copy[access.buffer])
+                if access.writes:
                     cells[...] = _NO_COPY
-                else:
-                    self._fix(cells)
+                elif self._fix(cells) and isinstance(operation, Kernel):
+                    extents = [each.extent for each in accesses(operation) if each.operand == access.operand]
+                    first, last = min(each.offset for each in extents), max(each.end for each in extents)
+                    self._note_staged(index, access.operand, Span(access.buffer, first, last - first))
+
+    def _note_staged(self, index: int, operand: str, span: Span) -> None:
+        origins = self._resolve(self._runs(span))
+        if origins and len(origins) == 1 and (origins[0].offset - span.offset) % ALIGNMENT == 0:
+            self._trace.staged.append(Read(index, operand, span, origins[0], ()))
 
     def _stream(self, index: int, operand: str, span: Span) -> None:
         runs = self._runs(span)
@@ -145,10 +174,6 @@ class _Tracer:
                 f"{operand}: {_place(span)} are pieced together from several constants", "copy them as one"
             )
         copies = tuple(sorted({run.copy for run in runs} - {_NO_COPY}))
-        for copy in copies:
-            written = self._copies[copy].destination.span(self._copies[copy].length)
-            if written != span and len(self._runs(written)) > 1:
-                self._trace.torn.add(copy)
         self._trace.streams.append(Read(index, operand, span, origins[0], copies))
 
     def _table(self, index: int, table: Span) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from npu_encode.constants.pack import constant_extents
 from npu_encode.constants.trace import trace_constants
+from npu_encode.npu.joining import numbered
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import Span
 from npu_encode.npu.operations import Copy, Kernel, Operation, WeightedKernel
@@ -13,9 +14,10 @@ from npu_encode.npu.program import Program, input_maps
 
 @dataclass
 class Use:
+    stream: str  # the name of the NPU operator
     kind: str  # weights, scales, table or feature map
     span: Span
-    readers: list[int] = field(default_factory=list)  # indices of operations
+    readers: list[int] = field(default_factory=list)  # its operations, counted with loops unrolled
     flash_read_bytes: int = 0
 
 
@@ -32,6 +34,8 @@ def direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
     for operand, span in constant_extents(operation).items():
         if isinstance(operation, Copy):
             reads[operand, span] = span.length
+        elif not isinstance(operation, Kernel):
+            continue
         elif fm := input_maps(operation).get(operand):
             reads[operand, span] = times_of(operation) * fm.height * fm.width * fm.depth * fm.element_bytes
         else:
@@ -42,11 +46,13 @@ def direct_reads(operation: Operation) -> dict[tuple[str, Span], int]:
 def constant_uses(program: Program) -> tuple[list[Use], int]:
     """The uses by offset, and all bytes read from flash, which include any that a copy moves for no reader."""
     trace = trace_constants(program)
-    uses: dict[tuple[str, Span], Use] = {}
+    uses: dict[tuple[str, str, Span], Use] = {}
+    numbers = numbered(program)
 
     def note(kind: str, span: Span, reader: int, fetched: int) -> None:
-        use = uses.setdefault((kind, span), Use(kind, span))
-        use.readers.append(reader)
+        name, first = numbers[reader]
+        use = uses.setdefault((name, kind, span), Use(name, kind, span))
+        use.readers += range(first, first + times_of(program.operations[reader]))
         use.flash_read_bytes += fetched
 
     delivered: dict[int, set[Span]] = defaultdict(set)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from npu_encode.containers.payload import Payload
 from npu_encode.containers.tensors import Signature, TensorInfo
 from npu_encode.errors import BoundsError, InputError, located
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space
+from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES, Buffer, Space, aligned
+from npu_encode.npu.operations import HostStep
+from npu_encode.npu.program import Program
 from npu_encode.npu.stream import Stream, read_stream, step_count
 
 
@@ -50,7 +52,8 @@ class NpuCall:
 class CallContent(NamedTuple):
     commands: bytes
     constants: bytes
-    region_bytes: Mapping[int, int] = {}  # a region that is not listed, or listed as smaller, keeps its size
+    region_bytes: Mapping[int, int] = {}  # a region that is not listed keeps its size
+    tensor_offsets: Mapping[int, int] = {}  # by number, for the file's plan
 
 
 class CpuOperator(NamedTuple):
@@ -95,6 +98,34 @@ class Container(ABC):
     def used_arena_bytes(self) -> int:
         """The part of the arena in which tensors really lie."""
         return self.region_bytes(ARENA_REGION)
+
+    def host_steps(self, call: NpuCall) -> tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None:
+        """Returns what the CPU does in the arena before and after a call, if that is known for the whole inference."""
+        return None
+
+    @property
+    @abstractmethod
+    def whole_inputs(self) -> set[int]:
+        """The positions of the inputs that an inference leaves as they were."""
+
+    @staticmethod
+    def stored_bytes(calls: Sequence[NpuCall]) -> int:
+        """Counts the commands and constants of some calls."""
+        constants = sum(each.size_bytes for each in {call.constants for call in calls})
+        return constants + sum(aligned(len(call.payload.commands)) for call in calls)
+
+    def programs(self) -> list[Program]:
+        """Returns a program for each call, which knows its pool and the CPU's steps around it."""
+        found = []
+        for pool, calls in enumerate(self.groups):
+            stored = self.stored_bytes(calls)
+            found += [
+                replace(
+                    call.stream.program(call.name), pool=pool, host_steps=self.host_steps(call), stored_bytes=stored
+                )
+                for call in calls
+            ]
+        return found
 
     def room_for(self, region: int, sram_bytes: int) -> int:
         """Returns the size to which a region can grow if the model may use so much SRAM."""
@@ -148,10 +179,10 @@ class Container(ABC):
         return FAST_REGION if self.has_dedicated_sram else ARENA_REGION
 
     def sram_growth(self, contents: Mapping[NpuCall, CallContent]) -> int:
-        """Counts the bytes that the fast memory's region gains with the new contents."""
-        region = self.sram_region
-        sizes = [content.region_bytes.get(region, 0) for content in contents.values()]
-        return max(max(sizes) - self.region_bytes(region), 0)
+        """Counts the bytes that the fast memory's region gains with the new contents. It may also lose some."""
+        region, size = self.sram_region, self.region_bytes(self.sram_region)
+        sizes = [each.region_bytes.get(region, size) for call, each in contents.items() if region in call.regions]
+        return max(sizes, default=size) - size
 
     @property
     def sram_bytes(self) -> int:

@@ -105,6 +105,11 @@ class RawContainer(Container):
         return self._infos[1]
 
     @property
+    def whole_inputs(self) -> set[int]:
+        ports = [(call, port) for call in self.calls for port in self.ports[call].inputs]
+        return {n for n, (call, p) in enumerate(ports) if RegionUse([call], p.region).left_whole([(p.offset, p.end)])}
+
+    @property
     def updated_inputs(self) -> set[int]:
         """The positions of the inputs that look like state, in a file that lists its state among its inputs."""
         ports = [(call, port) for call in self.calls for port in self.ports[call].inputs]

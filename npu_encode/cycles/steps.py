@@ -114,7 +114,7 @@ def step_records(
                 records.append(
                     _record(COPY, step.total_bytes, [(ports[0], *_NO_MAP[1:]), _NO_MAP, (ports[1], *_NO_MAP[1:])])
                 )
-            else:
+            elif isinstance(step, ops.Kernel):
                 records.append(_kernel(step, accelerator, system))
         indices.append(numbers[key])
     return np.array(records, STEP), np.repeat(np.array(indices, np.int64), list(map(times_of, steps)))

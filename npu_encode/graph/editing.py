@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npu_encode.containers.tensors import TensorInfo
-from npu_encode.containers.tflite.builder import new_operator, operator_code, pack_model
+from npu_encode.containers.tflite.builder import builtin_options, new_operator, new_tensor, operator_code, pack_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, operator_kind, schema, tensor_info, text
 from npu_encode.containers.tflite.schema import tensor_bytes as size_of
@@ -87,12 +87,30 @@ class Graph:
 
     def add_integers(self, values: Any) -> int:
         """Adds an int32 constant, such as an axis or a shape."""
-        tensor, array = schema.TensorT(), np.array(values, np.int32)
-        tensor.name, tensor.shape = f"integers/{len(self.tensors)}", list(array.shape)
-        tensor.type, tensor.buffer = schema.TensorType.INT32, len(self._contents)
-        self._contents.append(array.tobytes())
+        return self.add_constant(np.array(values, np.int32))
+
+    def add_constant(self, values: np.ndarray, scales: Any = None, zero_point: int = 0, axis: int = 0) -> int:
+        """`scales` has one number, or one for each index along `axis`."""
+        tensor = new_tensor(f"constant/{len(self.tensors)}", values.shape, values.dtype, scales, zero_point, axis)
+        tensor.buffer = len(self._contents)
+        self._contents.append(values.tobytes())
         self.tensors.append(tensor)
         return len(self.tensors) - 1
+
+    def add_reshape(self, before: Layer, source: int, result: int) -> None:
+        shape = list(self.info(result).shape)
+        options = builtin_options("ReshapeOptions", newShape=shape)
+        self.insert(before, "RESHAPE", [source, self.add_integers(shape)], [result], options)
+
+    def reshaped(self, before: Layer, tensor: int, shape: Sequence[int]) -> int:
+        """Returns the tensor in another shape, which a new layer gives it."""
+        if self.info(tensor).shape == tuple(shape):
+            return tensor
+        self.add_reshape(before, tensor, result := self.add_tensor(tensor, shape))
+        return result
+
+    def writer(self, tensor: int) -> Layer | None:
+        return next((layer for layer in self.layers if tensor in layer.outputs), None)
 
     def insert(self, before: Layer, kind: str, inputs: list[int], outputs: list[int], options: Any = None) -> Layer:
         codes, code = self.model.root.operatorCodes, operator_code(kind)

@@ -72,6 +72,6 @@ def _follow_writes(program: Program) -> tuple[set[Buffer], dict[Buffer, np.ndarr
         if isinstance(operation, Copy):
             if operation.source.buffer.space is Space.ALLOCATION:  # copying a gap is harmless until it is read
                 perform_copy(operation, written[operation.source.buffer], written[operation.destination.buffer])
-        elif program.accelerator.kernels_destroy_tables and not operation.table and TABLES in written:
+        elif program.accelerator.kernels_destroy_tables and not getattr(operation, "table", None) and TABLES in written:
             written[TABLES][:] = False
     return read_first, written

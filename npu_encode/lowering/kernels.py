@@ -108,15 +108,21 @@ def _demand(kernel: ops.Kernel) -> tuple[object, ...]:
 
 
 def without_stale_dependencies(program: Program, original: Program) -> Program:
-    """BLOCKDEP holds only for the pair of kernels that it was worked out for. Any other pair gets the safe 0."""
+    """BLOCKDEP holds for the pair of kernels that it was worked out for. Any other pair gets 0, unless it is safe."""
     proven = {_pairing(*pair) for pair in pairwise([None, *_kernels(original).values()])}
     if any(kernel.loop for kernel in _kernels(original).values()) and not any(
         k.loop for k in _kernels(program).values()
     ):
         proven = {_pairing(*pair) for pair in pairwise([None, *unrolled(_kernels(original).values())])}
-    operations, previous = list(program.operations), None
+    operations, previous, family = list(program.operations), None, program.accelerator.family
     for index, kernel in _kernels(program).items():
-        if kernel.block_dependency and _pairing(previous, kernel) not in proven:
+        is_new = kernel.block_dependency and _pairing(previous, kernel) not in proven
+        safe = (
+            previous
+            and is_new
+            and family.block_dependency(previous, kernel, program.accelerator, kernel.block_dependency)
+        )
+        if is_new and safe != kernel.block_dependency:
             operations[index] = replace(kernel, block_dependency=0)
         previous = kernel
     return replace(program, operations=tuple(operations))

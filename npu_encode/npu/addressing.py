@@ -6,8 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.npu.memory import Address, Buffer, Span
-from npu_encode.npu.operations import BRICK_DEPTH, ELEMENT_BYTES, Copy, FeatureMap, Kernel, Layout, Operation, Repeat
+from npu_encode.npu.memory import Address, Buffer, Span, aligned
+from npu_encode.npu.operations import (
+    BRICK_DEPTH,
+    ELEMENT_BYTES,
+    Copy,
+    FeatureMap,
+    HostStep,
+    Kernel,
+    Layout,
+    Operation,
+    Repeat,
+)
 from npu_encode.npu.program import feature_maps, streams
 
 _GEOMETRY_FIELDS = FeatureMap._fields.index("zero_point")
@@ -104,6 +114,20 @@ def _parts(
     return tuple(found)
 
 
+def in_whole_bricks(feature_map: FeatureMap) -> FeatureMap:
+    """Adds the spare lanes of the last brick, which the NPU may read or overwrite."""
+    is_bricked = feature_map.layout is Layout.NHCWB16
+    return feature_map._replace(depth=aligned(feature_map.depth, BRICK_DEPTH)) if is_bricked else feature_map
+
+
+def place_of(feature_map: FeatureMap, origin: int = 0) -> tuple[object, ...]:
+    """Returns a key that is equal for feature maps whose elements have the same addresses, counted from `origin`."""
+    return tuple(
+        (tile_address(feature_map, tile).buffer.region, tile_address(feature_map, tile).offset - origin, box)
+        for tile, box, _ in parts(feature_map)
+    )
+
+
 def tile_address(feature_map: FeatureMap, tile: int) -> Address:
     address = feature_map.tiles[tile]
     assert address is not None
@@ -195,6 +219,14 @@ def _find_accesses(operation: Operation) -> list[Access]:
         return [
             Access("source", *operation.source, run_of(operation.total_bytes), False),
             Access("destination", *operation.destination, destination_box(operation), True),
+        ]
+    if isinstance(operation, HostStep):
+        arena, sides = operation.arena, (("read", operation.reads), ("written", operation.writes))
+        return [
+            Access(f"{side} {number}", arena, tensor.offset, run_of(tensor.size_bytes), side == "written")
+            for side, tensors in sides
+            for number, tensor in enumerate(tensors)
+            if arena
         ]
     spans = streams(operation)
     if table := operation.table:

@@ -30,5 +30,6 @@ class Family(NamedTuple):
     check_operation: Callable[[Operation, Accelerator], int]
     check_alignment: Callable[[Operation, Accelerator], None]
     is_covered: Callable[[Kernel, Kernel], bool]  # whether the second kernel's BLOCKDEP is safe after the first
+    block_dependency: Callable[[Kernel, Kernel, Accelerator, int], int]  # a safe one, up to a limit
     reuse_idle_registers: Callable[[Program], Program]
     weight_orders: Callable[[WeightedKernel, Accelerator], list[WeightOrder]]  # one for each stream

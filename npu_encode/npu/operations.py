@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from npu_encode.npu.accelerators import TABLE_SLOT_BYTES
-from npu_encode.npu.memory import TABLES, Address, Span
+from npu_encode.npu.memory import TABLES, Address, Buffer, Span
 
 ELEMENT_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "int32": 4}
 # The clamp registers have 16 bits. They do not apply to int32 unless a clip range forces it.
@@ -30,6 +30,10 @@ PoolingMode = IntEnum("PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2})
 ScaledOperand = IntEnum("ScaledOperand", {"BOTH": 0, "A": 1, "B": 2})
 UnaryMode = IntEnum("UnaryMode", {"LRELU": 5, "ABS": 6, "CLZ": 7})
 BinaryMode = IntEnum("BinaryMode", {"MUL": 0, "ADD": 1, "SUB": 2, "MIN": 3, "MAX": 4, "SHR": 8, "SHL": 9})
+
+# KEPT marks an input that is read at the end only because it must stay whole.
+# TRAILING marks an output that may start where its input does, since it is written no faster than that is read.
+Role = IntEnum("Role", {"MOVABLE": 0, "PINNED": 1, "KEPT": 2, "TRAILING": 3})
 
 
 class FeatureMap(NamedTuple):
@@ -243,7 +247,26 @@ class Binary(Kernel):
         return self.mode in (BinaryMode.MUL, BinaryMode.ADD, BinaryMode.SUB)
 
 
-Operation = Copy | Kernel
+class HostTensor(NamedTuple):
+    """A tensor of the file's plan, which the CPU or the application reads or writes in the arena."""
+
+    number: int
+    offset: int
+    size_bytes: int
+    role: Role = Role.MOVABLE
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostStep(_WithAccesses):
+    """What happens in the arena between command streams. Only a joined program has these; see `joining.py`."""
+
+    reads: tuple[HostTensor, ...] = ()
+    writes: tuple[HostTensor, ...] = ()
+    arena: Buffer | None = None
+    starts: str = ""  # the name of the command stream that follows
+
+
+Operation = Copy | Kernel | HostStep
 
 
 def kind_name(operation: Operation) -> str:
@@ -255,6 +278,21 @@ def kind_name(operation: Operation) -> str:
 def sums_channels(kernel: Kernel) -> bool:
     """Whether each output channel depends on all input channels."""
     return isinstance(kernel, Convolution) or (isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM)
+
+
+def only_copies(kernel: Kernel) -> bool:
+    """Whether each element of the output is that of the input, bit for bit."""
+    if not isinstance(kernel, Pooling) or kernel.mode is PoolingMode.SUM or kernel.scales or kernel.upscale:
+        return False
+    (multiplier, shift), (low, high) = kernel.ofm_scale or (1, 0), FULL_CLAMP[kernel.ofm.dtype]
+    return (
+        (kernel.window, kernel.padding, kernel.clip_range, multiplier) == (_POINT, _UNPADDED, ClipRange.OFM, 1 << shift)
+        and (kernel.ifm.dtype, kernel.ifm.zero_point) == (kernel.ofm.dtype, kernel.ofm.zero_point)
+        and kernel.ofm.dtype != "int32"
+        and kernel.activation.function is Function.CLIP
+        and kernel.activation.low <= low
+        and high <= kernel.activation.high
+    )
 
 
 def needed_ifm_shape(kernel: Kernel) -> tuple[int, int, int]:

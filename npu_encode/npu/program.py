@@ -1,6 +1,6 @@
 """A straight line of operations, and ways to visit the memory that they name."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import Address, Buffer, Space, Span
-from npu_encode.npu.operations import Binary, Copy, FeatureMap, Kernel, Operation
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, HostStep, Kernel, Operation
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
@@ -25,6 +25,9 @@ class Program:
     # By a digest of each weight stream, the orders for which it was encoded. See `constants/orders.py`.
     weight_orders: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     pool: int = 0  # programs of one pool can share constants
+    # What the CPU does before and after it. Only the programs of a model without control flow know that.
+    host_steps: tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None = None
+    stored_bytes: int = 0  # of commands and constants that its pool had in the file; 0 if there was none
     needs_precedent: bool = True  # whether its commands may have only forms that Vela or TVM 0.18 emits
 
     def buffers(self) -> list[Buffer]:
@@ -76,12 +79,12 @@ def streams(kernel: Kernel) -> dict[str, Span]:
     return {stream_name(kind, number): span for kind, spans in kinds for number, span in enumerate(spans)}
 
 
-def with_operands(operation: AnyOperation, operands: Mapping[str, Any]) -> AnyOperation:
+def with_operands(operation: AnyOperation, operands: Mapping[str, Any], keeps_streams: bool = True) -> AnyOperation:
     """Does what `dataclasses.replace` does, but takes each stream by its own name."""
     changes = {name: value for name, value in operands.items() if not name.startswith(("scales", "weights"))}
     if len(changes) < len(operands):
         assert isinstance(operation, Kernel)
-        spans = sorted((streams(operation) | dict(operands)).items())
+        spans = sorted(((streams(operation) if keeps_streams else {}) | dict(operands)).items())
         for kind in filter(partial(hasattr, operation), ("scales", "weights")):
             changes[kind] = tuple(span for name, span in spans if name.startswith(kind))
     return replace(operation, **changes) if changes else operation
@@ -90,6 +93,8 @@ def with_operands(operation: AnyOperation, operands: Mapping[str, Any]) -> AnyOp
 def addresses(operation: Operation) -> list[Address | Span]:
     if isinstance(operation, Copy):
         return [operation.source, operation.destination]
+    if isinstance(operation, HostStep):
+        return []
     second = operation.ifm2.tiles if isinstance(operation, Binary) else ()
     return [*filter(None, operation.ifm.tiles + second + operation.ofm.tiles), *streams(operation).values()]
 
@@ -102,6 +107,8 @@ def relocated(operation: Operation, move: Callable[[Address], Address]) -> Opera
     """The operation with `move` applied to each of its addresses."""
     if isinstance(operation, Copy):
         return replace(operation, source=move(operation.source), destination=move(operation.destination))
+    if isinstance(operation, HostStep):
+        return replace(operation, arena=operation.arena and move(Address(operation.arena, 0)).buffer)
     changes: dict[str, Any] = {}
     for name, feature_map in feature_maps(operation).items():
         tiles = tuple(tile and move(tile) for tile in feature_map.tiles)
@@ -112,7 +119,13 @@ def relocated(operation: Operation, move: Callable[[Address], Address]) -> Opera
     return with_operands(operation, changes)
 
 
-def by_pool(rewrite: Callable[[list[Program]], Sequence[Program]], programs: Sequence[Program]) -> list[Program]:
-    """Rewrites together the programs that share constants."""
-    pools = dict.fromkeys(program.pool for program in programs)
-    return [new for pool in pools for new in rewrite([program for program in programs if program.pool == pool])]
+def with_buffers(program: Program, buffers: Mapping[Buffer, Buffer]) -> Program:
+    """Returns the program with some of its buffers exchanged for others."""
+
+    def move(address: Address) -> Address:
+        return Address(buffers[address.buffer], address.offset) if address.buffer in buffers else address
+
+    if all(old is new for old, new in buffers.items()):
+        return program
+    parameters = tuple(buffers.get(each, each) for each in program.parameters)
+    return replace(program, parameters=parameters, operations=tuple(relocated(op, move) for op in program.operations))

@@ -52,7 +52,7 @@ class Stream:
             elif isinstance(step, Copy):
                 found.append(step)
                 has_copied = True
-            else:
+            elif isinstance(step, Kernel):
                 if previous and has_waited and not (has_copied and self.accelerator.family.is_covered(previous, step)):
                     found.append(replace(iterations(step, 0, 1), awaits_previous=True))
                     found += [iterations(step, 1, step.loop.times)] if step.loop else []

@@ -9,7 +9,7 @@ from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.loops import last_iterations, times_of
 from npu_encode.npu.memory import TABLES, Buffer
-from npu_encode.npu.operations import Copy, Operation
+from npu_encode.npu.operations import Copy, Kernel, Operation
 
 
 class Queue(Enum):
@@ -64,7 +64,7 @@ def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Ite
                 yield Wait(queue, harmless)
                 while len(running[queue]) > harmless:
                     running[queue].popleft()
-        if not isinstance(operation, Copy) and operation.awaits_previous and running[Queue.KERNEL]:
+        if isinstance(operation, Kernel) and operation.awaits_previous and running[Queue.KERNEL]:
             yield KERNELS_DONE
             running[Queue.KERNEL].clear()
         if times_of(operation) > 1:

@@ -15,8 +15,8 @@ import numpy as np
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.raw import Port, RawContainer
 from npu_encode.containers.tflite.lifetimes import Site
-from npu_encode.containers.tflite.model import OWN_INPUTS, TfliteModel
-from npu_encode.containers.tflite.schema import called_subgraphs, indices, tensor_bytes, text
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.schema import OWN_INPUTS, called_subgraphs, indices, tensor_bytes, text
 from npu_encode.errors import CheckError
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, REGION_NAMES
 from npu_encode.proof.equivalence import Effect

@@ -48,7 +48,7 @@ def find_races(stream: Stream) -> Iterator[Hazard]:
         if isinstance(step, Copy):
             if len(running[Queue.DMA]) == accelerator.copies_in_flight:
                 running[Queue.DMA].popleft()  # a copy starts only once its queue has room
-        else:
+        elif isinstance(step, Kernel):
             if _CLOBBER in touched and previous and previous.table and step.block_dependency:
                 yield Hazard(word, kind_name(step), "it destroys the previous kernel's table, and so needs BLOCKDEP 0")
             previous = step

@@ -48,7 +48,7 @@ def _change(before: int, after: int) -> tuple[object, ...]:
 
 
 def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse) -> str:
-    before, after = result.before, result.after
+    before, after = result.rival, result.after
     start = "Vela" if result.from_source else "input"
     totals = {"File, bytes (counted)": "file_bytes", "Flash read per inference, bytes (counted)": "flash_read_bytes"}
     totals |= {"SRAM, bytes (counted)": "sram_bytes", "NPU cycles (modelled)": "cycles"}
@@ -76,7 +76,7 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
 
 
 def _flash(result: Compilation, start: str) -> Iterator[str]:
-    before, after = result.before.bytes_by_kind, result.after.bytes_by_kind
+    before, after = result.rival.bytes_by_kind, result.after.bytes_by_kind
     yield "<h2>Where the flash goes</h2>"
     yield stacked_bars({start: before, "output": after}, "Bytes of the file by kind, before and after")
     keys = {

@@ -74,6 +74,16 @@ class MemoryUse:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """What one change saved. A negative number is a cost."""
+
+    change: str
+    file_bytes: int
+    sram_bytes: int
+    cycles: int
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`before` is the input, or Vela's build of it if that was a source model."""
 
@@ -85,6 +95,13 @@ class Compilation:
     notices: tuple[str, ...] = ()
     vela_log: str = field(default="", repr=False)
     files: tuple[Path, ...] = ()  # those of the model that were written
+    gains: tuple[Gain, ...] = ()  # they add up to `rival` less `after`
+    for_budget: Inspection | None = None  # Vela's best build for an SRAM budget, where that is not `before`
+
+    @property
+    def rival(self) -> Inspection:
+        """What it is fair to compare the result with."""
+        return self.for_budget or self.before
 
     def to_dict(self) -> dict[str, Any]:
         totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
@@ -94,7 +111,9 @@ class Compilation:
             "cycles_label": "modelled",
             "from_source": self.from_source,
             "before": {name: getattr(self.before, name) for name in totals},
+            "rival": {name: getattr(self.rival, name) for name in totals},
             "after": {name: getattr(self.after, name) for name in totals},
+            "gains": [asdict(gain) for gain in self.gains],
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "missing_kernels": list(self.after.missing_kernels),
             "notices": list(self.notices),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Verification
 
@@ -29,7 +30,7 @@ def _change(label: str, before: int, after: int, with_share: bool = False) -> tu
 
 
 def compilation_text(result: Compilation, model: str, output: str | None = None) -> Iterator[str]:
-    before, after = result.before, result.after
+    before, after = result.rival, result.after
     output = output or " and ".join(map(str, result.files))
     yield printable(f"{model} -> {output} for {after.accelerator}, proved to compute the same values")
     kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
@@ -39,10 +40,13 @@ def compilation_text(result: Compilation, model: str, output: str | None = None)
             *(_change(f"  {kind}", before.bytes_by_kind[kind], after.bytes_by_kind[kind]) for kind in kinds),
             _change("file", before.file_bytes, after.file_bytes, with_share=True),
             _change("flash reads per inference", before.flash_read_bytes, after.flash_read_bytes, with_share=True),
-            _change("SRAM", before.sram_bytes, after.sram_bytes),
+            _change("SRAM", before.sram_bytes, after.sram_bytes, with_share=True),
             _change("NPU cycles (modelled)", before.cycles, after.cycles, with_share=True),
         ]
     )
+    if result.gains:
+        yield "What each change saved:"
+        yield from table([("", "flash", "SRAM", "cycles"), *map(astuple, result.gains)])
     yield from _cpu_operators(result.cpu_operators)
     yield from notes(compilation_notices(result))
 
@@ -55,7 +59,7 @@ def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[st
         if result is None:
             rows.append((model, *[""] * 6, "failed"))
         else:
-            sizes = _change(model, result.before.file_bytes, result.after.file_bytes, with_share=True)
+            sizes = _change(model, result.rival.file_bytes, result.after.file_bytes, with_share=True)
             rows.append(
                 (*sizes, result.after.sram_bytes, result.after.cycles, len(result.cpu_operators), result.files[0])
             )

@@ -1,68 +1,114 @@
-"""The work of the PlaceConstants pass."""
+"""Where PlaceConstants starts and ends: what it may use, and whether its result is better than its input."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from npu_encode.constants.encode import repack_programs
-from npu_encode.constants.fills import tile_fills
-from npu_encode.constants.link import link_constants
-from npu_encode.constants.pack import pack_constants
-from npu_encode.constants.trace import Trace, trace_constants
+from npu_encode.constants.trace import trace_constants
 from npu_encode.cycles.memory_system import MemorySystem, corstone_300
-from npu_encode.cycles.model import Estimate, estimate, is_slower
-from npu_encode.npu.loops import times_of
-from npu_encode.npu.memory import FAST_REGION, Buffer, Space
-from npu_encode.npu.operations import Kernel, Layout
-from npu_encode.npu.program import Program, reads_constants
-from npu_encode.npu.stream import assemble
-from npu_encode.schedule.fetches import find_fetches
-from npu_encode.schedule.moves import LEAST_SAVING_BYTES, Move, Planner, apply_moves, saving
+from npu_encode.cycles.model import NOISE, is_slower
+from npu_encode.npu.joining import split
+from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, FAST_REGION, Space
+from npu_encode.npu.operations import Kernel
+from npu_encode.npu.program import Program, addresses
+from npu_encode.schedule.costs import LARGE_MODEL_BYTES, Cost, Target, cost_of, is_too_large
 
-_MOST_TOP_UPS, _MOST_RETREATS = 4, 8
+Module = TypeVar("Module")
+_LEAST_GAIN_IF_LARGE = 0.015
 
 
 class Placement(NamedTuple):
     fast_region: int | None = None  # None: the one to which the programs copy weights already
-    region_bytes: int | None = None  # to which that region may grow
+    region_bytes: int | None = None  # the size to which that region may grow, or must shrink
     system: MemorySystem | None = None  # None: Corstone-300
+    stored_bytes: int | None = None  # a limit on commands and constants; None: what their file had
 
 
-def place_programs(programs: Sequence[Program], placement: Placement) -> list[Program]:
-    """Reads less from flash, in no more modelled cycles. Programs that lack addresses or schedules stay as they are."""
-    ready = [
-        program for program in programs if _is_scheduled(program) and any(map(reads_constants, program.operations))
+def target_for(programs: Sequence[Program], placement: Placement) -> Target | None:
+    """Returns None for programs that lack addresses or blocks, as hand-written ones do."""
+    if not programs or not all(map(_is_scheduled, programs)):
+        return None
+    fast = _staging_region(programs) if placement.fast_region is None else placement.fast_region
+    used = {address.buffer.region for program in programs for each in program.operations for address in addresses(each)}
+    region = fast or (FAST_REGION if FAST_REGION in used else ARENA_REGION)
+    system = placement.system or corstone_300(programs[0].accelerator, region == FAST_REGION)
+    size = max((b.size_bytes for program in programs for b in program.parameters if b.region == region), default=0)
+    limit = size if placement.region_bytes is None else placement.region_bytes
+    dependencies = [
+        each.block_dependency for program in programs for each in program.operations if isinstance(each, Kernel)
     ]
-    region = _staging_region(ready) if placement.fast_region is None else placement.fast_region
-    if not ready:
-        return list(programs)
-    system = placement.system or corstone_300(ready[0].accelerator, region == FAST_REGION)
-    placed = _with_tiled_fills(ready, system)
-    if region is not None and not system.has_fast_constants(region):
-        settled = Placement(region, placement.region_bytes, system)
-        # Each round reads less than the one before, and what it frees may make room for the next.
-        while (moved := [_improved(program, settled) for program in placed]) != placed:
-            placed = repack_programs(moved)
-    if placed == ready:
-        return list(programs)
-    by_name = {program.name: program for program in placed}
-    return pack_constants([by_name.get(program.name, program) for program in programs])
+    return Target(
+        region,
+        limit,
+        system,
+        may_copy=fast is not None and not system.has_fast_constants(region),
+        may_reuse_inputs=limit < size,
+        most_block_dependency=max(dependencies, default=0),  # Vela may have been told a limit
+        stored_bytes=placement.stored_bytes or programs[0].stored_bytes,
+    )
+
+
+def settled(
+    module: Module,
+    programs: list[Program],
+    place: Callable[[Module, Target], tuple[Module, list[Program]]],
+    placement: Placement,
+    first_round: Placement,
+) -> Module:
+    """Calls `place` until that gains nothing more, so that compiling the result changes nothing either.
+
+    A result that is faster but too large is returned if no other is better. The caller decides about it.
+    """
+    if not (target := target_for(programs, first_round)):
+        return module
+    cost, offers, tried = cost_of(programs, target), list[Module](), list[Target]()
+    if target.stored_bytes > cost.stored_bytes and not placement.stored_bytes:
+        padding = ALIGNMENT * sum(len(split(program)) for program in programs)  # that the file may add to the streams
+        target = target._replace(stored_bytes=max(target.stored_bytes - padding, cost.stored_bytes))
+    while target:
+        tried.append(target)
+        placed, after = place(module, target._replace(saves_sram=placement.region_bytes is None))
+        new = cost_of(after, target)
+        is_for_budget = cost.region_bytes > max(target.region_bytes, new.region_bytes) and not placement.stored_bytes
+        must_shrink = is_too_large(new, target) and not is_for_budget
+        if _is_better(new, cost, target):
+            offers = [*offers, placed] if must_shrink else [placed]
+            if not must_shrink:
+                module, programs, cost, tried = placed, after, new, []
+        # What a compile of the result would be told.
+        afresh = target_for(programs, placement._replace(stored_bytes=placement.stored_bytes or cost.stored_bytes))
+        ways = [*_other_ways(programs, target, must_shrink), afresh] if tried else [] if _is_large(cost) else [afresh]
+        target = next((way for way in ways if way not in tried), None)
+    return offers[0] if offers else module
+
+
+def _is_better(new: Cost, old: Cost, target: Target) -> bool:
+    """Only a limit on SRAM that the input misses excuses more cycles."""
+    if old.region_bytes > target.region_bytes and new.region_bytes < old.region_bytes:
+        return True
+    fits = new.region_bytes <= max(old.region_bytes, target.region_bytes)
+    gain = -new._replace(region_bytes=min(new.region_bytes, old.region_bytes)).relative_to(old)
+    is_offer = is_too_large(new, target) and is_slower(old.cycles, new.cycles)
+    least = _LEAST_GAIN_IF_LARGE if _is_large(old) else NOISE
+    return fits and not is_slower(new.cycles, old.cycles) and (gain > least or is_offer)
+
+
+def _other_ways(programs: Sequence[Program], target: Target, was_too_large: bool) -> Iterator[Target]:
+    """Yields what else to try after a result that was no better, or too large."""
+    if was_too_large:
+        yield target._replace(is_thrifty=True)
+    if target.may_copy and _staging_region(programs) is None:
+        yield target._replace(may_copy=False, is_thrifty=False)  # other blocks suit weights that stay in flash
+
+
+def _is_large(cost: Cost) -> bool:
+    """A large model is placed once. The gain must then be more than a second try could find by luck."""
+    return cost.stored_bytes > LARGE_MODEL_BYTES
 
 
 def _staging_region(programs: Sequence[Program]) -> int | None:
-    """The region to which the programs copy weights."""
+    """Finds the region to which the programs copy weights."""
     reads = (read for program in programs for read in trace_constants(program).streams if read.copies)
     return max(filter(None, (read.span.buffer.region for read in reads)), default=None)
-
-
-def _with_tiled_fills(programs: list[Program], system: MemorySystem) -> list[Program]:
-    tiled = tile_fills(programs, Layout.NHCWB16)
-    if tiled == programs:
-        return programs
-    before, after = (sum(_timing(each, system).cycles.sum() for each in side) for side in (programs, tiled))
-    return programs if is_slower(after, before) else pack_constants(tiled)
 
 
 def _is_scheduled(program: Program) -> bool:
@@ -70,78 +116,3 @@ def _is_scheduled(program: Program) -> bool:
         buffer.region is not None or (buffer.space in (Space.CONSTANT, Space.TABLES) and not buffer.is_raw)
         for buffer in program.buffers()
     )
-
-
-def _timing(program: Program, system: MemorySystem) -> Estimate:
-    """Models the commands as they would be emitted. A loop counts as one operation."""
-    [linked] = link_constants([program])[1]
-    timing = estimate(assemble(program.accelerator.family.reuse_idle_registers(linked)), system)
-    firsts = np.cumsum([0, *map(times_of, program.operations)])[:-1]
-    return Estimate(*(np.add.reduceat(rows, firsts) for rows in (timing.cycles, timing.beats, timing.busy)))
-
-
-def _improved(program: Program, placement: Placement) -> Program:
-    if all(buffer.region != placement.fast_region for buffer in program.parameters):
-        return program
-    trace = trace_constants(program)
-    return _without_repeats(program, trace, placement) or _with_moves(program, trace, placement) or program
-
-
-def _without_repeats(program: Program, trace: Trace, placement: Placement) -> Program | None:
-    if not trace.repeats:
-        return None
-    assert placement.system
-    fewer = replace(program, operations=tuple(op for n, op in enumerate(program.operations) if n not in trace.repeats))
-    loss = _timing(fewer, placement.system).cycles.sum() - _timing(program, placement.system).cycles.sum()
-    return None if loss > 0 else fewer
-
-
-def _with_moves(program: Program, trace: Trace, placement: Placement) -> Program | None:
-    fast: Buffer = next(buffer for buffer in program.parameters if buffer.region == placement.fast_region)
-    found = find_fetches(program, trace, fast)
-    candidates = [source for source, fetches in found.items() if saving(source, fetches) >= LEAST_SAVING_BYTES]
-    if not candidates:
-        return None
-    system = placement.system
-    assert system
-    before, limit = _timing(program, system), max(fast.size_bytes, placement.region_bytes or 0)
-    cycles_per_byte = system.ports[system.constants_port].cycles_per_beat / program.accelerator.beat_bytes
-    planner = Planner(program, fast, limit, found, before, cycles_per_byte)
-    moves, top_ups = planner.moves(candidates), _MOST_TOP_UPS
-    for _ in range(_MOST_TOP_UPS + _MOST_RETREATS):
-        if not any(move.saved_bytes for move in moves):
-            break
-        moved = apply_moves(program, fast, moves)
-        after = _timing(moved, system)
-        loss = int(after.cycles.sum() - before.cycles.sum())
-        if loss <= 0:
-            return moved
-        # A layer that is bound by its MACs gains nothing from SRAM and pays a little for the copy. Before giving
-        # up reads that could be saved, try to win those cycles back where the NPU does wait for flash.
-        harms = _harms(moves, program, _kernel_ends(moved, after) - _kernel_ends(program, before))
-        if top_ups and (extra := planner.prefetches(2 * loss)):
-            moves = [move for move, harm in zip(moves, harms, strict=True) if move.saved_bytes or harm < 0] + extra
-            top_ups -= 1
-        else:
-            moves = _less_harmful(moves, harms, loss)
-    return None
-
-
-def _kernel_ends(program: Program, timing: Estimate) -> np.ndarray:
-    is_kernel = [isinstance(operation, Kernel) for operation in program.operations]
-    return np.concatenate([[0], np.cumsum(timing.cycles)[is_kernel]])
-
-
-def _harms(moves: list[Move], program: Program, delays: np.ndarray) -> list[int]:
-    """The cycles that were lost while each move was in force, from the delay of each kernel's end."""
-    kernels_before = np.cumsum([0, *(isinstance(operation, Kernel) for operation in program.operations)])
-    return [int(delays[kernels_before[move.last + 1]] - delays[kernels_before[move.issued]]) for move in moves]
-
-
-def _less_harmful(moves: list[Move], harms: list[int], loss: int) -> list[Move]:
-    """Drops the moves that cost most cycles for the bytes that they save, until the loss should be made up."""
-    worst_first = sorted(range(len(moves)), key=lambda n: harms[n] / (moves[n].saved_bytes + 1), reverse=True)
-    recovered = np.cumsum([max(harms[n], 0) for n in worst_first])
-    count = int(np.searchsorted(recovered, loss)) + 1
-    dropped = set(worst_first[: count if count <= len(moves) else (len(moves) + 1) // 2])
-    return [move for n, move in enumerate(moves) if n not in dropped]

@@ -1,5 +1,6 @@
 """The NPU's scaling, rounding and activation functions, over int64 arrays."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -79,8 +80,8 @@ def tanh(values: np.ndarray) -> np.ndarray:
 
 def quantise_multiplier(real: float) -> tuple[int, int]:
     """TFLite's 31-bit multiplier for a real factor, and the right shift that goes with it."""
-    fraction, exponent = np.frexp(real)
-    multiplier = int(np.floor(fraction * 2**31 + 0.5))
+    fraction, exponent = math.frexp(real)
+    multiplier = math.floor(fraction * 2**31 + 0.5)
     if multiplier == 2**31:
         multiplier, exponent = 2**30, exponent + 1
     return (multiplier, 31 - int(exponent)) if exponent >= -31 else (0, 31)

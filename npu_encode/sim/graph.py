@@ -7,8 +7,8 @@ import numpy as np
 
 from npu_encode.containers.container import NpuCall
 from npu_encode.containers.tflite.lifetimes import Site
-from npu_encode.containers.tflite.model import OWN_INPUTS, TfliteModel
-from npu_encode.containers.tflite.schema import indices, operator_kind, tensor_bytes, tensor_info, text
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.schema import OWN_INPUTS, indices, operator_kind, tensor_bytes, tensor_info, text
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, FAST_REGION, INPUT_REGION, OUTPUT_REGION
 from npu_encode.sim.cpu import rescaling

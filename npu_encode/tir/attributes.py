@@ -14,6 +14,7 @@ CONSTANTS = "ethosu.constants"
 REGIONS = "ethosu.regions"
 LIVE_OUT = "ethosu.live_out"
 POOL = "ethosu.pool"
+STORED_BYTES = "ethosu.stored_bytes"
 ANY_FORM = "ethosu.any_form"
 RUN = "ethosu.run"  # on a loop that stands for a run of calls
 TABLE_SCOPE = "local"

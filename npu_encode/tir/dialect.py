@@ -4,14 +4,15 @@ Positional operands are those of TVM's microNPU convention. What that cannot say
 keyword and its arguments, and is left out when it has its default.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from npu_encode.errors import InputError, located
 from npu_encode.npu import operations as ops
-from npu_encode.npu.loops import times_of
+from npu_encode.npu.joining import numbered
 from npu_encode.npu.program import OperationError, stream_name, streams
 from npu_encode.tir.operands import (
     ACTIVATION,
@@ -207,8 +208,11 @@ def _write_settings(name: str, operation: ops.Operation) -> Arguments:
     return arguments
 
 
-def in_dialect_terms(error: OperationError) -> InputError:
-    """Names the faulty operation as the user knows it: by its call, counted after unrolling."""
-    operations = error.program.operations
-    number, call = sum(map(times_of, operations[: error.index])), call_name(operations[error.index])
-    return InputError(f"{error.program.name}: call {number} ({call}): {error.cause}", error.remedy)
+@contextmanager
+def in_dialect_errors() -> Iterator[None]:
+    """Names a faulty operation as the user knows it: by its call, counted after unrolling."""
+    try:
+        yield
+    except OperationError as error:
+        (name, number), call = numbered(error.program)[error.index], call_name(error.program.operations[error.index])
+        raise InputError(f"{name}: call {number} ({call}): {error.cause}", error.remedy) from None

@@ -18,6 +18,7 @@ from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CALLS, CallReader, loop_of
+from npu_encode.tir.host import host_steps
 from npu_encode.tir.operands import Argument
 from npu_encode.tir.origin import weight_orders
 from npu_encode.tir.scope import Scope
@@ -101,12 +102,10 @@ class _FunctionReader:
         for statement in track(body.seq if isinstance(body, tirx.SeqStmt) else [body], "reading TIR"):
             self._run(statement)
         operations = tuple(with_named_tables(self._operations))
-        pool, any_form = (
-            self._scope.number(function.attrs.get(key, 0), key) for key in (attributes.POOL, attributes.ANY_FORM)
-        )
-        return Program(
-            name, self._accelerator, tuple(parameters), operations, weight_orders(function), pool, not any_form
-        )
+        keys = attributes.POOL, attributes.STORED_BYTES, attributes.ANY_FORM
+        pool, stored_bytes, any_form = (self._scope.number(function.attrs.get(key, 0), key) for key in keys)
+        details = weight_orders(function), pool, host_steps(function), stored_bytes, not any_form
+        return Program(name, self._accelerator, tuple(parameters), operations, *details)
 
     def _constant(self, name: str, shape: tuple[int, ...], dtype: str, tensor: Any, region: Any) -> Buffer:
         if not isinstance(tensor, tvm.runtime.Tensor):

@@ -17,6 +17,8 @@ def with_named_tables(operations: Sequence[Operation]) -> list[Operation]:
     for index, operation in enumerate(operations):
         if isinstance(operation, Copy):
             load = index if operation.destination.buffer is TABLES else load
+        elif not isinstance(operation, Kernel):
+            continue
         elif operation.activation.function is Function.LUT:
             claimed.add(load)
         elif operation.activation.function in CURVES and load is not None and operation.shram is None:

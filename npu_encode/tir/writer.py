@@ -12,17 +12,9 @@ from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CallWriter
+from npu_encode.tir.host import HOST_STEPS, host_attribute
 from npu_encode.tir.operands import Argument, Load
 from npu_encode.tir.origin import WEIGHT_ORDERS
-
-_OWN_ATTRIBUTES = (
-    attributes.CONSTANTS,
-    attributes.REGIONS,
-    attributes.LIVE_OUT,
-    WEIGHT_ORDERS,
-    attributes.POOL,
-    attributes.ANY_FORM,
-)
 
 
 def to_module(programs: Sequence[Program], like: tvm.IRModule | None = None) -> tvm.IRModule:
@@ -88,9 +80,10 @@ class _FunctionWriter:
                 tirx.For(self._counter, 0, times, tirx.ForKind.SERIAL, call, annotations=marks) if times > 1 else call
             )
         body = tirx.SeqStmt(statements) if len(statements) > 1 else [*statements, tirx.Evaluate(0)][0]
-        kept = {key: value for key, value in inherited.items() if key not in _OWN_ATTRIBUTES}
+        own = self._attributes(parameters)
+        kept = {key: value for key, value in (inherited | own).items() if key not in own or value}
         # Without `s_tir`, the parser gives buffers a default layout, and the text would not read back equal.
-        return tirx.PrimFunc(variables, body).with_attr({**kept, "s_tir": True, **self._attributes(parameters)})
+        return tirx.PrimFunc(variables, body).with_attr({**kept, "s_tir": True})
 
     def _declare(self, buffer: Buffer) -> Any:
         scope = attributes.TABLE_SCOPE if buffer is TABLES else "global"
@@ -115,13 +108,18 @@ class _FunctionWriter:
                 regions[str(index)] = buffer.region
             if buffer.live_out is not None:
                 live_out[str(index)] = [edge for span in buffer.live_out for edge in span]
-        orders = {digest: list(numbers) for digest, numbers in self._program.weight_orders.items()}
-        found = zip(
-            _OWN_ATTRIBUTES,
-            (constants, regions, live_out, orders, self._program.pool, int(not self._program.needs_precedent)),
-            strict=True,
-        )
-        return {attributes.ACCELERATOR: self._program.accelerator.name, **{key: value for key, value in found if value}}
+        program = self._program
+        return {
+            attributes.ACCELERATOR: program.accelerator.name,
+            attributes.CONSTANTS: constants,
+            attributes.REGIONS: regions,
+            attributes.LIVE_OUT: live_out,
+            WEIGHT_ORDERS: {digest: list(numbers) for digest, numbers in program.weight_orders.items()},
+            attributes.POOL: program.pool,
+            HOST_STEPS: host_attribute(program.host_steps),
+            attributes.STORED_BYTES: program.stored_bytes,
+            attributes.ANY_FORM: int(not program.needs_precedent),
+        }
 
     def _convert(self, arguments: Sequence[Argument]) -> list[Any]:
         floats, others = self._floats, self._expressions

@@ -1,6 +1,7 @@
 """Block configurations and SHRAM layouts for kernels that come without, chosen by Vela's allocator."""
 
 import contextlib
+import threading
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -83,9 +84,12 @@ def _query(kernel: ops.Kernel, accelerator: Accelerator) -> _Query:
     )
 
 
+_STDOUT_LOCK = threading.Lock()
+
+
 @lru_cache(maxsize=8)
 def _architecture(name: str) -> Any:
-    with contextlib.redirect_stdout(None):  # it warns about default memories, which play no part here
+    with _STDOUT_LOCK, contextlib.redirect_stdout(None):  # it warns about default memories, which play no part here
         return features.create_default_arch(features.Accelerator(name))
 
 

@@ -8,6 +8,7 @@ from npu_encode.errors import InputError
 _SIZE = re.compile(r"(?:(0x[0-9a-f_]+)|(\d{1,3}(?:,\d{3})+|\d[\d_]*(?:\.\d+)?))\s*(?:([kmg])i?b?|b|bytes?)?", re.ASCII)
 _UNITS = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LARGEST = 2**40
+LEAST = -1
 
 
 def parse_size(size: float | str, what: str) -> int:
@@ -24,3 +25,8 @@ def parse_size(size: float | str, what: str) -> int:
         if not is_ambiguous and number * _UNITS[unit] <= _LARGEST:
             return int(number * _UNITS[unit])
     raise InputError(f"{what} is {size!r}, which is no size", "write it like 262144, 256K, 1.5MiB or 0x40000")
+
+
+def parse_budget(size: float | str, what: str) -> int:
+    """Also takes `min`, the least SRAM that can be reached, and returns `LEAST` for it."""
+    return LEAST if str(size).strip().lower() == "min" else parse_size(size, what)

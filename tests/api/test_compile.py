@@ -3,7 +3,7 @@ import tvm
 
 import npu_encode
 from models import make_models
-from npu_encode.compiler import emitting
+from npu_encode.constants import link
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import pack_model
 from npu_encode.containers.tflite.schema import schema
@@ -30,7 +30,7 @@ def test_the_output_is_no_worse_and_compiles_to_itself(model, options, tmp_path)
     result = npu_encode.compile(MODELS / f"{model}.tflite", tmp_path / "out.tflite", **options)
     assert (tmp_path / "out.tflite").read_bytes() == result.data
     assert result.after.file_bytes <= result.before.file_bytes
-    assert result.after.sram_bytes == result.before.sram_bytes
+    assert result.after.sram_bytes <= result.before.sram_bytes
     assert result.after.cycles <= 1.001 * result.before.cycles
     calls = open_model(result.data).calls
     pools, sizes = {call.constants for call in calls}, result.after.bytes_by_kind
@@ -78,13 +78,13 @@ def test_nothing_is_written_if_the_proof_fails(monkeypatch, tmp_path):
         assembly = assemble(*arguments)
         return assembly._replace(commands=edited(assembly.commands, "OFM_ZERO_POINT", lambda value: value ^ 1))
 
-    monkeypatch.setattr(emitting, "assemble", with_another_zero_point)
+    monkeypatch.setattr(link, "assemble", with_another_zero_point)
     with pytest.raises(npu_encode.CheckError, match="the proof failed"):
         npu_encode.compile(MODELS / "striped_vela.tflite", tmp_path / "out.tflite")
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("make", make_models.MODELS[:3])
+@pytest.mark.parametrize("make", make_models.MODELS[:4])
 def test_the_example_models_are_those_of_their_script(make):
     def content(model):
         return [model.buffer_content(n) for n in range(len(model.model.buffers))], model.surroundings()

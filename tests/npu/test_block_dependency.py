@@ -3,9 +3,12 @@ from itertools import pairwise
 
 import pytest
 
+from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.operations import Block, Kernel, Padding, Window
 from npu_encode.npu.u55.block_dependency import is_covered, safe_block_dependency
+from npu_encode.npu.waits import KERNELS_DONE
+from tests.support.paths import shared, shared_files
 from tests.support.programs import dense_map, pooling
 from tests.support.vela import example
 
@@ -36,3 +39,26 @@ def test_velas_own_values_are_safe_by_our_rule(accelerator):
     kernels = [step for step in stream.steps if isinstance(step, Kernel)]
     assert all(is_covered(*pair) for pair in pairwise(kernels))
     assert not all(is_covered(first, replace(second, block_dependency=3)) for first, second in pairwise(kernels))
+
+
+def uncovered(data):
+    model, found = open_model(data), []
+    for call in model.calls:
+        steps = [step for step in call.stream.steps if isinstance(step, Kernel) or step == KERNELS_DONE]
+        pairs = [pair for pair in pairwise(steps) if KERNELS_DONE not in pair]
+        found += [second for first, second in pairs if not is_covered(first, second)]
+    return found
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for pattern in ("models/compiled/*.*e", "fvp/builds/*.tflite", "golden/*/*.tflite")
+        for name in shared_files(pattern)
+        if "u85" not in name
+    ],
+)
+def test_the_rule_holds_for_velas_streams_in_the_shared_files(name):
+    """Vela's old core overlooks the edge rows that it pads with tiles. The proof lets such a pair stay as it is."""
+    assert all(any(kernel.ifm.tiles[1:]) and "fdfm" in name for kernel in uncovered(shared(name).read_bytes()))

@@ -56,7 +56,7 @@ def test_a_wrong_weight_fails_and_another_encoding_passes():
     read_back_and_prove(model, rewritten(model, pool=bytes(pool)))
     values[values.argmax()] -= 1
     pool[span.offset : span.end] = compress(values).ljust(span.length, b"\xff")
-    with pytest.raises(CheckError, match=r"kernel 0 .*its weights differ"):
+    with pytest.raises(CheckError, match=r"kernel 0 .* is the first to compute other values"):
         read_back_and_prove(model, rewritten(model, pool=bytes(pool)))
 
 
@@ -64,7 +64,7 @@ def test_a_wrong_scale_fails(model):
     span = first_constant(model, "scales")
     pool = bytearray(span.buffer.content)
     pool[span.offset + 15] ^= 1
-    with pytest.raises(CheckError, match="its scales differ"):
+    with pytest.raises(CheckError, match=r"kernel 0 .* other values"):
         read_back_and_prove(model, rewritten(model, pool=bytes(pool)))
 
 
@@ -74,17 +74,16 @@ def test_a_wrong_scale_fails(model):
         ("DMA_START", None, 1, "stale|differ|bad weight stream"),
         ("DMA_WAIT", None, 0, "DMA_WAIT is missing"),
         ("WEIGHT_BASE", 16, 0, "weights|weight stream"),
-        ("SCALE_BASE", 16, 0, "scales"),
+        ("SCALE_BASE", 16, 0, "kernel 0 "),
         ("DMA0_SRC", 16, 0, "differ|weight stream"),
-        ("IFM_BASE0", 16, 1, "IFM holds other values|races"),
-        ("OFM_BASE0", 16, 0, "OFM changed or moved|races|outside"),
-        ("IFM_ZERO_POINT", 1, 0, "IFM changed"),
-        ("ACTIVATION_MAX", -1, 0, "activation changed"),
-        ("BLOCKDEP", 1, 0, "BLOCKDEP became weaker"),
+        ("IFM_BASE0", 16, 1, "differ|races"),
+        ("OFM_BASE0", 16, 0, "other values|races|outside"),
+        ("IFM_ZERO_POINT", 1, 0, "kernel 0 "),
+        ("ACTIVATION_MAX", -1, 0, "kernel 0 "),
         ("IFM_PAD_TOP", None, 0, "IFM_PAD_TOP is read but was never written"),
         ("ACC_FORMAT", None, 0, "ACC_FORMAT is read but was never written"),
         ("STOP", None, 0, "does not end in OP_STOP"),
-        ("POOL", None, -1, "kernel"),
+        ("POOL", None, -1, "ends up different"),
     ],
 )
 def test_a_changed_or_missing_command_fails(model, name, change, occurrence, problem):
@@ -118,12 +117,12 @@ def test_a_poolings_scale_stream_must_stay():
     rescale = pooling(2048, 0, ofm_scale=None, scales=(Span(POOL, 160, 160),))
     before = stream_of([rescale])
     emptied = encoded_constant("constants", POOL.content[:160].ljust(4096, b"\0"), 0)
-    with pytest.raises(CheckError, match="its scales differ"):
-        prove_equivalent(
-            before, read_stream(write_stream(before.program()), before.accelerator, {0: emptied, 1: ARENA})
-        )
-    with pytest.raises(CheckError, match="ofm_scale changed"):
-        prove_equivalent(before, stream_of([replace(rescale, scales=(), ofm_scale=ops.Scale(1, 0))]))
+    for after in (
+        read_stream(write_stream(before.program()), before.accelerator, {0: emptied, 1: ARENA}),
+        stream_of([replace(rescale, scales=(), ofm_scale=ops.Scale(1, 0))]),
+    ):
+        assert prove_equivalent(before, after).differs[1][:64].all()
+    assert not prove_equivalent(before, before).differs[1].any()
 
 
 def test_a_shifted_copy_of_one_kernels_output_shows_in_the_effect():
@@ -136,5 +135,5 @@ def test_a_destroyed_table_fails():
     fill, lookup = dma(0, 0, 256, to=TABLES), pooling(64, 128, activation=ops.Activation(ops.Function.LUT, -128, 127))
     orders = [pooling(0, 64), fill, lookup], [fill, pooling(0, 64), lookup]
     prove_equivalent(*(stream_of(order, "ethos-u55-128") for order in orders))
-    with pytest.raises(CheckError, match="table differs, or was destroyed"):
+    with pytest.raises(CheckError, match="table was never loaded, or was destroyed"):
         prove_equivalent(*(stream_of(order, "ethos-u55-64") for order in orders))

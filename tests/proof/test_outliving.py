@@ -74,7 +74,17 @@ def test_a_change_to_any_command_fails_or_is_in_a_register_that_no_address_depen
         except CheckError:
             pass
     assert set(names) - REGISTERS >= {"CONV", "DMA_START", "DMA_WAIT", "STOP"}
-    assert accepted <= {"BASE1", "BASE2", "BASE3", "HEIGHT1_M1", "STRIDE_C", "HEIGHT0_M1", "WIDTH0_M1", ""}
+    assert accepted <= {
+        "BASE1",
+        "BASE2",
+        "BASE3",
+        "HEIGHT1_M1",
+        "STRIDE_C",
+        "HEIGHT0_M1",
+        "WIDTH0_M1",
+        "BLK_HEIGHT_M1",
+        "",
+    }
 
 
 def test_the_stop_mask_is_kept_and_proved():
@@ -94,7 +104,7 @@ def test_a_wait_that_alone_holds_a_kernel_back_is_kept_and_proved():
         with_commands(model, 0, write_steps([*steps[:last], *wait, eager], model.accelerator))
         for wait in ([KERNELS_DONE], [])
     )
-    with pytest.raises(CheckError, match="no longer waits"):
+    with pytest.raises(CheckError, match="BLOCKDEP is too weak"):
         read_back_and_prove(open_model(waiting), racing)
     assert open_model(npu_encode.compile(waiting).data).calls[0].stream.steps[-2] == KERNELS_DONE
 
@@ -116,7 +126,7 @@ def test_overwriting_a_tensor_that_passes_unlisted_between_npu_operators_fails()
     early = net.conv(net.input(1, 8, 8, 8), 16)
     model = open_model(build(net.serialise(net.add(early, net.conv(net.on_the_cpu(net.conv(early, 16)), 16)))))
     first = next(step for step in model.calls[0].stream.steps if isinstance(step, Kernel))
-    with pytest.raises(CheckError, match="reads bytes of the arena that were left different"):
+    with pytest.raises(CheckError, match=r"ADD .* is the first to compute other values"):
         read_back_and_prove(model, overwriting(model, 0, first.ofm.tiles[0].offset))
 
 

@@ -1,13 +1,23 @@
 """Placement, on hand-made programs. Each kernel reads 64 bytes of flash unless it is moved."""
 
 from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
 from npu_encode.containers.container import caller_region
 from npu_encode.npu.memory import TABLES, Address, Space
 from npu_encode.npu.operations import Activation, Copy, Function
 from npu_encode.npu.program import input_maps, relocated
-from npu_encode.schedule.liveness import Holes
-from npu_encode.schedule.place import Placement, place_programs
+from npu_encode.passes.place import placing
+from npu_encode.schedule.holes import Holes
+from npu_encode.schedule.packing import pack, usage
+from npu_encode.schedule.place import Placement
+from npu_encode.schedule.webs import find_webs
+from npu_encode.tir.reader import to_programs
+from npu_encode.tir.writer import to_module
 from tests.support.programs import ARENA, POOL, dense_map, dma, pooling, program
 
 READERS = [pooling(0, 0, ifm=dense_map(0, buffer=POOL))] * 8
@@ -19,6 +29,10 @@ def in_arena(operations, size, live_out):
     return replace(program(moved), parameters=(arena,))
 
 
+def place(made, *placement):
+    return to_programs(placing(Placement(*placement))(to_module([made])))[0]
+
+
 def copies(placed):
     return [(op.destination.offset, op.length) for op in placed.operations if isinstance(op, Copy)]
 
@@ -27,34 +41,48 @@ def test_a_hole_avoids_what_is_touched_and_what_is_needed_later():
     made = in_arena(
         [pooling(0, 128), pooling(128, 256), pooling(256, 0), pooling(384, 64)], 1024, [(0, 128), (900, 910)]
     )
-    holes = Holes(made, made.parameters[0], 1024, {1, 2})
-    assert holes.during(1, 1).tolist() == [[0, 128], [192, 256], [320, 384], [448, 896], [912, 1024]]
+    holes = Holes(np.concatenate([web.rectangles for web in find_webs(made, made.parameters[0])]), 1024)
+    assert holes.during(1, 1) == [(0, 128), (192, 256), (320, 384), (448, 896), (912, 1024)]
     holes.take(0, 1, 448, 512)
-    assert holes.during(1, 2).tolist() == [[64, 128], [192, 256], [320, 384], [512, 896], [912, 1024]]
+    assert holes.during(1, 2) == [(64, 128), (192, 256), (320, 384), (512, 896), (912, 1024)]
 
 
 def test_a_constant_goes_to_the_only_hole_once():
-    [placed] = place_programs([in_arena(READERS, 256, [(0, 128), (192, 256)])], Placement(1))
-    assert copies(placed) == [(128, 64)]
+    placed = place(in_arena(READERS, 256, [(0, 128), (192, 256)]), 1)
+    assert copies(placed) == copies(place(placed, 1)) == [(128, 64)]
     assert {input_maps(op)["ifm"].tiles[0].buffer.space for op in placed.operations[1:]} == {Space.CALLER}
-    assert place_programs([placed], Placement(1)) == [placed]
 
 
 def test_a_full_region_grows_only_within_its_budget_and_past_the_callers_tensors():
     full = in_arena(READERS, 64, [(0, 64), (64, 100)])
-    assert place_programs([full], Placement(1)) == place_programs([full], Placement(1, 170)) == [full]
-    [placed] = place_programs([full], Placement(1, 4096))
+    assert copies(place(full, 1)) == copies(place(full, 1, 170)) == []
+    placed = place(full, 1, 4096)
     assert (copies(placed), placed.parameters[0].size_bytes) == ([(112, 64)], 176)
 
 
-def test_without_a_known_fast_region_nothing_moves():
-    roomy = in_arena(READERS, 4096, [(0, 64)])
-    assert place_programs([roomy], Placement()) == [roomy]
+def test_without_a_known_fast_region_no_constant_is_copied():
+    assert copies(place(in_arena(READERS, 4096, [(0, 64)]))) == []
 
 
 def test_a_copy_of_what_is_resident_is_removed_unless_a_kernel_destroyed_it():
     load, lookup = dma(0, 0, 256, to=TABLES), pooling(0, 64, activation=Activation(Function.LUT, -128, 127))
     for accelerator, expected in (("ethos-u55-128", 1), ("ethos-u55-64", 2)):
-        made = program([load, lookup, pooling(64, 0), load, lookup], accelerator)
-        [placed] = place_programs([made], Placement(1))
+        placed = place(program([load, lookup, pooling(64, 0), load, lookup], accelerator), 1)
         assert sum(isinstance(op, Copy) and op.destination.buffer is TABLES for op in placed.operations) == expected
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.integers(0, 4), st.integers(1, 300), st.sampled_from([16, 64])),
+        min_size=1,
+        max_size=12,
+    )
+)
+def test_packed_shapes_are_aligned_and_never_meet(items):
+    shapes = [np.array([[first, first + life, 0, size]]) for first, life, size, _ in items]
+    steps = np.array([step for *_, step in items])
+    distances = pack(shapes, np.zeros(len(shapes), bool), steps)
+    packed = np.concatenate(shapes) + distances[:, None] * [0, 0, 1, 1]
+    assert (distances % steps == 0).all() and distances.min() == 0
+    assert not any(a[0] <= b[1] and b[0] <= a[1] and a[2] < b[3] and b[2] < a[3] for a, b in combinations(packed, 2))
+    assert packed[:, 3].max() >= usage(packed).max()

@@ -8,7 +8,7 @@ from tests.support.paths import shared_files
 __all__ = ["BUILDS", "cases"]
 
 # Enough to reach each kind of operator and file within CI's time. `pytest -m exhaustive` runs the rest.
-QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kwt1", "kws_micronet_m_u65")
+QUICK = ("kws_int8", "kws_ds_cnn_s_int16", "rnnoise.", "dtln", "ssd_slim", "fdfm_0", "kws_micronet_m_u65")
 
 
 def cases(pattern, *builds):

@@ -1,21 +1,16 @@
 """Encodes streams on all cores. The bytes do not depend on how many there are."""
 
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 
 from npu_encode.npu.memory import ALIGNMENT
+from npu_encode.parallel import threads
 
 # Longer streams are searched in parts, each with palettes of its own, which bounds memory and shares out the work.
 _PART_WEIGHTS = 1 << 17
 _END_MARKER_BITS = 3
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -27,12 +22,9 @@ def searched(streams: Sequence[np.ndarray], cores: int | None = None) -> Iterato
         bits = encode_codes((2 * np.abs(weights) + (weights < 0)).astype(np.int16))
         return np.packbits(bits), len(bits)
 
-    pool = ThreadPoolExecutor(cores or _cores())
-    try:
+    with threads(cores) as pool:
         jobs = [[pool.submit(encode, part) for part in np.array_split(s, -(-len(s) // _PART_WEIGHTS))] for s in streams]
         yield (_joined([job.result() for job in parts]) for parts in jobs)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _joined(parts: list[tuple[np.ndarray, int]]) -> bytes:

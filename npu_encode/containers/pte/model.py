@@ -82,9 +82,11 @@ class PteModel(RawContainer):
         inline: dict[Vector, bytes] = {}
         apart: dict[Vector, bytes] = {}
         for call, (blocks, place, segment) in self._delegates.items():
-            commands, constants, sizes = contents[call]
+            commands, constants, sizes, _ = contents[call]
             changed = {"cmd_data": call.payload.with_commands(commands), "weight_data": constants}
-            if sizes.get(ARENA_REGION, 0) > call.regions[ARENA_REGION].size_bytes:
+            if sizes.get(ARENA_REGION) not in (None, call.regions[ARENA_REGION].size_bytes) and self.room_for(
+                ARENA_REGION, 1
+            ):
                 changed["scratch_size"] = struct.pack("<I", sizes[ARENA_REGION]) + blocks["scratch_size"][4:]
             (apart if segment else inline)[place] = blocks.replaced(changed)
         segments = [(self._segment(table), table) for table in self._root["segments"] or () if self._segments_start]

@@ -66,6 +66,18 @@ def new_operator(code_index: int, inputs: Sequence[int], outputs: Sequence[int],
     return operator
 
 
+def new_tensor(name: str, shape: Sequence[int], dtype: Any, scale: Any, zero_point: Any, axis: int) -> Any:
+    tensor = schema.TensorT()
+    tensor.name, tensor.shape = name, [int(size) for size in shape]
+    tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+    if scale is not None:
+        tensor.quantization = schema.QuantizationParametersT()
+        tensor.quantization.scale = np.ravel(scale).astype(np.float32)
+        tensor.quantization.zeroPoint = np.broadcast_to(np.ravel(zero_point), np.size(scale)).astype(np.int64)
+        tensor.quantization.quantizedDimension = axis
+    return tensor
+
+
 class GraphBuilder:
     """A model of one subgraph. Tensors are known by their indices."""
 
@@ -88,14 +100,7 @@ class GraphBuilder:
         name: str | None = None,
     ) -> int:
         """Adds a tensor. `scale` is a number, or has one for each index along `axis`."""
-        tensor = schema.TensorT()
-        tensor.name, tensor.shape = name or f"tensor_{len(self.tensors)}", [int(size) for size in shape]
-        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
-        if scale is not None:
-            tensor.quantization = schema.QuantizationParametersT()
-            tensor.quantization.scale = np.ravel(scale).astype(np.float32)
-            tensor.quantization.zeroPoint = np.broadcast_to(np.ravel(zero_point), np.size(scale)).astype(np.int64)
-            tensor.quantization.quantizedDimension = axis
+        tensor = new_tensor(name or f"tensor_{len(self.tensors)}", shape, dtype, scale, zero_point, axis)
         if values is not None:
             tensor.buffer = len(self._contents)
             self._contents.append(np.asarray(values, dtype).tobytes())

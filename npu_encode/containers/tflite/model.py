@@ -13,10 +13,12 @@ from npu_encode.containers.flatbuffer import Flatbuffer, Vector
 from npu_encode.containers.hidden_tensors import LazySpans, RegionUse, Spans, Step
 from npu_encode.containers.payload import read_payload
 from npu_encode.containers.tensors import Signature, TensorInfo
+from npu_encode.containers.tflite.host import Around, steps_around
 from npu_encode.containers.tflite.lifetimes import Lifetimes, Site, operators_of
 from npu_encode.containers.tflite.schema import (
     MODEL,
     NPU_OPERATOR,
+    OWN_INPUTS,
     TENSOR_BUFFER_SLOT,
     indices,
     operator_kind,
@@ -31,7 +33,6 @@ from npu_encode.npu.memory import Buffer
 
 _PLAN = b"OfflineMemoryAllocation"
 _PLAN_HEADER_WORDS = 3
-OWN_INPUTS = 4  # an NPU operator's commands, constants, arena and fast scratch come before its real inputs
 
 
 class TfliteModel(Container):
@@ -143,11 +144,15 @@ class TfliteModel(Container):
             ):
                 raise InputError("it is damaged: it refers to a tensor, buffer or operator that it does not have")
 
+    @property
+    def _plan_buffers(self) -> list[int]:
+        return [entry.buffer for entry in self.model.metadata or () if entry.name == _PLAN]
+
     @cached_property
     def arena_plan(self) -> list[list[int]]:
         """For each subgraph, each tensor's offset in the arena, or -1."""
         counts = [len(subgraph.tensors or ()) for subgraph in self.model.subgraphs]
-        plans = [self.buffer_content(entry.buffer) for entry in self.model.metadata or () if entry.name == _PLAN]
+        plans = list(map(self.buffer_content, self._plan_buffers))
         if not plans:
             return [[-1] * count for count in counts]
         if len(plans[0]) < 4 * (_PLAN_HEADER_WORDS + sum(counts)):
@@ -227,18 +232,50 @@ class TfliteModel(Container):
                 found[region] |= self._uses[region].read_later(own)
         return found
 
+    @cached_property
+    def is_straight_line(self) -> bool:
+        """Whether the main subgraph alone uses the arena, which its NPU operators see from its start."""
+        own = {(site.subgraph, *self._own_tensors(site)[2:], self._arena_start(site)) for site in self.sites.values()}
+        is_one_arena = [(each[0], each[-1]) for each in own] == [(0, 0)]
+        has_other_plans = any(offset >= 0 for plan in self.arena_plan[1:] for offset in plan)
+        return is_one_arena and not has_other_plans and not any(call.payload.separate_io for call in self.calls)
+
+    def host_steps(self, call: NpuCall) -> Around | None:
+        return self._host_steps.get(self.sites[call].operator)
+
+    @cached_property
+    def _host_steps(self) -> dict[int, Around]:
+        if not self.is_straight_line:
+            return {}
+        graph, plan, last = self.model.subgraphs[0], self.arena_plan[0], self.calls[-1]
+        state = self._lifetimes.spans(0, {t for t, each in enumerate(graph.tensors) if each.isVariable}, 0) or []
+        carried = self._hidden[memory.ARENA_REGION].get(last, [])
+        is_listed = all(
+            sum(max(min(end, b) - max(start, a), 0) for a, b in set(state)) >= end - start for start, end in carried
+        )
+        if not is_listed or self._hidden[memory.FAST_REGION].get(last):
+            return {}  # it carries bytes to the next inference that the file does not list
+        whole = [indices(graph.inputs)[number] for number in sorted(self.whole_inputs)]
+        return steps_around(self.model, plan, [site.operator for site in self.sites.values()], whole)
+
+    @cached_property
+    def whole_inputs(self) -> set[int]:
+        starts, inputs = {start for start, _ in self._whole_inputs(0)}, indices(self.model.subgraphs[0].inputs)
+        return {number for number, tensor in enumerate(inputs) if self.arena_plan[0][tensor] in starts}
+
     def _unlisted_spans(self, site: Site) -> Spans:
-        """Finds what later calls read from the arena, and the model's inputs that nothing overwrites."""
-        start = self._arena_start(site)
+        return self._whole_inputs(self._arena_start(site)) + self._hidden_spans(site, memory.ARENA_REGION)
+
+    def _whole_inputs(self, start: int) -> Spans:
+        """Finds the model's inputs that nothing overwrites."""
         inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, start))
         assert isinstance(inputs, list)
         by_cpu = [span for step in steps if isinstance(step, list) for span in step]
-        whole = [
+        return [
             (first, end)
             for first, end in self._uses[memory.ARENA_REGION].left_whole(inputs)
             if not any(low < end and first < high for low, high in by_cpu)
         ]
-        return whole + self._hidden_spans(site, memory.ARENA_REGION)
 
     def _hidden_spans(self, site: Site, region: int) -> Spans:
         """Finds the unlisted bytes that must survive a call, also in subgraphs that may be waiting for this one."""
@@ -286,9 +323,14 @@ class TfliteModel(Container):
             # Without a dedicated SRAM the two tensors are one memory, and have one size.
             fast_region = memory.FAST_REGION if self.has_dedicated_sram else memory.ARENA_REGION
             for tensor, region in ((arena, memory.ARENA_REGION), (fast, fast_region)):
-                if contents[call].region_bytes.get(region, 0) > call.regions[region].size_bytes:
-                    sizes = (each.region_bytes.get(region, 0) for each in contents.values())
-                    resize(site.subgraph, tensor, max(self.region_bytes(region), *sizes))
+                sizes = [each.region_bytes.get(region, 0) for each in contents.values()]
+                size = self.region_bytes(region)
+                if growth if region == self.sram_region else max(sizes) > size:
+                    resize(site.subgraph, tensor, size + growth if region == self.sram_region else max(sizes))
+            for tensor, offset in contents[call].tensor_offsets.items():
+                if offset != self.arena_plan[0][tensor]:
+                    plan = root["buffers"][self._plan_buffers[0]]["data"]
+                    patches[plan.start + 4 * (_PLAN_HEADER_WORDS + tensor)] = struct.pack("<i", offset)
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
 
     def can_hold(self, region: int, size_bytes: int) -> bool:
@@ -320,6 +362,11 @@ class TfliteModel(Container):
         }
         others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
         others |= {entry.buffer for entry in model.metadata or ()}
+        if self.is_straight_line:  # the proof follows each tensor to its place, which must keep its alignment
+            plan = np.frombuffer(contents[self._plan_buffers[0]], np.uint8).copy()
+            offsets = plan[4 * _PLAN_HEADER_WORDS :][: 4 * len(self.arena_plan[0])].view("<i4")
+            offsets[(offsets >= 0) & [not each.isVariable for each in model.subgraphs[0].tensors]] %= memory.ALIGNMENT
+            contents[self._plan_buffers[0]] = plan.tobytes()
         for site in self.sites.values():
             for scratch in self._own_tensors(site)[2:]:  # the caller checks their sizes against its budget
                 tensors[site.subgraph, scratch].shape = tensors[site.subgraph, scratch].shapeSignature = None

@@ -18,6 +18,7 @@ schema: Any = schema_py_generated
 
 IDENTIFIER = b"TFL3"
 NPU_OPERATOR = "ethos-u"
+OWN_INPUTS = 4  # an NPU operator's commands, constants, arena and fast scratch come before its real inputs
 TENSOR_BUFFER_SLOT = 2
 
 _QUANTIZATION = TableType(

@@ -11,6 +11,7 @@ from itertools import islice, product
 import numpy as np
 
 from npu_encode.npu import operations as ops
+from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, buffer_of, byte_addresses
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.program import input_maps
@@ -22,6 +23,36 @@ _Box = tuple[range, range, range]  # rows, columns and channels
 def is_covered(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
     """Whether the kernel's BLOCKDEP alone keeps it from reading what `previous` has yet to write."""
     return safe_block_dependency(previous, kernel, kernel.block_dependency) == kernel.block_dependency
+
+
+def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator, most: int) -> int:
+    """Returns a BLOCKDEP that is safe, and no looser than Vela's would be.
+
+    Vela gives 0 where a kernel reads the previous output in another shape, and never more than either kernel's jobs.
+    """
+    previous, kernel = iteration(previous, -1), iteration(kernel, 0)
+    if not most or (accelerator.kernels_destroy_tables and previous.table and not kernel.table):
+        return 0
+    written = [access.extent for access in accesses(previous) if access.writes]
+    names = {a.operand for a in accesses(kernel) if not a.writes and any(map(a.extent.overlaps, written))}
+    if not names:
+        return most
+    for name, feature_map in input_maps(kernel).items():
+        is_broadcast = name == "ifm2" and feature_map.shape != kernel.ofm.shape
+        if name in names and (is_broadcast or not _have_one_shape(previous.ofm, feature_map)):
+            return 0
+    jobs = min(len(list(islice(each, most))) for each in (_blocks(previous), _jobs(kernel)))
+    return safe_block_dependency(previous, kernel, jobs)
+
+
+def _have_one_shape(one: ops.FeatureMap, other: ops.FeatureMap) -> bool:
+    """Whether both could be parts of one tensor: they step alike along every axis that both have."""
+    pairs = [
+        (min(one.height, other.height) > 1, one.stride_y_bytes, other.stride_y_bytes),
+        (min(one.width, other.width) > 1, one.stride_x_bytes, other.stride_x_bytes),
+    ]
+    is_alike = (one.layout, one.dtype, one.width > 1) == (other.layout, other.dtype, other.width > 1)
+    return is_alike and all(a == b > 0 for is_used, a, b in pairs if is_used)
 
 
 def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = MOST_JOBS) -> int:
@@ -37,7 +68,7 @@ def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = 
             box = (range(1) if size == 1 else axis for axis, size in zip(job, feature_map.shape, strict=True))
             read = byte_addresses(feature_map, *box)
             for age, block in enumerate(written[: max(most - number, 0)]):
-                if np.isin(block, read).any():
+                if len(read) and block.min() <= read.max() and read.min() <= block.max() and np.isin(block, read).any():
                     most = number + age
                     break
     return most

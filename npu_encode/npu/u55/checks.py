@@ -77,7 +77,7 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
     _check_ranges(names, values_of(operation))
     if isinstance(operation, ops.Copy):
         _check_copy(operation, accelerator)
-    else:
+    elif isinstance(operation, ops.Kernel):
         _check_kernel(operation, accelerator)
     touched = 0
     for operand, buffer, base, box, writes in accesses(operation):
@@ -99,6 +99,8 @@ def check_alignment(operation: ops.Operation, accelerator: Accelerator) -> None:
     """Checks the rules for streams and copies as the hardware gets them, which raw constants need not keep."""
     if isinstance(operation, ops.Kernel):
         numbers = {name: span.offset | span.length for name, span in streams(operation).items()}
+    elif isinstance(operation, ops.HostStep):
+        return
     elif accelerator.product == "U55":
         numbers = {
             "source": operation.source.offset,

@@ -17,6 +17,7 @@ def encode_operation(operation: ops.Operation, accelerator: Accelerator) -> tupl
     """Returns the registers that the operation needs, then its command and that command's parameter."""
     if isinstance(operation, ops.Copy):
         return _copy(operation, accelerator), "DMA_START", 0
+    assert isinstance(operation, ops.Kernel)
     registers = _kernel(operation, accelerator)
     if isinstance(operation, ops.WindowKernel):
         registers |= _window(operation)

@@ -14,6 +14,7 @@ FAMILY = Family(
     check_operation=checks.check_operation,
     check_alignment=checks.check_alignment,
     is_covered=block_dependency.is_covered,
+    block_dependency=block_dependency.block_dependency,
     reuse_idle_registers=idle_registers.reuse_idle_registers,
     weight_orders=weights.weight_orders,
 )

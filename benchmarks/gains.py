@@ -1,0 +1,83 @@
+"""Flash, SRAM and modelled cycles as shares of Vela's build, or of the compiled file that is given.
+
+    python -m benchmarks.gains FOLDER_OR_MODEL... [--build NAME] [--encoder search] [--sram-budget min] [--plot SVG]
+
+Targets, as geometric means over the 22 public models: cycles 0.81 (0.83 on the larger NPUs), flash 0.91 (0.87 with the
+search). It fails if a model is worse in any cost, unless a budget was given.
+"""
+
+import argparse
+import statistics
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import npu_encode
+from benchmarks.measure import BUILDS, STANDARD_OPTIONS, is_compiled, models_in, print_header, print_row
+from npu_encode.cycles.model import NOISE
+from npu_encode.report.charts import COLOURS
+
+COSTS = {"flash": "file_bytes", "SRAM": "sram_bytes", "cycles": "cycles"}
+_BUILDS = BUILDS | {"u55-256": STANDARD_OPTIONS | {"accelerator_config": "ethos-u55-256"}}
+_NAMES, _PANEL, _ROW, _TOP = 190, 230, 16, 34
+
+
+def costs(model: Path, build: str, **options: Any) -> list[tuple[int, int]] | None:
+    try:
+        result = npu_encode.compile(model, **({} if is_compiled(model) else _BUILDS[build]), **options)
+    except npu_encode.InputError as error:
+        print(error, file=sys.stderr)
+        return None
+    return [(getattr(result.rival, name), getattr(result.after, name)) for name in COSTS.values()]
+
+
+def plot(shares: dict[str, list[float]]) -> str:
+    parts, rows = [], sorted(shares.items(), key=lambda item: item[1][-1])
+    for column, (cost, colour) in enumerate(zip(COSTS, COLOURS, strict=False)):
+        left, full = _NAMES + column * _PANEL, _PANEL - 50
+        parts.append(f'<text x="{left}" y="20" font-weight="bold">{cost} (grey is Vela)</text>')
+        for row, (_, own) in enumerate(rows):
+            y = _TOP + row * _ROW
+            parts += [
+                f'<rect x="{left}" y="{y}" width="{full * share:.0f}" height="{_ROW - 4}" fill="{fill}"/>'
+                for share, fill in ((1, COLOURS[-1]), (own[column], colour))
+            ]
+            parts.append(f'<text x="{left + full + 6}" y="{y + 10}">{own[column]:.2f}</text>')
+    for row, (name, _) in enumerate(rows):
+        parts.append(f'<text x="{_NAMES - 8}" y="{_TOP + row * _ROW + 10}" text-anchor="end">{escape(name)}</text>')
+    frame = f'viewBox="0 0 {_NAMES + 3 * _PANEL} {_TOP + len(rows) * _ROW + 8}" font-family="sans-serif" font-size="12"'
+    paper = '<rect width="100%" height="100%" fill="white"/>'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>{paper}', *parts, "</svg>\n"])
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--build", choices=_BUILDS, default="standard")
+    parser.add_argument("--encoder", default="vela")
+    parser.add_argument("--sram-budget")
+    parser.add_argument("--plot", type=Path)
+    given = parser.parse_args()
+    models, shares = models_in(given.models), {}
+    print_header("model", *(title for cost in COSTS for title in (f"{cost} before", "share")))
+    with ProcessPoolExecutor() as pool:
+        compile_one = partial(costs, build=given.build, encoder=given.encoder, sram_budget=given.sram_budget)
+        for model, pairs in zip(models, pool.map(compile_one, models), strict=True):
+            if pairs:
+                shares[model.stem] = own = [max(after, 1) / max(before, 1) for before, after in pairs]
+                print_row(model.stem, *(cell for n, share in enumerate(own) for cell in (pairs[n][0], f"{share:.3f}")))
+    for title, average in (("geometric mean", statistics.geometric_mean), ("median", statistics.median)):
+        columns = zip(*shares.values(), strict=True)
+        print_row(f"**{title}**", *(cell for column in columns for cell in ("", f"**{average(column):.3f}**")))
+    if given.plot:
+        given.plot.write_text(plot(shares), encoding="utf-8")
+    return not given.sram_budget and any(
+        max(flash, sram, cycles - NOISE) > 1 for flash, sram, cycles in shares.values()
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""Tries the exact graph rewrites on a source model, and keeps those that make the result cheaper."""
+
+from collections import Counter
+from dataclasses import replace
+
+from npu_encode.compiler.baselines import Baseline
+from npu_encode.compiler.candidates import Candidate, Settings, candidates_of, cost_of_build
+from npu_encode.compiler.vela_builds import build_with_vela, rewritten
+from npu_encode.containers.container import Container
+from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.cycles.model import NOISE
+from npu_encode.errors import InputError
+from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.purpose import Purpose
+from npu_encode.graph.rewrites import REWRITES, Rewrite
+from npu_encode.progress import track
+
+_WORTH_A_BUILD = 0.03  # of a large model, for which a second run of Vela takes seconds
+
+
+def can_be_rewritten(baseline: Baseline, settings: Settings) -> bool:
+    """Vela may miscompile a rewritten model too, so the check must be able to see all of it."""
+    return settings.placement and baseline.from_source and (not baseline.check or baseline.check.covers_all)
+
+
+def rewritten_one_by_one(source: Container, plain: Candidate, first: Baseline, settings: Settings) -> list[Candidate]:
+    """Returns the result after each rewrite that pays."""
+    found, tried = [plain], set[bytes]()
+    for rewrite in track(REWRITES, "rewriting the graph"):
+        best = found[-1]
+        if rewrite.title in dict(best.history):
+            continue
+        kept = best.baseline.steering.rewrites
+        baseline = _build(source, best.baseline, (*kept, rewrite), settings)
+        if not baseline or baseline.container.data in tried:
+            continue
+        tried.add(baseline.container.data)
+        if trial := _best_of(baseline, first, settings):
+            *faults, merit = trial.rank(settings)
+            if (*faults, merit + NOISE) < best.rank(settings):
+                found.append(replace(trial, history=(*best.history, (rewrite.title, trial.cost))))
+    return found[1:]
+
+
+def rewritten_at_once(source: Container, first: Baseline, settings: Settings) -> list[Candidate]:
+    """Saves time on a large model: the rewrites are judged together, by Vela's build of them."""
+    rewrites = tuple({each.title: each for each in reversed(REWRITES)}.values())[::-1]
+    if not (baseline := _build(source, first, rewrites, settings, _WORTH_A_BUILD)):
+        return []
+    given, cost = settings.given, cost_of_build(baseline.container, settings.system)
+    is_cheaper = cost.cycles / given.cycles + cost.file_bytes / given.file_bytes < 2 - NOISE
+    if not is_cheaper or not (best := _best_of(baseline, first, settings)):
+        return []
+    if best.rank(settings) >= settings.budgets.rank(given, given):
+        return []
+    title = ", ".join(each.title for each in baseline.steering.rewrites)
+    return [replace(best, history=(("", given), (title, cost), *best.history[1:]))]
+
+
+def _build(
+    source: Container, base: Baseline, rewrites: tuple[Rewrite, ...], settings: Settings, least_gain: float = 0
+) -> Baseline | None:
+    """Returns None if the new rewrites promise too little, or if they give the CPU more to do."""
+    assert isinstance(source, TfliteModel)
+    steering = replace(
+        base.steering, rewrites=rewrites, purpose=base.steering.purpose or _purpose(source, base, settings)
+    )
+    model, useful = rewritten(source, steering)
+    if tuple(useful) == base.steering.rewrites or sum(useful.values()) < least_gain:
+        return None
+    steering = replace(steering, rewrites=tuple(useful))
+    try:
+        build = build_with_vela(source, base.options, steering, model=model)
+    except InputError:
+        return None
+    new, old = (Counter(kind for kind, _ in each.cpu_operators) for each in (build.container, base.container))
+    if new - old or len(build.container.calls) > len(base.container.calls):
+        return None
+    return replace(base, container=build.container, build=build, steering=steering)
+
+
+def _purpose(source: TfliteModel, base: Baseline, settings: Settings) -> Purpose:
+    steering, on_cpu = base.steering, {name for _, outputs in base.container.cpu_operators for name in outputs}
+    untouched = {
+        layer.position
+        for layer in EditableModel(source).main.layers
+        if layer.kind in steering.tolerated or not on_cpu.isdisjoint(layer.output_names)
+    }
+    given = settings.given
+    return Purpose(base.container.accelerator, given.cycles, given.file_bytes, steering.isolated | untouched)
+
+
+def _best_of(baseline: Baseline, first: Baseline, settings: Settings) -> Candidate | None:
+    """An input that Vela's own build leaves whole must stay whole, unless a budget wants less SRAM than that has."""
+    candidates = candidates_of(baseline, cost_of_build(baseline.container, settings.system), settings)
+    may_reuse = settings.budgets.limits(settings.given).sram_bytes < settings.given.sram_bytes
+    whole = set() if may_reuse else first.container.whole_inputs
+    ranked = sorted(candidates, key=lambda each: each.rank(settings))
+    return next((each for each in ranked if not whole or whole <= open_model(each.data).whole_inputs), None)

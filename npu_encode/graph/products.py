@@ -1,0 +1,161 @@
+"""Convolutions and fully connected layers as plain arrays, which a rewrite can read and write back."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npu_encode.containers.tensors import TensorInfo
+from npu_encode.containers.tflite.builder import builtin_options
+from npu_encode.containers.tflite.schema import indices, schema
+from npu_encode.graph.editing import Graph, Layer
+from npu_encode.sim.cpu.quantised import fused_activation, is_quantised
+
+KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+
+
+class Axis(NamedTuple):
+    """How a window slides along rows or columns."""
+
+    size: int
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def after(self) -> int:
+        return max((self.outputs - 1) * self.stride + self.reach - self.before - self.size, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the padded input has room for these outputs and for no more."""
+        return (self.before + self.size + self.after - self.reach) // self.stride + 1 == self.outputs
+
+
+@dataclass
+class Product:
+    layer: Layer
+    weights: np.ndarray  # outputs, rows, columns, inputs, less their zero point; a depthwise layer has one input
+    scales: np.ndarray  # one, or one for each output
+    biases: np.ndarray
+
+    @property
+    def x(self) -> TensorInfo:
+        return self.layer.graph.info(self.layer.inputs[0])
+
+    @property
+    def y(self) -> TensorInfo:
+        return self.layer.graph.info(self.layer.outputs[0])
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.layer.kind == "DEPTHWISE_CONV_2D"
+
+    @property
+    def axes(self) -> list[Axis]:
+        """Rows and columns. A fully connected layer has neither."""
+        if self.layer.kind == "FULLY_CONNECTED":
+            return []
+        options, found = self.layer.options, []
+        steps = (options.strideH, options.dilationHFactor), (options.strideW, options.dilationWFactor)
+        for number, (stride, dilation) in enumerate(steps, 1):
+            axis = Axis(self.x.shape[number], self.y.shape[number], self.weights.shape[number], stride, dilation)
+            found.append(axis._replace(before=axis.after // 2))
+        return found
+
+    @property
+    def is_padded(self) -> bool:
+        return any(axis.after for axis in self.axes)
+
+    def keep_outputs(self, channels: np.ndarray) -> None:
+        self.weights, self.biases = self.weights[channels], self.biases[channels]
+        self.scales = self.scales[channels] if len(self.scales) > 1 else self.scales
+
+    def store(self) -> None:
+        """Gives the layer these constants, as new tensors."""
+        layer, graph = self.layer, self.layer.graph
+        old, bias = graph.info(layer.inputs[1]), layer.input(2)
+        values = (self.weights + old.zero_point).astype(old.dtype)
+        values = values.transpose(3, 1, 2, 0) if self.is_depthwise else values if self.axes else values[:, 0, 0]
+        weights = graph.add_constant(values, self.scales, old.zero_point, 3 * self.is_depthwise)
+        biases = self.biases.astype(np.int32 if bias is None else graph.info(bias).dtype)
+        layer.inputs = [layer.inputs[0], weights, graph.add_constant(biases, self.scales * np.float32(self.x.scale))]
+
+
+def products_of(graph: Graph, untouched: Collection[int]) -> dict[Layer, Product]:
+    """Finds the layers of the plain kind, but for those at some positions and those that share their weights."""
+    layers = [layer for layer in graph.layers if layer.kind in KINDS and layer.input(1) is not None and layer.outputs]
+    uses = np.bincount([0, *(graph.tensors[t].buffer for layer in graph.layers for t in layer.inputs if t >= 0)])
+    own = [
+        each for each in layers if each.position not in untouched and uses[graph.tensors[each.inputs[1]].buffer] == 1
+    ]
+    return {layer: product for layer in own if (product := _read(layer))}
+
+
+def _read(layer: Layer) -> Product | None:
+    graph, (x, kernel), bias = layer.graph, layer.inputs[:2], layer.input(2)
+    values, quantisation = graph.values(kernel), graph.tensors[kernel].quantization
+    if not all(is_quantised(graph.tensors[tensor]) for tensor in (x, kernel, layer.outputs[0])) or values is None:
+        return None
+    is_dense, (ifm, ofm) = layer.kind == "FULLY_CONNECTED", map(graph.info, (x, layer.outputs[0]))
+    if values.ndim != (2 if is_dense else 4) or values.itemsize > 1 or not values.size or not (ifm.shape and ofm.shape):
+        return None
+    weights = values.astype(np.int16) - np.int16(graph.info(kernel).zero_point)
+    weights = (
+        weights[:, None, None] if is_dense else weights.transpose(3, 1, 2, 0) if "DEPTH" in layer.kind else weights
+    )
+    biases = np.zeros(len(weights), np.int32) if bias is None else graph.values(bias)
+    if biases is None or biases.shape != (len(weights),) or (bias is None and ifm.dtype == np.int16):
+        return None
+    product = Product(layer, weights, np.asarray(quantisation.scale), biases.astype(np.int64))
+    is_plain = (
+        ifm.dtype == ofm.dtype
+        and ofm.shape[-1] == len(weights)
+        and len(product.scales) in (1, len(weights))
+        and len(set(indices(quantisation.zeroPoint))) <= 1
+        and fused_activation(layer.operator) is not None
+        and not getattr(layer.options, "weightsFormat", 0)
+    )
+    return product if is_plain and (is_dense or _has_plain_window(product)) else None
+
+
+def _has_plain_window(product: Product) -> bool:
+    x, options = product.x.shape, product.layer.options
+    if len(x) != 4 or len(product.y.shape) != 4 or not hasattr(options, "dilationHFactor"):
+        return False
+    if min(options.strideH, options.strideW, options.dilationHFactor, options.dilationWFactor) < 1:
+        return False
+    is_ungrouped = product.weights.shape[3] == (1 if product.is_depthwise else x[3])
+    return is_ungrouped and x[0] == 1 and not (product.is_depthwise and len(product.weights) % x[3])
+
+
+def add_convolution(before: Layer, x: int, y: int, axes: list[Axis], activation: int = 0) -> Layer:
+    """Inserts a CONV_2D that has no constants yet. Vela folds the PAD before it into the NPU's own padding."""
+    graph, (rows, columns) = before.graph, axes
+    margins = [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)]
+    is_same = all(a.outputs == -(-a.size // a.stride) and a.before == (a.before + a.after) // 2 for a in axes)
+    if not is_same and np.any(margins):
+        padded = graph.add_tensor(x, np.add(graph.info(x).shape, np.sum(margins, axis=1)).tolist())
+        graph.insert(before, "PAD", [x, graph.add_integers(margins)], [padded], builtin_options("PadOptions"))
+        x = padded
+    options: Any = builtin_options("Conv2DOptions", strideH=rows.stride, strideW=columns.stride)
+    options.dilationHFactor, options.dilationWFactor = rows.dilation, columns.dilation
+    options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
+    options.fusedActivationFunction = activation
+    return graph.insert(before, "CONV_2D", [x], [y], options)
+
+
+def add_exact_sums(before: Layer, x: int, y: int, axes: list[Axis], factors: np.ndarray, bias: int = 0) -> None:
+    """Inserts a convolution that adds up steps of `x`, times small whole `factors`, as so many steps of `y`."""
+    graph, info = before.graph, before.graph.info(x)
+    zero_point, scale = 128 * (info.dtype == np.uint8), graph.info(y).scale / info.scale
+    weights = graph.add_constant((factors + zero_point).astype(np.uint8 if zero_point else np.int8), scale, zero_point)
+    biases = np.full(len(factors), bias, np.int64 if info.dtype == np.int16 else np.int32)
+    add_convolution(before, x, y, axes).inputs += [weights, graph.add_constant(biases, graph.info(y).scale)]

@@ -1,0 +1,82 @@
+"""Turns a softmax of two classes into a table, where Vela spends some 30 operations on it.
+
+It depends only on the difference `d` of its inputs. With `L` a logistic table about its middle value, the first class
+is `L(min(d, 0)) - L(min(-d, 0))`. The table is compared with the reference kernel for all 511 differences.
+"""
+
+import math
+
+import numpy as np
+
+from npu_encode.containers.tflite.builder import GraphBuilder
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.errors import InputError
+from npu_encode.graph.editing import Graph, Layer
+from npu_encode.graph.products import Axis, add_exact_sums
+from npu_encode.graph.purpose import Purpose
+from npu_encode.sim.cpu.quantised import is_quantised
+from npu_encode.sim.graph import GraphRunner
+from npu_encode.sim.runner import complete
+from npu_encode.sim.simulator import Simulator
+
+_STEPS = 256
+_SAVED_BYTES, _SAVED_CYCLES_PER_ROW = 2000, 200
+_WIDEST = 1 << 16
+_TIE_MARGIN = 5e-4  # Vela makes the table in double precision and TFLite in single, which must round alike
+_NUDGES = 1 + 1e-5 * np.array(sorted(range(-20, 21), key=abs))
+_DIFFERENCES = np.array([[1, -1], [-1, 1]]).reshape(2, 1, 1, 2)
+
+
+def tabulate_softmax(graph: Graph, purpose: Purpose) -> float:
+    layers = [each for each in graph.layers if each.kind == "SOFTMAX" and each.position not in purpose.untouched]
+    scales = {layer: scale for layer in filter(_has_two_classes, layers) if (scale := _table_scale(layer))}
+    for layer, scale in scales.items():
+        _replace(layer, scale)
+    rows = sum(graph.info(layer.inputs[0]).size_bytes // 2 for layer in scales)
+    return len(scales) * _SAVED_BYTES / purpose.file_bytes + rows * _SAVED_CYCLES_PER_ROW / purpose.cycles
+
+
+def _has_two_classes(layer: Layer) -> bool:
+    graph = layer.graph
+    if not all(is_quantised(graph.tensors[tensor]) for tensor in layer.inputs + layer.outputs):
+        return False
+    x, y = graph.info(layer.inputs[0]), graph.info(layer.outputs[0])
+    is_usual = x.dtype == y.dtype and (y.scale, y.zero_point) == (1 / _STEPS, np.iinfo(y.dtype).min)
+    return is_usual and x.dtype.itemsize == 1 and x.shape[-1:] == (2,) and 0 < x.size_bytes <= 2 * _WIDEST
+
+
+def _table_scale(layer: Layer) -> float | None:
+    """Finds an input scale with which the table gives the reference's results."""
+    x, y = layer.graph.info(layer.inputs[0]), layer.graph.info(layer.outputs[0])
+    gaps, top, builder = np.arange(_STEPS), np.iinfo(x.dtype).max, GraphBuilder()
+    pairs = np.stack([top - gaps, np.full(_STEPS, top)], axis=1).astype(x.dtype)
+    ends = [builder.tensor(pairs.shape, each.dtype, each.scale, each.zero_point) for each in (x, y)]
+    builder.operator("SOFTMAX", ends[:1], ends[1:], layer.options)
+    try:
+        runner = GraphRunner(TfliteModel(builder.serialise(ends[:1], ends[1:])))
+        [[expected]] = complete([runner.infer([pairs])], Simulator())
+    except InputError:
+        return None
+    for scale in (_NUDGES * x.scale * getattr(layer.options, "beta", 0)).astype(np.float32).tolist():
+        exact = _STEPS / (1 + np.exp(np.minimum(gaps * scale, 50)))
+        smaller = np.round(exact)
+        table = np.stack([smaller, np.minimum(_STEPS - smaller, _STEPS - 1)], axis=1) + y.zero_point
+        if scale > 0 and np.abs(exact - smaller).max() < 0.5 - _TIE_MARGIN and (table == expected).all():
+            return float(scale)
+    return None
+
+
+def _replace(layer: Layer, scale: float) -> None:
+    """Each tensor that is added stands for its integers, so its scale is whatever keeps the next layer exact."""
+    graph, [source], [result] = layer.graph, layer.inputs, layer.outputs
+    x, y = graph.info(source), graph.info(result)
+    shape, middle = (1, 1, math.prod(x.shape[:-1]), 2), y.zero_point + _STEPS // 2
+    axes = [Axis(1, 1), Axis(shape[2], shape[2])]
+    lowered, looked_up, classes = (graph.add_tensor(tensor, shape) for tensor in (source, result, result))
+    graph.tensors[lowered].quantization.zeroPoint = np.array([np.iinfo(x.dtype).max])
+    graph.tensors[lowered].quantization.scale = np.array([scale], np.float32)
+    add_exact_sums(layer, graph.reshaped(layer, source, shape), lowered, axes, _DIFFERENCES)
+    graph.insert(layer, "LOGISTIC", [lowered], [looked_up])
+    add_exact_sums(layer, looked_up, classes, axes, _DIFFERENCES, middle - y.zero_point)
+    graph.add_reshape(layer, classes, result)
+    graph.layers.remove(layer)

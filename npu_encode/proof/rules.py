@@ -1,0 +1,128 @@
+"""What a changed command stream must keep, besides its values.
+
+A kernel may keep any form that the old stream has. A new form must be safe by these rules:
+
+- No copy races with a kernel or with another copy.
+- A kernel that starts before the one before it is done has a BLOCKDEP that covers all it reads of that one's output.
+- A kernel's block fits the NPU's own memory, which is divided as Vela's allocator divides it.
+- A kernel overwrites nothing that it reads, unless each element replaces itself.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from npu_encode.errors import CheckError, InputError
+from npu_encode.npu import operations as ops
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.addressing import accesses, buffer_of, place_of, tile_address
+from npu_encode.npu.loops import iteration
+from npu_encode.npu.memory import Space
+from npu_encode.npu.program import input_maps
+from npu_encode.npu.stream import Stream
+from npu_encode.npu.waits import KERNELS_DONE
+from npu_encode.proof.races import find_races
+from npu_encode.vela.blocks import with_shram
+
+
+def check_rules(before: Stream, after: Stream) -> None:
+    """Raises `CheckError` with the first rule that `after` breaks."""
+    if before.accelerator != after.accelerator:
+        raise CheckError(f"the accelerator changed from {before.accelerator.name} to {after.accelerator.name}")
+    if before.stop_mask != after.stop_mask:
+        raise CheckError(f"the mask of OP_STOP changed from {before.stop_mask:#06x} to {after.stop_mask:#06x}")
+    if race := next(find_races(after), None):
+        raise CheckError(str(race))
+    old = [kernel for _, kernel, _ in _kernels(before)]
+    pairs = {_pair(a, b): b.block_dependency for (_, a, _), (_, b, waits) in pairwise(_kernels(before)) if not waits}
+    layouts, overlaps, previous = set(map(_layout, old)), set(map(_overlap, old)), None
+    for word, kernel, has_waited in _kernels(after):
+        problem = None
+        if previous and not has_waited and kernel.block_dependency > pairs.get(_pair(previous, kernel), 0):
+            is_covered = after.accelerator.family.is_covered(previous, kernel)
+            problem = (
+                None if is_covered else "it may read the previous kernel's output too early: its BLOCKDEP is too weak"
+            )
+        if _layout(kernel) not in layouts and not _is_allocated(kernel, after.accelerator):
+            problem = "its block does not fit the way in which it divides SHRAM"
+        if _overlap(kernel) not in overlaps and _overwrites_own_input(kernel):
+            problem = "it overwrites bytes that it reads"
+        if problem:
+            raise CheckError(f"{ops.kind_name(kernel)} at word {word}: {problem}")
+        previous = kernel
+    if _deliberate_waits(after) < _deliberate_waits(before):
+        raise CheckError("a kernel no longer waits for the kernel before it")
+
+
+def _kernels(stream: Stream) -> Iterator[tuple[int, ops.Kernel, bool]]:
+    """Yields each kernel with its word, and whether it waits until all earlier ones are done."""
+    has_waited = False
+    for word, step in stream.numbered_steps():
+        has_waited |= step == KERNELS_DONE
+        if isinstance(step, ops.Kernel):
+            yield word, step, has_waited
+            has_waited = False
+
+
+def _deliberate_waits(stream: Stream) -> int:
+    """Counts the waits between two kernels that no copy follows."""
+    steps = [step for step in stream.steps if isinstance(step, ops.Kernel | ops.Copy) or step == KERNELS_DONE]
+    count = sum(first == KERNELS_DONE and isinstance(second, ops.Kernel) for first, second in pairwise(steps))
+    return count - (len(steps) > 1 and steps[0] == KERNELS_DONE and isinstance(steps[1], ops.Kernel))
+
+
+def _reach(kernel: ops.Kernel) -> tuple[object, ...]:
+    own = (kernel.window, kernel.padding, kernel.traversal) if isinstance(kernel, ops.WindowKernel) else ()
+    return type(kernel), kernel.ofm.shape, kernel.block, kernel.upscale, *own
+
+
+def _inputs(kernel: ops.Kernel, origin: int = 0) -> list[object]:
+    return [
+        place_of(each, origin) for each in input_maps(kernel).values() if buffer_of(each).space is not Space.CONSTANT
+    ]
+
+
+def _pair(previous: ops.Kernel, kernel: ops.Kernel) -> tuple[object, ...]:
+    previous = iteration(previous, -1)
+    return place_of(previous.ofm), previous.block, *_inputs(kernel), *_reach(kernel)
+
+
+def _overlap(kernel: ops.Kernel) -> tuple[object, ...]:
+    """Returns where the inputs lie beside the output. Streams count too, if the output reaches them."""
+    origin, written = tile_address(kernel.ofm, 0).offset, [each.extent for each in accesses(kernel) if each.writes]
+    near = [(a.operand, a.base - origin, a.box) for a in accesses(kernel) if any(map(a.extent.overlaps, written))]
+    return *near, *_reach(kernel)
+
+
+def _layout(kernel: ops.Kernel) -> tuple[object, ...]:
+    """Returns a kernel's division of SHRAM, with all that decides how much it needs."""
+    if isinstance(kernel, ops.WindowKernel):
+        needs: object = kernel.window, kernel.traversal, ops.sums_channels(kernel) and kernel.ifm.depth
+    else:
+        needs = len(input_maps(kernel)), getattr(kernel, "ifm2_start", None)
+    is_flat = kernel.ofm.height == 1 and kernel.block is not None and kernel.block.height == 2
+    return type(kernel), kernel.block, kernel.shram, needs, kernel.upscale, kernel.ifm.dtype, not kernel.table, is_flat
+
+
+def _is_allocated(kernel: ops.Kernel, accelerator: Accelerator) -> bool:
+    try:
+        return with_shram(replace(kernel, shram=None), accelerator) == kernel
+    except InputError:
+        return False
+
+
+def _overwrites_own_input(kernel: ops.Kernel) -> bool:
+    is_pointwise = not isinstance(kernel, ops.WindowKernel) or (
+        isinstance(kernel, ops.Pooling) and kernel.window == ops.Window() and not kernel.upscale
+    )
+    in_place = [
+        name for name, each in input_maps(kernel).items() if is_pointwise and place_of(each) == place_of(kernel.ofm)
+    ]
+    return any(
+        np.isin(read.box.byte_addresses(read.base), write.box.byte_addresses(write.base)).any()
+        for read in accesses(kernel)
+        for write in accesses(kernel)
+        if write.writes and not read.writes and read.operand not in in_place and read.extent.overlaps(write.extent)
+    )

@@ -1,0 +1,245 @@
+"""Runs command streams over symbols instead of values.
+
+A constant byte is its value, and a byte that the caller left is a number made of its address. Each element that a
+kernel computes gets a 64-bit fingerprint of its formula: the kernel's arithmetic, that channel's weights and scales,
+and the symbols under its window. So the symbol does not depend on where anything lies, on the order of the kernels, or
+on how a layer is cut into kernels and blocks. Different formulas share a fingerprint with a chance of about 2^-63.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from npu_encode.codec.decoder import decode_with_slices
+from npu_encode.codec.kernel_constants import records_of
+from npu_encode.codec.limits import broken_limit
+from npu_encode.codec.order import from_stream_order
+from npu_encode.errors import CheckError, located
+from npu_encode.npu import operations as ops
+from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.addressing import buffer_of, gather, in_whole_bricks, parts, perform_copy, repeat_of, scatter
+from npu_encode.npu.loops import iterations, times_of
+from npu_encode.npu.memory import TABLES, Buffer, Space, Span
+from npu_encode.npu.program import feature_maps, input_maps
+from npu_encode.npu.stream import Stream
+from npu_encode.npu.weight_order import WeightOrder
+from npu_encode.progress import track
+
+COMPUTED = np.uint64(1 << 63)  # set in every fingerprint
+_CONSTANT_END, _REGION_SHIFT = 256, 32
+_NO_TABLE, _PADDING, _INSERTED_ZERO = (np.uint64(number) for number in (1 << 62, 2**62 + 1, 2**62 + 2))
+_LOOP_CHUNK_BYTES = 1 << 20
+# All other fields of a kernel are part of its formula. These are checked by `rules.py`, or show in the symbols.
+_NOT_ARITHMETIC = "ifm ifm2 ofm scales weights padding loop table_slot unit_broadcast".split()
+_NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous".split()
+
+
+def fingerprint(*parts: object) -> np.uint64:
+    return np.frombuffer(hashlib.sha256(repr(parts).encode()).digest(), np.uint64)[0]
+
+
+def mixed(symbols: np.ndarray) -> np.ndarray:
+    """Scrambles an array in place, so that sums of the results keep their terms apart."""
+    symbols ^= symbols >> np.uint64(31)
+    symbols *= np.uint64(0x9E3779B97F4A7C15)
+    symbols ^= symbols >> np.uint64(29)
+    symbols |= COMPUTED
+    return symbols
+
+
+@cache
+def _factors(purpose: str, count: int) -> np.ndarray:
+    return np.random.default_rng(int(fingerprint(purpose))).integers(0, 2**64, count, np.uint64) | np.uint64(1)
+
+
+def _folded(symbols: np.ndarray, purpose: str) -> np.ndarray:
+    """Sums the last axis, with another factor for each place."""
+    return symbols @ _factors(purpose, symbols.shape[-1])
+
+
+def initial_symbols(region: int, size: int) -> np.ndarray:
+    return np.arange(region << _REGION_SHIFT, (region << _REGION_SHIFT) + size, dtype=np.uint64)
+
+
+def addresses_in(symbols: np.ndarray, region: int) -> np.ndarray:
+    """Returns the addresses in a region whose first contents are among the symbols."""
+    return (symbols[symbols >> np.uint64(_REGION_SHIFT) == region] & np.uint64(2**_REGION_SHIFT - 1)).astype(np.int64)
+
+
+class WeightPrints:
+    """The fingerprint of each channel's weights. It decodes each stream once for both sides of a proof."""
+
+    def __init__(self) -> None:
+        self.is_strict = False  # whether a stream that is new must keep the rules of Vela's encoders
+        self._known: dict[tuple[bytes, WeightOrder], np.ndarray] = {}
+
+    def of(self, stream: bytes, order: WeightOrder) -> np.ndarray:
+        if (stream, order) not in self._known:
+            values, slices = decode_with_slices(stream, order.stream_length)
+            weights = from_stream_order(values, order).reshape(order.shape[0], -1)
+            if self.is_strict and (broken := broken_limit(slices)):
+                raise CheckError(f"its weights break a limit that Vela keeps: {broken}")
+            padding = np.count_nonzero(values) - np.count_nonzero(weights)  # 0 in every stream of Vela's
+            marks = fingerprint(values.tobytes()) if padding else np.uint64(0)
+            self._known[stream, order] = _folded(weights.astype(np.uint64), "weights") + marks
+        return self._known[stream, order]
+
+
+class Machine:
+    """Symbolic memory, which lasts from one stream to the next."""
+
+    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints) -> None:
+        self.regions = {region: initial_symbols(region, size) for region, size in sizes.items()}
+        self.consumed = {region: np.zeros(size, bool) for region, size in sizes.items()}  # first contents that are read
+        self.kernels: list[tuple[int, str]] = []  # a digest of each kernel's output, and its name
+        self._weights, self._tables = weights, np.full(TABLES.size_bytes, _NO_TABLE)
+
+    def run(self, stream: Stream) -> None:
+        self._tables[:] = _NO_TABLE
+        for word, step in track(list(stream.numbered_steps()), "proving"):
+            if isinstance(step, ops.Copy):
+                perform_copy(step, self._cells(step.source.buffer), self._cells(step.destination.buffer))
+            elif isinstance(step, ops.Kernel):
+                name, digest = f"kernel {len(self.kernels)} ({ops.kind_name(step)} at word {word})", 0
+                chunk = max(_LOOP_CHUNK_BYTES // sum(part.box.size for part in parts(step.ifm)), 1)
+                with located(name):
+                    for first in range(0, times_of(step), chunk):
+                        part = iterations(step, first, min(first + chunk, times_of(step)))
+                        digest += self._kernel(part, stream.accelerator)
+                self.kernels.append((digest % 2**64, name))
+                if stream.accelerator.kernels_destroy_tables and not step.table:
+                    self._tables[:] = _NO_TABLE
+
+    def consume(self, symbols: np.ndarray) -> None:
+        """Notes which of the caller's bytes a result depends on."""
+        if symbols.size and symbols.min() < COMPUTED:
+            for region, marks in self.consumed.items():
+                marks[addresses_in(symbols, region)] = True
+
+    def _cells(self, buffer: Buffer) -> np.ndarray:
+        if buffer.space is Space.CONSTANT:
+            return np.frombuffer(buffer.content, np.uint8)
+        return self._tables if buffer is TABLES else self.regions[buffer.region or 0]
+
+    def _constant(self, span: Span, what: str) -> bytes:
+        cells = self._cells(span.buffer)[span.offset : span.end]
+        if cells.max() >= _CONSTANT_END:
+            raise CheckError(f"its {what} are not constants: the buffer is stale or overwritten")
+        return cells.astype(np.uint8).tobytes()
+
+    def _kernel(self, kernel: ops.Kernel, accelerator: Accelerator) -> int:
+        output = self._read(kernel, "ifm") if ops.only_copies(kernel) else self._computed(kernel, accelerator)
+        cells, repeat = self._cells(buffer_of(kernel.ofm)), repeat_of(kernel, "ofm")
+        bricks = in_whole_bricks(kernel.ofm)
+        if bricks.depth > kernel.ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
+            scatter(bricks, cells, mixed(gather(bricks, cells)))  # the spare lanes may or may not be overwritten
+        scatter(kernel.ofm, cells, output, repeat)
+        return int(output.sum())
+
+    def _read(self, kernel: ops.Kernel, name: str) -> np.ndarray:
+        """Returns the symbols of the bytes that the kernel takes from one input."""
+        feature_map = input_maps(kernel)[name]
+        if name == "ifm":
+            feature_map = feature_map._replace(depth=ops.needed_ifm_shape(kernel)[2])
+        return gather(feature_map, self._cells(buffer_of(feature_map)), repeat_of(kernel, name)).astype(
+            np.uint64, copy=False
+        )
+
+    def _elements(self, kernel: ops.Kernel, name: str) -> np.ndarray:
+        self.consume(symbols := self._read(kernel, name))
+        size = input_maps(kernel)[name].element_bytes
+        return symbols if size == 1 else _folded(symbols.reshape(*symbols.shape[:-1], -1, size), "bytes")
+
+    def _computed(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
+        symbols = self._elements(kernel, "ifm")
+        if isinstance(kernel, ops.WindowKernel):
+            symbols = _windows(
+                kernel, _folded(symbols, "channels")[..., None] if ops.sums_channels(kernel) else symbols
+            )
+            symbols = symbols + self._channels(kernel, accelerator)
+        elif "ifm2" in input_maps(kernel):
+            symbols += self._elements(kernel, "ifm2") * _factors("ifm2", 1)
+        symbols += fingerprint(_arithmetic(kernel), self._table(kernel))
+        mixed(symbols)
+        size = kernel.ofm.element_bytes
+        return (
+            symbols
+            if size == 1
+            else (symbols[..., None] ^ np.arange(size, dtype=np.uint64)).reshape(*symbols.shape[:-1], -1)
+        )
+
+    def _table(self, kernel: ops.Kernel) -> bytes | None:
+        if not (table := kernel.table):
+            return None
+        self.consume(symbols := self._tables[table.offset : table.end])
+        if (symbols == _NO_TABLE).any():
+            raise CheckError("its lookup table was never loaded, or was destroyed")
+        return hashlib.sha256(symbols.tobytes()).digest()
+
+    def _channels(self, kernel: ops.WindowKernel, accelerator: Accelerator) -> np.ndarray:
+        """Returns a fingerprint of each output channel's scale record and weights."""
+        found = np.zeros(kernel.ofm.depth, np.uint64)
+        if kernel.scales:
+            records = records_of(len(found), [self._constant(span, "scales") for span in kernel.scales], accelerator)
+            found += _folded(records.astype(np.uint64), "records")
+        if isinstance(kernel, ops.WeightedKernel):
+            orders = accelerator.family.weight_orders(kernel, accelerator)
+            if len(orders) != len(kernel.weights):
+                raise CheckError(f"it has {len(kernel.weights)} weight stream(s), but needs {len(orders)}")
+            for channels, span, order in zip(
+                accelerator.stream_channels(len(found)), kernel.weights, orders, strict=True
+            ):
+                found[channels] += self._weights.of(self._constant(span, "weights"), order)
+        return mixed(found)
+
+
+def _lies_within(feature_map: ops.FeatureMap, size: int) -> bool:
+    return all(feature_map.tiles[tile].offset + box.high <= size for tile, box, _ in parts(feature_map))  # type: ignore[union-attr]
+
+
+@cache
+def _arithmetic_fields(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.name not in _NOT_ARITHMETIC]
+
+
+def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
+    maps = [*feature_maps(kernel).values(), getattr(kernel, "ifm2", kernel.ifm)]
+    # Padding changes how an average divides, even for elements far from the edge.
+    is_padded_average = isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.AVG and any(kernel.padding)
+    return (
+        type(kernel).__name__,
+        [getattr(kernel, name) for name in _arithmetic_fields(cast(Any, type(kernel)))],
+        [(each.dtype, each.zero_point) for each in maps],
+        kernel.ifm.depth - ops.needed_ifm_shape(kernel)[2],
+        kernel.shram and kernel.shram.accumulator,
+        is_padded_average,
+    )
+
+
+def _windows(kernel: ops.WindowKernel, symbols: np.ndarray) -> np.ndarray:
+    """Sums the symbols under each window, with another factor for each row and each column of it."""
+    window, padding = kernel.window, kernel.padding
+    sizes = ops.window_input_size(kernel.ofm, window, padding, ops.Upscale.NONE)
+    axes = [
+        (window.height, window.stride_y, window.dilation_y, (padding.top, padding.bottom), kernel.ofm.height),
+        (window.width, window.stride_x, window.dilation_x, (padding.left, padding.right), kernel.ofm.width),
+    ]
+    if kernel.upscale:
+        symbols = symbols.repeat(2, -3).repeat(2, -2)[..., : sizes[0], : sizes[1], :]
+        if kernel.upscale is ops.Upscale.ZEROS:
+            symbols[..., 1::2, :, :] = symbols[..., 1::2, :] = _INSERTED_ZERO
+    if any(padding):
+        margins = [(0, 0)] * (symbols.ndim - 3) + [axes[0][3], axes[1][3], (0, 0)]
+        symbols = np.pad(symbols, margins, constant_values=_PADDING)
+    for axis, (taps, stride, dilation, _, count) in zip((-3, -2), axes, strict=True):
+        rows = np.moveaxis(symbols, axis, 0)
+        first, *others = (rows[tap * dilation :: stride][:count] for tap in range(taps))
+        total = first.copy(order="K") if others else first
+        for view, factor in zip(others, _factors(f"axis {axis}", len(others)), strict=True):
+            total += view * factor
+        symbols = np.moveaxis(total, 0, axis)
+    return symbols

@@ -1,0 +1,134 @@
+"""What the user is promised about gains: who won what, the least SRAM, and a fair rival."""
+
+import numpy as np
+import pytest
+
+import npu_encode
+from npu_encode.compiler import rewriting
+from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
+from npu_encode.graph.lanes import fill_lanes
+from npu_encode.graph.products import products_of
+from npu_encode.graph.rewrites import Rewrite
+from npu_encode.report.text import compilation_text
+from npu_encode.vela.compiler import run_vela
+from npu_encode.vela.options import VelaOptions
+from tests.support.builds import BUILDS
+from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated, tflite_micro
+from tests.support.paths import MODELS, shared
+from tests.support.tangles import Tangle
+from tests.support.vela import build
+
+STANDARD, KEYWORD = BUILDS["standard"], MODELS / "keyword.tflite"
+MEMORIES = {flag: STANDARD[flag] for flag in ("config", "system_config", "memory_mode")}
+
+
+def test_the_gains_add_up_and_layers_keep_their_names(tmp_path):
+    result = npu_encode.compile(KEYWORD, report=tmp_path / "page.html", **STANDARD)
+    for cost in ("file_bytes", "sram_bytes", "cycles"):
+        assert sum(getattr(gain, cost) for gain in result.gains) == getattr(result.before, cost) - getattr(
+            result.after, cost
+        )
+    assert result.to_dict()["gains"][-1]["change"] == "idle MAC lanes filled" and result.gains[-1].cycles > 5000
+    assert any("idle MAC lanes filled" in line for line in compilation_text(result, "keyword", "out"))
+    page = (tmp_path / "page.html").read_text()
+    assert "tensor_3" in page and "tensor_3/" not in page
+
+
+def test_no_placement_rewrites_nothing():
+    result = npu_encode.compile(KEYWORD, placement=False, **STANDARD)
+    assert [gain.change for gain in result.gains] == ["constants encoded and stored once"]
+
+
+def test_a_rewrite_that_changes_values_is_caught_and_dropped(monkeypatch):
+    def faulty(graph, purpose):
+        changed = fill_lanes(graph, purpose)
+        for product in list(products_of(graph, ()).values())[1:2]:
+            product.biases += 3000
+            product.store()
+        return changed
+
+    monkeypatch.setattr(rewriting, "REWRITES", [Rewrite("faulty", faulty)])
+    result, source = npu_encode.compile(KEYWORD, **STANDARD), KEYWORD.read_bytes()
+    assert "the graph was left as it is" in result.notices[-1]
+    assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0
+
+
+def test_a_budget_below_velas_least_is_met_and_says_so():
+    least = npu_encode.compile(KEYWORD, sram_budget="min", **STANDARD)
+    assert least.after.sram_bytes < 0.8 * least.rival.sram_bytes
+    budget = (least.after.sram_bytes + least.rival.sram_bytes) // 2
+    result = npu_encode.compile(KEYWORD, sram_budget=budget, **STANDARD)
+    assert result.after.sram_bytes <= budget and result.after.cycles <= least.after.cycles
+    assert any("no build of Vela's fits" in notice for notice in result.notices)
+
+
+def test_an_input_is_reused_only_below_velas_need_and_with_a_note():
+    net = Tangle(3)
+    x = net.conv(net.input(1, 24, 24, 16, name="image"), 16)
+    vela = open_model(build(net.serialise(x), "ethos-u55-128", "--disable-buffering"))
+    plain, least = (
+        npu_encode.compile(vela.data, sram_budget=each, memory_mode="Shared_Sram") for each in (None, "min")
+    )
+    assert [open_model(each.data).whole_inputs for each in (vela, plain, least)] == [{0}, {0}, set()]
+    assert not plain.notices and "overwrites its input 'image'" in least.notices[0]
+
+
+def test_tflite_micro_quantises_rightly_in_place():
+    graph = GraphBuilder()
+    floats, steps = graph.tensor((1, 999), "float32"), graph.tensor((1, 999), "int8", 0.01, 3)
+    graph.operator("QUANTIZE", [floats], [steps])
+    runs = [[np.random.default_rng(0).uniform(-1, 1, (1, 999)).astype(np.float32)]]
+
+    def with_output_at(offset):
+        graph._metadata.clear()
+        graph.metadata("OfflineMemoryAllocation", np.array([0, 0, 2, 0, offset], "<i4").tobytes())
+        return tflite_micro(graph.serialise([floats], [steps]), runs)
+
+    assert largest_error(with_output_at(0), with_output_at(4000)) == 0
+    assert largest_error(with_output_at(16), with_output_at(4000)) > 0  # so the plan is obeyed
+
+
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [
+        ("compiled/kws_micronet_m_u55_128", 0.75),
+        pytest.param("source/kws_basic_lstm_s", 0.85, marks=pytest.mark.exhaustive),
+        ("source/ssd_slim_120x160", 0.9),
+    ],
+)
+def test_the_least_sram_of_compiled_files(name, share):
+    data = shared(f"models/{name}.tflite").read_bytes()
+    data = data if "compiled" in name else run_vela(data, VelaOptions(**STANDARD)).model
+    result = npu_encode.compile(data, sram_budget="min", **MEMORIES)
+    assert result.after.sram_bytes <= share * result.before.sram_bytes
+    assert npu_encode.verify(data, result.data, runs=1).equal
+
+
+def test_an_unrolled_cell_with_a_cpu_operator_in_it_reads_its_constants_once():
+    net = Tangle(5)
+    state = net.on_the_cpu(net.input(1, 64))
+    weights, biases, scale = net.parameters(state, (64, 64), 0, per_channel=False)
+    for _ in range(8):
+        sums = net.apply(
+            "FULLY_CONNECTED",
+            [state, weights, biases],
+            net.tensor((1, 64), scale, 0),
+            builtin_options("FullyConnectedOptions"),
+        )
+        state = net.on_the_cpu(net.unit_interval("LOGISTIC", sums))
+    source = net.serialise(state)
+    result = npu_encode.compile(source, sram_budget="64K", flash_budget="64K", **STANDARD)
+    stored = sum(result.after.bytes_by_kind[kind] for kind in ("weights", "scales", "tables"))
+    assert len(result.after.npu_operators) == 8
+    assert result.after.flash_read_bytes <= 1.05 * stored < result.before.flash_read_bytes / 5
+    assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0
+
+
+@pytest.mark.parametrize("build_name", ["standard", "u65"])
+def test_the_steps_of_an_lstm_are_fused(build_name):
+    net = Tangle(1)
+    source = net.serialise(net.lstm(net.input(1, 12, 96), 16))
+    result = npu_encode.compile(source, sram_budget="8K", **BUILDS[build_name])
+    assert result.after.npu_operators[0].operations["convolution"] <= 2 * 12
+    assert largest_error(simulated(result.data, runs := seeded_runs(source)), tflite_micro(source, runs)) == 0
