@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from npu_encode.api.interpreter import Interpreter
     from npu_encode.api.run import run
     from npu_encode.api.verify import verify
+    from npu_encode.npu_vela import use_in_executorch
     from npu_encode.report.results import Compilation, Inspection, Verification
     from npu_encode.report.runs import Run
     from npu_encode.tir.builder import Builder
@@ -37,6 +38,7 @@ __all__ = [
     "passes",
     "run",
     "target",
+    "use_in_executorch",
     "verify",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "compile": "api.compile",
     "inspect": "api.inspect",
     "run": "api.run",
+    "use_in_executorch": "npu_vela",
     "verify": "api.verify",
     "Interpreter": "api.interpreter",
     "Run": "report.runs",

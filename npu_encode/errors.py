@@ -7,6 +7,8 @@ from contextlib import contextmanager
 class NpuEncodeError(Exception):
     """The base of every error that is not a bug."""
 
+    uart = ""  # what a user's firmware printed before it failed
+
     def __init__(self, cause: object = "", remedy: object = "", *_: object) -> None:
         self.cause, self.remedy, self.place = str(cause), str(remedy), ""
         self.locate("")
@@ -48,6 +50,10 @@ class NothingOffloadedError(InputError):
 
 class CheckError(NpuEncodeError):
     """The input was understood, but a proof or a budget failed."""
+
+
+class ProofError(CheckError):
+    """Our own result failed its proof. Vela's build is not in doubt."""
 
 
 class BoundsError(InputError):

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from npu_encode import npu_vela
 from npu_encode.cli import main as npu_encode_cli
 from tests.support.paths import MODELS, ROOT, require
 
+COMMANDS = {"npu-encode": npu_encode_cli.main, "npu-vela": npu_vela.main}
 PAGES = {
     path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
@@ -22,11 +24,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
 
 
+def _is_here(words):
+    return not any(word == "fvp" or word.startswith(("vendor/", "exported/", "yours/")) for word in words)
+
+
 def commands(page):
-    """Ours, on the example models. Those for the FVP cannot run here."""
+    """Ours, on the example models. Those for the FVP or for the reader's own files cannot run here."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     found = [shlex.split(part, comments=True) for line in lines for part in line.split("&&")]
-    return [words for words in found if words and Path(words[0]).name == "npu-encode" and "fvp" not in words]
+    return [words for words in found if words and Path(words[0]).name in COMMANDS and _is_here(words)]
 
 
 @pytest.fixture
@@ -57,7 +63,7 @@ def test_python(page, checkout):
 def test_commands(page, checkout):
     for words in commands(page):
         needs_of(words)
-        assert npu_encode_cli.main(words[1:]) == 0, words
+        assert COMMANDS[Path(words[0]).name](words[1:]) == 0, words
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -4,18 +4,20 @@ import importlib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from npu_encode.api.inputs import ModelSource, label_of, opened, protects_inputs
 from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
 from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
 from npu_encode.arguments import checked
-from npu_encode.compiler.baselines import baseline_of, kernel_names
+from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.budgets import Budgets
 from npu_encode.compiler.candidates import Settings, cost_of_build, dump_files
 from npu_encode.compiler.choosing import choose
 from npu_encode.compiler.describing import describe
 from npu_encode.compiler.memory_use import memory_use, operation_labels
+from npu_encode.compiler.provenance import debug_database, layer_names
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.files import FilePath, write_files
@@ -84,7 +86,8 @@ def compile(  # noqa: A001
         settings = Settings(encoder, placement, knows_memories, budgets, system, given)
         winner, result, rival, gains, notices = choose(container, first, settings)
         baseline, before, after = winner.baseline, describe(first.container, system), describe(result, system)
-        files = {} if output is None else output_files(result, kind, output, module_name)
+        files, remarks = ({}, []) if output is None else output_files(container, result, kind, output, module_name)
+        notices += remarks
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "
@@ -101,10 +104,11 @@ def compile(  # noqa: A001
             tuple(files),
             gains,
             None if rival is first else describe(rival.container, system),
+            partial(debug_database, baseline, result),
         )
         refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
         if report is not None:
-            names = kernel_names(container, baseline)
+            names = layer_names(container, baseline, result)
             labels = {
                 call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls
             }

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from npu_encode.containers.container import Container
@@ -47,11 +48,16 @@ def naming(model: ModelSource) -> AbstractContextManager[None]:
     return located(label_of(model))
 
 
+def content_of(model: ModelSource) -> bytes:
+    return bytes(model) if isinstance(model, bytes | bytearray | memoryview) else read_file(model)
+
+
 @contextmanager
-def opened(model: ModelSource) -> Iterator[Container]:
-    data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else read_file(model)
+def opened(model: ModelSource, data: bytes | None = None) -> Iterator[Container]:
+    """`data` is its content, if that has been read already."""
+    data = content_of(model) if data is None else data
     with naming(model):
-        yield open_model(data)
+        yield open_model(data, Path(model) if isinstance(model, str | os.PathLike) else None)
 
 
 def require_compiled(container: Container) -> None:

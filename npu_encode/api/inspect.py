@@ -30,11 +30,11 @@ def inspect(
     with opened(model) as container:
         require_compiled(container)
         if accelerator_config is not None:
-            _require_target(container, accelerator_config)
+            require_target(container, accelerator_config)
         return describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
 
 
-def _require_target(container: Container, name: str) -> None:
+def require_target(container: Container, name: str) -> None:
     wanted = name if str(name).startswith("ethos-u85-") else accelerator_named(name).name
     if wanted != container.accelerator.name:
         raise CheckError(

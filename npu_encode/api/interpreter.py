@@ -21,19 +21,24 @@ class Interpreter:
     """Stands in for `ai_edge_litert.interpreter.Interpreter`. State is kept from one `invoke` to the next.
 
     Only inputs and outputs have indices; take them from the details. LiteRT's other arguments, such as
-    `num_threads`, are accepted and have no effect.
+    `num_threads`, are accepted and have no effect. `delegate` runs only that one of an ExecuTorch program.
     """
 
     def __init__(
-        self, model_path: ModelSource | None = None, model_content: ModelSource | None = None, *_: Any, **__: Any
+        self,
+        model_path: ModelSource | None = None,
+        model_content: ModelSource | None = None,
+        *_: Any,
+        delegate: int | None = None,
+        **__: Any,
     ) -> None:
         model = model_content if model_path is None else model_path
         if model is None or (model_path is not None and model_content is not None):
             raise InputError("give either model_path or model_content")
         self._model = model
         with opened(model) as self._container:
-            self._inputs, self._outputs = self._container.inputs, self._container.outputs
-            self._runner = runner_for(self._container)
+            self._delegate, self._runner = delegate, runner_for(self._container, delegate=delegate)
+            self._inputs, self._outputs = self._runner.inputs, self._runner.outputs
         self._infos = [*self._inputs, *self._outputs]
         self._values = [np.zeros(info.shape, info.dtype) for info in self._infos]
         self._simulator = Simulator()
@@ -102,7 +107,7 @@ class Interpreter:
             self._announced.add(assumption)
 
     def reset_all_variables(self) -> None:
-        self._runner = runner_for(self._container)
+        self._runner = runner_for(self._container, delegate=self._delegate)
 
     def _checked(self, index: int, count: int) -> int:
         if not 0 <= index < count:

@@ -2,15 +2,19 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npu_encode.api.inputs import ModelSource, opened, protects_inputs, require_compiled
+from npu_encode.api.firmware import ELF_MAGIC, run_firmware
+from npu_encode.api.inputs import ModelSource, content_of, naming, opened, protects_inputs, require_compiled
+from npu_encode.api.inspect import require_target
 from npu_encode.api.memories import ConfigFiles, memory_system_for
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
+from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.cycles.counters import Counters, total
 from npu_encode.cycles.memory_system import MemorySystem
@@ -21,7 +25,7 @@ from npu_encode.npu.accelerators import Accelerator
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
 from npu_encode.sim.device import Regions, Runnable
 from npu_encode.sim.input_values import TensorSource, load_input, random_inputs, seeded
-from npu_encode.sim.runner import complete, runner_for
+from npu_encode.sim.runner import Runner, bare_runner, complete, runner_for
 from npu_encode.sim.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -47,6 +51,8 @@ def run(
     system_config: str | None = None,
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
+    delegate: int | None = None,
+    accelerator_config: str | None = None,
 ) -> Run:
     """Runs a source or compiled model on arrays or files, or on seeded random inputs if there are none.
 
@@ -54,23 +60,44 @@ def run(
     A lone output may also go to a `.npy` or `.bin` file.
     The backends `fvp` and `emulator` boot firmware for each NPU operator, for at most `time_limit` seconds, and save
     it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
+    `delegate` runs only that one of an ExecuTorch program. `model` may also be the ELF file of firmware of your own,
+    for a board whose NPU is `accelerator_config`.
     """
     _check_backend_options(backend, fvp, time_limit, keep)
     require_unprotected([] if output is None else [output])  # before a run that may take minutes
     memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
-    with opened(model) as container:
-        values, notices = _input_values(container.inputs, inputs, seed)
+    if (data := content_of(model)).startswith(ELF_MAGIC):
+        if (
+            output is not None
+            or delegate is not None
+            or timing_adapter
+            or keep
+            or not _is_empty(inputs)
+            or system_config
+            or memory_mode
+        ):
+            raise InputError(
+                "firmware brings its own inputs and memories",
+                "give only --backend, --accelerator-config, --time-limit and --fvp",
+            )
+        with naming(model):
+            return run_firmware(data, backend, accelerator_config, seconds, fvp)
+    with opened(model, data) as container:
+        if accelerator_config is not None:
+            require_compiled(container)
+            require_target(container, accelerator_config)
+        runner, values, notices = _prepared(container, inputs, seed, delegate)
         device: Board | _CountingSimulator
         if backend == "sim":
             device = _CountingSimulator(memory_system_for(container, *memory) if container.calls else None)
         else:
             require_compiled(container)
             device = _board(backend, container.accelerator, memory_system_for(container, *memory), fvp, seconds, keep)
-        [arrays] = complete([runner_for(container).infer(values)], device)
-        outputs = _output_tensors(container, arrays)
+        [arrays] = complete([runner.infer(values)], device)
+        outputs = _output_tensors(runner.outputs, arrays)
     if output is not None:
         write_file(output, _saved(arrays, Path(output).suffix.lower()))
-    notices += [*container.run_notices, *sorted(device.notices)]
+    notices += [*runner.notices, *sorted(device.notices)]
     if not container.calls:
         return Run(outputs, "reference", tuple(notices))
     return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label)
@@ -141,6 +168,25 @@ def _board(
     return Board(Fvp(accelerator, seconds, fvp) if backend == "fvp" else Emulator(accelerator, seconds), system, keep)
 
 
+def _is_empty(inputs: Inputs) -> bool:
+    return isinstance(inputs, list | tuple | Mapping) and not inputs
+
+
+def _prepared(
+    container: Container, inputs: Inputs, seed: int, delegate: int | None
+) -> tuple[Runner, list[np.ndarray], list[str]]:
+    """Inputs that fit only a `.pte`'s delegates, and not the program around them, go straight to those."""
+    try:
+        runner = runner_for(container, delegate=delegate)
+        return runner, *_input_values(runner.inputs, inputs, seed)
+    except InputError:
+        if isinstance(container, PteModel) and delegate is None and not _is_empty(inputs):
+            with suppress(InputError):
+                runner = bare_runner(container)
+                return runner, *_input_values(runner.inputs, inputs, seed)
+        raise
+
+
 def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tuple[list[np.ndarray], list[str]]:
     """Loads the inputs, or makes random ones and a notice that says so."""
     if isinstance(inputs, Mapping):
@@ -156,6 +202,6 @@ def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tup
     return [load_input(source, info) for source, info in zip(sources, infos, strict=True)], []  # type: ignore[arg-type]
 
 
-def _output_tensors(container: Container, arrays: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
-    pairs = zip(container.outputs, arrays, strict=True)
+def _output_tensors(infos: Sequence[TensorInfo], arrays: Sequence[np.ndarray]) -> tuple[Tensor, ...]:
+    pairs = zip(infos, arrays, strict=True)
     return tuple(Tensor(info.name, array, info.scale, info.zero_point) for info, array in pairs)

@@ -8,6 +8,7 @@ import numpy as np
 from npu_encode.api.inputs import ModelSource, label_of, naming, opened
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
+from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import InputError
@@ -15,21 +16,45 @@ from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.progress import track
 from npu_encode.report.results import Difference, Verification
 from npu_encode.sim.input_values import trial_inputs
+from npu_encode.sim.pte_runner import CannotFollowError, PteRunner
 from npu_encode.sim.raw_runner import RawRunner
-from npu_encode.sim.runner import complete, runner_for
+from npu_encode.sim.runner import bare_runner, complete, runner_for
 from npu_encode.sim.simulator import Simulator
 
 
 class _Side:
     """One of the two models, and a digest of what each kernel wrote in its latest inference."""
 
-    def __init__(self, model: ModelSource, seed: int) -> None:
-        self.model = model
+    def __init__(self, model: ModelSource, seed: int, delegate: int | None) -> None:
+        self.model, self._seed = model, seed
         with opened(model) as self.container:
-            self.inputs, self.outputs = self.container.inputs, self.container.outputs
-            self._runner = runner_for(self.container, seed)
+            try:
+                self._runner = runner_for(
+                    self.container, seed, delegate if isinstance(self.container, PteModel) else None
+                )
+            except CannotFollowError as error:
+                self._runner = bare_runner(self.container, seed)
+                self._runner.notices = (f"{error.cause}, so only the delegates were compared, each on its own inputs",)
         self.simulator = Simulator(self._observe)
         self.kernels: list[tuple[tuple[object, ...], str, int, bytes]] = []
+
+    @property
+    def inputs(self) -> Sequence[TensorInfo]:
+        return self._runner.inputs
+
+    @property
+    def outputs(self) -> Sequence[TensorInfo]:
+        return self._runner.outputs
+
+    @property
+    def notices(self) -> set[str]:
+        return {*self._runner.notices, *(assumption.value for assumption in self.simulator.assumptions)}
+
+    def match(self, other: "_Side") -> None:
+        """Beside a model that is only a delegate's graph, a program's own float ends are left out."""
+        has_other_types = [info.dtype for info in self.inputs] != [info.dtype for info in other.inputs]
+        if has_other_types and isinstance(self._runner, PteRunner) and not isinstance(other._runner, PteRunner):
+            self._runner = bare_runner(self.container, self._seed)
 
     def _observe(self, call: str, word: int, kernel: Kernel, output: np.ndarray) -> None:
         digest = hashlib.sha1(output.tobytes(), usedforsecurity=False).digest()
@@ -53,15 +78,20 @@ class _Side:
 
 
 @checked
-def verify(a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0) -> Verification:
+def verify(
+    a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0, delegate: int | None = None
+) -> Verification:
     """Runs two models, each source or compiled, on `runs` seeded random inputs and three extreme ones.
 
     State carries over from one input to the next. The comparison stops at the first input that tells them apart.
     Models that state another quantisation or architecture version are different, whatever they compute.
+    `delegate` compares only that one of an ExecuTorch program.
     """
     if runs < 0:
         raise InputError(f"the number of runs is {runs}", "give one that is not negative")
-    first, second = _Side(a, 0), _Side(b, 1 << 20)  # different noise, so that leaning on it shows
+    first, second = _Side(a, 0, delegate), _Side(b, 1 << 20, delegate)  # different noise, so that leaning on it shows
+    first.match(second)
+    second.match(first)
     labels = label_of(a), label_of(b)
     input_order = _pairing("input", second.inputs, first.inputs, labels[::-1])
     output_order = _pairing("output", first.outputs, second.outputs, labels)
@@ -87,7 +117,7 @@ def verify(a: ModelSource, b: ModelSource, *, runs: int = 3, seed: int = 0) -> V
         if differences:
             break
     first_kernel = _first_differing_kernel(first, second) if differences else None
-    notices = sorted(assumption.value for assumption in first.simulator.assumptions | second.simulator.assumptions)
+    notices = sorted(first.notices | second.notices)
     return Verification(done, tuple(differences), first_kernel, tuple(notices), tuple(mismatches))
 
 

@@ -31,19 +31,31 @@ class _Replaced(argparse.Action):
         parser.error(f"Vela's {flag} is {self.const} here")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_own_flags(parser: Any) -> None:
+    """Adds those that `npu-vela` takes too."""
     add = parser.add_argument
-    add("models", metavar="MODEL", nargs="+", help="a .tflite, .pte or raw .npz file, or a C array of one")
-    add("-o", "--output", metavar="OUT", required=True, help="the file to write, or a folder for several models")
     add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB, or min")
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")
     add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")
-    add("--format", choices=("tflite", "raw", "pte", "c", "mlf"), help="by default from OUT's suffix, or the input's")
-    add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")
     add("--report", metavar="FILE.html", help="write a page on flash, SRAM and cycles")
     add("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "models", metavar="MODEL", nargs="+", help="a .tflite, .tosa, .pte, .bpte or raw .npz file, or C that holds one"
+    )
+    add("-o", "--output", metavar="OUT", required=True, help="the file to write, or a folder for several models")
+    add_own_flags(parser)
+    add(
+        "--format",
+        choices=("tflite", "raw", "pte", "bpte", "c", "mlf", "same"),
+        help="by default from OUT's suffix, or the input's; same keeps a C file's own text",
+    )
+    add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")
     add("--json", action="store_true", help="print the summary as one JSON object")
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))

@@ -24,4 +24,8 @@ def add_memory_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--config", metavar="FILE.ini", action="append", default=[], help="for example Arm/vela.ini")
     group.add_argument("--system-config", metavar="NAME", help="for example Ethos_U55_High_End_Embedded")
     group.add_argument("--memory-mode", metavar="NAME", help="for example Shared_Sram")
+    add_timing_flag(group)
+
+
+def add_timing_flag(group: Any) -> None:
     group.add_argument("--timing-adapter", metavar="VALUES", action=_AdapterValues, help="for example axi1.rlatency=16")

@@ -4,13 +4,14 @@ import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
 from npu_encode.cli.flags import add_memory_flags
-from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, run_text
+from npu_encode.errors import NpuEncodeError
+from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, run_text, uart_text
 
 HELP = "run a compiled or source model, on this computer or on a virtual board"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="a model, or the ELF file of firmware of your own")
     parser.add_argument(
         "--input",
         metavar="FILE",
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin"
     )
+    parser.add_argument("--delegate", metavar="N", type=int, help="run only this delegate of a .pte, from 0")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     board = parser.add_argument_group("where the NPU operators run")
     board.add_argument(
@@ -31,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="sim",
         help="the simulator (the default), firmware on Arm's Corstone-300 FVP, or the same firmware on an emulator",
     )
+    board.add_argument("--accelerator-config", metavar="NAME", help="the board's NPU (default: that of the model)")
     board.add_argument("--fvp", metavar="PATH", help="the FVP or its folder (default: $NPU_ENCODE_FVP, then PATH)")
     board.add_argument(
         "--time-limit", metavar="SECONDS", type=float, help=f"for each NPU operator ({DEFAULT_TIME_LIMIT_SECONDS})"
@@ -42,7 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from npu_encode.api.run import run as run_model
 
-    result = run_model(**{name: value for name, value in vars(arguments).items() if name not in ("command", "json")})
+    try:
+        result = run_model(
+            **{name: value for name, value in vars(arguments).items() if name not in ("command", "json")}
+        )
+    except NpuEncodeError as error:
+        print_lines([] if arguments.json else uart_text(error.uart))
+        raise
     if arguments.json:
         print_json(result.to_dict())
     else:

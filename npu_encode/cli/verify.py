@@ -13,13 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", metavar="B")
     parser.add_argument("--runs", metavar="N", type=int, default=3, help="random inputs, before three extreme ones (3)")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs (0)")
+    parser.add_argument("--delegate", metavar="N", type=int, help="compare only this delegate of a .pte, from 0")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from npu_encode.api.verify import verify
 
-    result = verify(arguments.a, arguments.b, runs=arguments.runs, seed=arguments.seed)
+    result = verify(arguments.a, arguments.b, runs=arguments.runs, seed=arguments.seed, delegate=arguments.delegate)
     if arguments.json:
         print_json(result.to_dict())
     else:

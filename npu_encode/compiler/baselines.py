@@ -1,14 +1,13 @@
 """Gets from what the user passed to a model that Vela has compiled."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from npu_encode.compiler.checking import SourceCheck
 from npu_encode.compiler.comparing import port_names
 from npu_encode.compiler.steering import first_build, steered_build
-from npu_encode.compiler.vela_builds import Build, Steering, build_with_vela
+from npu_encode.compiler.vela_builds import Build, Steering, build_tosa, build_with_vela
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import schema
@@ -17,11 +16,8 @@ from npu_encode.graph.barriers import QUANTISED
 from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.faults import approximations
 from npu_encode.npu.accelerators import accelerator_named
-from npu_encode.npu.operations import Kernel
 from npu_encode.report.results import CpuOperator
-from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.config import VelaConfig
-from npu_encode.vela.layers import source_operators
 from npu_encode.vela.options import VelaOptions
 
 
@@ -65,7 +61,8 @@ def baseline_of(
     """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
         return Baseline(container, options, _check_flags(container, options))
-    assert isinstance(container, TfliteModel)
+    if not isinstance(container, TfliteModel):
+        return _from_tosa(build_tosa(container, options, meanwhile))
     tensors = [tensor for subgraph in container.model.subgraphs for tensor in subgraph.tensors or ()]
     if not any(t.type in QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
         raise InputError("this is a float model, and the NPU runs only integers", "quantise it to int8 or int16 first")
@@ -79,7 +76,8 @@ def baseline_of(
 
 def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Baseline:
     """Compiles the source of `first` with other flags. The faults that were found in `first` stay avoided."""
-    assert isinstance(source, TfliteModel)
+    if not isinstance(source, TfliteModel):
+        return _from_tosa(build_tosa(source, options))
     build = build_with_vela(source, options, first.steering)
     return _steered(source, options, first.steering, first.check, build)
 
@@ -90,9 +88,16 @@ def _steered(
     build, steering = steered_build(source, options, steering, check, build)
     notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container, build.options)]
     notices += [*(check.notes if check else ()), *_port_notices(source, build)]
-    if options.accelerator_config is None:
-        notices.append(f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}")
-    return Baseline(build.container, options, notices, build, steering, check)
+    return Baseline(build.container, options, notices + _assumed(build), build, steering, check)
+
+
+def _from_tosa(build: Build) -> Baseline:
+    return Baseline(build.container, build.options, build.notes + _assumed(build), build)
+
+
+def _assumed(build: Build) -> list[str]:
+    is_assumed = build.options.accelerator_config is None
+    return [f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}"] * is_assumed
 
 
 def _port_notices(source: TfliteModel, build: Build) -> list[str]:
@@ -109,26 +114,6 @@ def _port_notices(source: TfliteModel, build: Build) -> list[str]:
         )
         if ours != [info.name for info in theirs]
     ]
-
-
-def kernel_names(source: Container, baseline: Baseline) -> dict[str, list[str | None]]:
-    """Finds each kernel's source layer. That takes another run of Vela, so only reports and errors ask."""
-    if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
-        return {}
-    options = replace(build.options, extra=[*build.options.extra, "--enable-debug-db"])
-    streams = source_operators(run_vela(build.given, options).debug_database)
-    source_layers = EditableModel(source).main.layers
-    layers = {number: str(source_layers[position]) for number, position in enumerate(build.positions)}
-    names = {}
-    for call, ends in zip(baseline.container.calls, streams, strict=False):
-        words = [
-            word
-            for word, step in zip(call.stream.positions, call.stream.unrolled.steps, strict=True)
-            if isinstance(step, Kernel)
-        ]
-        found = [bisect_left(ends, (4 * word, -1)) for word in words]
-        names[call.name] = [layers.get(ends[place][1]) if place < len(ends) else None for place in found]
-    return names
 
 
 def _check_flags(container: Container, options: VelaOptions) -> list[str]:

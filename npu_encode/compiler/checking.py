@@ -12,7 +12,7 @@ from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import called_subgraphs, indices
-from npu_encode.errors import CheckError, NpuEncodeError
+from npu_encode.errors import NpuEncodeError, ProofError
 from npu_encode.graph.editing import EditableModel, Layer, part_of
 from npu_encode.graph.faults import known_error
 from npu_encode.sim.graph import Values
@@ -106,7 +106,7 @@ class SourceCheck:
         if self.covers_all:
             trials = self._expected(self._length, options, steering)[: 2 if has_state(self.source) else 1]
             if problem := compare(self.source, result, build.labelled, trials, self._simulator).problem:
-                raise CheckError(
+                raise ProofError(
                     f"the result differs from the source although Vela's build does not ({problem})",
                     "this is a bug in npu_encode, so please report it",
                 )

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 
-from npu_encode.compiler.baselines import Baseline, kernel_names
+from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.budgets import Cost
 from npu_encode.compiler.candidates import Candidate, Settings
 from npu_encode.compiler.describing import describe
 from npu_encode.compiler.memory_use import memory_use, operation_labels
+from npu_encode.compiler.provenance import layer_names
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import CheckError
@@ -83,7 +84,8 @@ def choice_notices(
 def budget_failure(source: Container, nearest: Candidate, settings: Settings) -> CheckError:
     if settings.budgets.allow_sram(smallest := nearest.cost.sram_bytes):
         return _flash_failure(source, nearest, settings)
-    use, least = memory_use(open_model(nearest.data), kernel_names(source, nearest.baseline)), nearest.baseline
+    result, least = open_model(nearest.data), nearest.baseline
+    use = memory_use(result, layer_names(source, least, result))
     gaps = smallest - sum(size for _, size in use.peak_holders)
     layout = f", and the layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
     remedy = (
@@ -99,7 +101,8 @@ def budget_failure(source: Container, nearest: Candidate, settings: Settings) ->
 
 
 def _flash_failure(source: Container, smallest: Candidate, settings: Settings) -> CheckError:
-    container, names = open_model(smallest.data), kernel_names(source, smallest.baseline)
+    container = open_model(smallest.data)
+    names = layer_names(source, smallest.baseline, container)
     inspection = describe(container, settings.system)
     layers: Counter[str] = Counter()
     for call, operator in zip(container.calls, inspection.npu_operators, strict=True):

@@ -21,7 +21,11 @@ _WORTH_A_BUILD = 0.03  # of a large model, for which a second run of Vela takes 
 
 def can_be_rewritten(baseline: Baseline, settings: Settings) -> bool:
     """Vela may miscompile a rewritten model too, so the check must be able to see all of it."""
-    return settings.placement and baseline.from_source and (not baseline.check or baseline.check.covers_all)
+    return (
+        settings.placement
+        and bool(baseline.build and baseline.build.positions)
+        and (not baseline.check or baseline.check.covers_all)
+    )
 
 
 def rewritten_one_by_one(source: Container, plain: Candidate, first: Baseline, settings: Settings) -> list[Candidate]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
@@ -87,6 +87,14 @@ def build_with_vela(
     else:
         labelled = twin or _twin(source, given, options)
     return Build(container, labelled, given, [layer.position for layer in model.main.layers], options, result, notes)
+
+
+def build_tosa(source: Container, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> Build:
+    result = run_vela(source.data, options, meanwhile)
+    if not (container := open_model(result.model)).calls:
+        raise NothingOffloadedError("Vela put no operator on the NPU", "quantise the model to int8 or int16")
+    notes = ["there are no reference kernels for TOSA here, so Vela's build was not compared with the source"]
+    return Build(container, cast(TfliteModel, container), source.data, [], options, result, notes)
 
 
 def _twin(source: TfliteModel, given: bytes, options: VelaOptions) -> TfliteModel:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from npu_encode import limits
+from npu_encode.containers.envelope import Envelope
 from npu_encode.containers.payload import Payload
 from npu_encode.containers.tensors import Signature, TensorInfo
 from npu_encode.errors import BoundsError, InputError, located
@@ -65,7 +66,7 @@ class Container(ABC):
     format: str
     data: bytes
     calls: list[NpuCall]
-    run_notices: tuple[str, ...] = ()  # what a user should know about any run of such a file
+    envelope: Envelope | None = None  # if the user's file is not the model's own bytes
 
     def check_limits(self) -> None:
         limits.STREAM_BYTES.check(sum(len(call.payload.commands) for call in self.calls))

@@ -59,6 +59,21 @@ def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, 
     return call
 
 
+def port_info(call: NpuCall, port: Port, name: str, is_output: bool = False, any_size: bool = False) -> TensorInfo:
+    """Works out a port's type and zero point from a kernel that uses it, since the file gives only its size."""
+    limits.TENSOR_BYTES.check(port.end)
+    shape = port.shape
+    while len(shape) > 4 and shape[0] == 1:
+        shape = shape[1:]
+    for kernel in call.stream.unrolled.steps[:: -1 if is_output else 1]:
+        for fm in () if not isinstance(kernel, Kernel) else [kernel.ofm] if is_output else input_maps(kernel).values():
+            tile = fm.tiles[0]
+            is_inside = tile and tile.buffer.region == port.region and port.offset <= tile.offset < port.end
+            if is_inside and (any_size or fm.element_bytes == port.element_bytes):
+                return TensorInfo(name, shape, np.dtype(fm.dtype), 0.0, fm.zero_point)
+    return TensorInfo(name, shape, np.dtype(f"i{port.element_bytes}"))
+
+
 class RawContainer(Container):
     """With several calls, the model's inputs and outputs are those of all of them."""
 
@@ -68,29 +83,17 @@ class RawContainer(Container):
     def groups(self) -> list[list[NpuCall]]:
         return [[call] for call in self.calls]
 
-    def info(self, call: NpuCall, port: Port, name: str, is_output: bool = False) -> TensorInfo:
-        """Works out a port's type and zero point from a kernel that uses it, since the file gives only its size."""
-        limits.TENSOR_BYTES.check(port.end)
-        shape = port.shape
-        while len(shape) > 4 and shape[0] == 1:
-            shape = shape[1:]
-        for kernel in call.stream.unrolled.steps[:: -1 if is_output else 1]:
-            for fm in (
-                () if not isinstance(kernel, Kernel) else [kernel.ofm] if is_output else input_maps(kernel).values()
-            ):
-                tile = fm.tiles[0]
-                is_inside = tile and tile.buffer.region == port.region and port.offset <= tile.offset < port.end
-                if is_inside and fm.element_bytes == port.element_bytes:
-                    return TensorInfo(name, shape, np.dtype(fm.dtype), 0.0, fm.zero_point)
-        return TensorInfo(name, shape, np.dtype(f"i{port.element_bytes}"))
-
     @cached_property
     def _infos(self) -> list[list[TensorInfo]]:
-        inputs = [(call, port) for call in self.calls for port in self.ports[call].inputs]
-        sides = inputs, [(call, port) for call in self.calls for port in self.ports[call].outputs]
+        return self.infos_of(self.calls)
+
+    def infos_of(self, calls: Sequence[NpuCall]) -> list[list[TensorInfo]]:
+        """Returns the inputs and the outputs of some calls."""
+        inputs = [(call, port) for call in calls for port in self.ports[call].inputs]
+        sides = inputs, [(call, port) for call in calls for port in self.ports[call].outputs]
         return [
             [
-                self.info(call, port, f"{role}_{n}", role == "output")._replace(zero_point=0)
+                port_info(call, port, f"{role}_{n}", role == "output")._replace(zero_point=0)
                 for n, (call, port) in enumerate(side)
             ]
             for role, side in zip(("input", "output"), sides, strict=True)
@@ -119,7 +122,7 @@ class RawContainer(Container):
         """Whether kernels write the whole input anew in its own type, and none uses its bytes for a larger tensor."""
         if not self.ports[call].inputs_may_be_state or port in self.ports[call].outputs:
             return False
-        info, written = self.info(call, port, ""), np.zeros(call.regions[port.region].size_bytes, bool)
+        info, written = port_info(call, port, ""), np.zeros(call.regions[port.region].size_bytes, bool)
         for kernel in (step for step in call.stream.steps if isinstance(step, Kernel)):
             for access in (each for each in accesses(kernel) if each.writes and each.buffer.region == port.region):
                 is_inside = port.offset <= access.extent.offset and access.extent.end <= port.end

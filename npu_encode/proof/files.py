@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.errors import CheckError, InputError, located
+from npu_encode.errors import CheckError, InputError, ProofError, located
 from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.inference import prove_same_inference
 from npu_encode.proof.outliving import prove_nothing_is_lost
@@ -51,4 +51,4 @@ def _failing() -> Iterator[None]:
         yield
     except (CheckError, InputError) as error:
         cause = f"the proof failed, so nothing was written: {error.problem}"
-        raise CheckError(cause, "please report this with the model") from None
+        raise ProofError(cause, "please report this with the model") from None

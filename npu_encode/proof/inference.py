@@ -12,20 +12,27 @@ from typing import Any
 
 import numpy as np
 
+from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, operator_kind, schema, tensor_bytes, text
 from npu_encode.errors import CheckError, located
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION
 from npu_encode.proof.rules import check_rules
-from npu_encode.proof.symbols import Machine, WeightPrints, fingerprint, mixed
+from npu_encode.proof.symbols import Machine, Watcher, WeightPrints, fingerprint, mixed
 
 
-class _Inference:
+class Inference:
     """Runs one file, and keeps only what is compared, since symbols take eight times the arena's memory."""
 
-    def __init__(self, model: TfliteModel, sizes: dict[int, int], weights: WeightPrints) -> None:
-        self._graph, self._plan, machine = model.model.subgraphs[0], model.arena_plan[0], Machine(sizes, weights)
+    def __init__(
+        self, model: TfliteModel, sizes: dict[int, int], weights: WeightPrints, watcher: Watcher | None = None
+    ) -> None:
+        self._graph, self._plan, machine = (
+            model.model.subgraphs[0],
+            model.arena_plan[0],
+            Machine(sizes, weights, watcher),
+        )
         self._machine, self.kernels = machine, machine.kernels
         self.seen: dict[str, bytes] = {}  # a digest of all that leaves the NPU, by a name for it
         self.overlaps: set[tuple[int, int, int]] = set()  # of a CPU operator's tensors, with their distance
@@ -100,19 +107,23 @@ class _Inference:
                 self.overlaps.add((one, other, self._plan[one] - self._plan[other]))
 
 
+def region_sizes(one: Container, other: Container) -> dict[int, int]:
+    return {
+        ARENA_REGION: max(one.used_arena_bytes, other.used_arena_bytes),
+        FAST_REGION: max(one.region_bytes(FAST_REGION), other.region_bytes(FAST_REGION)),
+    }
+
+
 def prove_same_inference(before: TfliteModel, after: TfliteModel, may_reuse_inputs: bool) -> None:
     """Raises `CheckError` unless both files compute the same."""
     for old_call, new_call in zip(before.calls, after.calls, strict=True):
         with located(old_call.name):
             check_rules(old_call.stream, new_call.stream)
-    sizes = {
-        ARENA_REGION: max(before.used_arena_bytes, after.used_arena_bytes),
-        FAST_REGION: max(before.region_bytes(FAST_REGION), after.region_bytes(FAST_REGION)),
-    }
-    old = _Inference(before, sizes, weights := WeightPrints())
+    sizes = region_sizes(before, after)
+    old = Inference(before, sizes, weights := WeightPrints())
     marks, left = old.carried()
     weights.is_strict = True
-    new = _Inference(after, sizes, weights)
+    new = Inference(after, sizes, weights)
     if name := next((name for name in old.seen if old.seen[name] != new.seen[name]), None):
         pairs = zip(old.kernels, new.kernels, strict=True) if len(old.kernels) == len(new.kernels) else ()
         first = next(

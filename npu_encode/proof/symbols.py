@@ -7,7 +7,7 @@ on how a layer is cut into kernels and blocks. Different formulas share a finger
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
 from typing import Any, cast
@@ -29,6 +29,7 @@ from npu_encode.npu.stream import Stream
 from npu_encode.npu.weight_order import WeightOrder
 from npu_encode.progress import track
 
+Watcher = Callable[[ops.Kernel, np.ndarray], object]  # it is shown the symbols that each kernel writes
 COMPUTED = np.uint64(1 << 63)  # set in every fingerprint
 _CONSTANT_END, _REGION_SHIFT = 256, 32
 _NO_TABLE, _PADDING, _INSERTED_ZERO = (np.uint64(number) for number in (1 << 62, 2**62 + 1, 2**62 + 2))
@@ -92,7 +93,8 @@ class WeightPrints:
 class Machine:
     """Symbolic memory, which lasts from one stream to the next."""
 
-    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints) -> None:
+    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints, watcher: Watcher | None = None) -> None:
+        self._watcher = watcher
         self.regions = {region: initial_symbols(region, size) for region, size in sizes.items()}
         self.consumed = {region: np.zeros(size, bool) for region, size in sizes.items()}  # first contents that are read
         self.kernels: list[tuple[int, str]] = []  # a digest of each kernel's output, and its name
@@ -138,6 +140,8 @@ class Machine:
         if bricks.depth > kernel.ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
             scatter(bricks, cells, mixed(gather(bricks, cells)))  # the spare lanes may or may not be overwritten
         scatter(kernel.ofm, cells, output, repeat)
+        if self._watcher:
+            self._watcher(kernel, output)
         return int(output.sum())
 
     def _read(self, kernel: ops.Kernel, name: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the public functions return. Bytes are counted from the file; cycles and beats are modelled."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +98,7 @@ class Compilation:
     files: tuple[Path, ...] = ()  # those of the model that were written
     gains: tuple[Gain, ...] = ()  # they add up to `rival` less `after`
     for_budget: Inspection | None = None  # Vela's best build for an SRAM budget, where that is not `before`
+    _debug_database: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property
     def rival(self) -> Inspection:

@@ -41,6 +41,7 @@ class Run:
     notices: tuple[str, ...] = ()
     counters: "Counters | None" = None  # summed over the NPU's runs; None for a source model
     cycles_label: str | None = None  # "measured" on the FVP, and "modelled" elsewhere
+    uart: str | None = None  # what a user's own firmware printed
 
     @property
     def cycles(self) -> int | None:
@@ -54,11 +55,17 @@ class Run:
             "cycles": self.cycles,
             "cycles_label": self.cycles_label,
             "counters": self.counters._asdict() if self.counters else None,
+            "uart": self.uart,
             "notices": list(self.notices),
         }
 
 
+def uart_text(uart: str | None) -> Iterator[str]:
+    return (printable(line.expandtabs()) for line in (uart or "").splitlines())
+
+
 def run_text(result: Run) -> Iterator[str]:
+    yield from uart_text(result.uart)
     for number, output in enumerate(result.outputs):
         yield printable(f"output {number} {output.name!r}: {output.values.dtype} {list(output.values.shape)}")
         yield from _values(output)

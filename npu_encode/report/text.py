@@ -51,6 +51,18 @@ def compilation_text(result: Compilation, model: str, output: str | None = None)
     yield from notes(compilation_notices(result))
 
 
+def replacement_text(result: Compilation | None, reason: str) -> Iterator[str]:
+    """Says in a line or two what became of Vela's model."""
+    if not result:
+        yield printable(f"the model is as Vela made it, since {reason}")
+        return
+    costs = {"flash": "file_bytes", "SRAM": "sram_bytes", "modelled cycles": "cycles"}
+    pairs = {title: (getattr(result.rival, name), getattr(result.after, name)) for title, name in costs.items()}
+    changes = ", ".join(f"{title} {new:,} ({(new - old) / max(old, 1):+.1%})" for title, (old, new) in pairs.items())
+    yield f"{changes}, proved to compute the same values"
+    yield from notes(compilation_notices(result))
+
+
 def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[str]:
     rows: list[Sequence[object]] = [
         ("model", "bytes before", "after", "change", "SRAM", "cycles (modelled)", "on the CPU", "output")

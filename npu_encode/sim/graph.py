@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from npu_encode.containers.container import NpuCall
+from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import OWN_INPUTS, indices, operator_kind, tensor_bytes, tensor_info, text
@@ -39,6 +40,8 @@ _CONTROL = ("IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_V
 class GraphRunner:
     """One instance of a model, with its own state."""
 
+    notices: tuple[str, ...] = ()
+
     def __init__(
         self, model: TfliteModel, seed: int = 0, watcher: Watcher | None = None, max_iterations: int = _MAX_ITERATIONS
     ) -> None:
@@ -49,6 +52,14 @@ class GraphRunner:
         self._kernels: dict[Site, Any] = {}
         self._resources: dict[tuple[str, str], np.ndarray] = {}
         self._initialised: set[int] = set()
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return self._model.inputs
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return self._model.outputs
 
     def infer(self, inputs: Sequence[np.ndarray]) -> Inference:
         self._store.forget_all_but_variables()

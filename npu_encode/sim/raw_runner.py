@@ -5,32 +5,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from npu_encode.containers.container import NpuCall
-from npu_encode.containers.raw import Port, RawContainer
+from npu_encode.containers.raw import Port, RawContainer, port_info
 from npu_encode.npu.memory import CONSTANT_REGION
 from npu_encode.sim.device import HazardError, Memory
 from npu_encode.sim.graph import Inference
 
 
 class RawRunner:
-    def __init__(self, model: RawContainer, seed: int = 0) -> None:
-        self._model, self._seed = model, seed
+    def __init__(
+        self, model: RawContainer, seed: int = 0, calls: Sequence[NpuCall] = (), notices: tuple[str, ...] = ()
+    ) -> None:
+        """Runs all calls side by side, or only those that are given."""
+        self._model, self._seed, self._calls, self.notices = model, seed, calls or model.calls, notices
         self.left_in_inputs: list[bytes] = []  # by the latest inference
         self._state = {
-            (call, port): self._initial(call, port) for call in model.calls for port in model.ports[call].variables
+            (call, port): self._initial(call, port) for call in self._calls for port in model.ports[call].variables
         }
+        self.inputs, self.outputs = model.infos_of(self._calls)
 
     def _initial(self, call: NpuCall, port: Port) -> bytes:
         """As TFLite Micro does it, unless the file brings an image."""
         size, images = port.end - port.offset, self._model.ports[call].initial_state
         if port.region in images:
             return images[port.region].ljust(size, b"\0")
-        info = self._model.info(call, port, "")
+        info = port_info(call, port, "")
         return bytes([info.zero_point & 0xFF if info.dtype == np.int8 else 0]) * size
 
     def infer(self, inputs: Sequence[np.ndarray]) -> Inference:
-        given, infos, outputs = iter(inputs), iter(self._model.outputs), []
+        given, infos, outputs = iter(inputs), iter(self.outputs), []
         self.left_in_inputs = []
-        for call in self._model.calls:
+        for call in self._calls:
             self._seed += 1
             ports = self._model.ports[call]
             regions = {

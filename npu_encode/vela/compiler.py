@@ -16,6 +16,7 @@ from npu_encode.errors import InputError
 from npu_encode.vela.config import VelaConfig, config_text
 from npu_encode.vela.options import VelaOptions
 
+VELA = (sys.executable, "-X", "utf8", "-m", "ethosu.vela")
 _REFUSALS = (
     re.compile(
         r"^Warning \(supported operators\) operator: \w+, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.*)", re.MULTILINE
@@ -48,13 +49,14 @@ def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object
 
 
 def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callable[[], object]) -> VelaResult:
-    (folder / "model.tflite").write_bytes(source)
-    command = [sys.executable, "-X", "utf8", "-m", "ethosu.vela", "model.tflite", *options.flags(), "--output-dir=."]
+    model = "model.tosa" if source[4:8] == b"TOSA" else "model.tflite"
+    (folder / model).write_bytes(source)
+    command = [*VELA, model, *options.flags(), "--output-dir=."]
     for number, name in enumerate(options.config):
         (folder / f"config_{number}.ini").write_text(config_text(name) + "\n", encoding="utf-8")
         command.append(f"--config=./config_{number}.ini")
     with (folder / "log").open("wb") as log_file:
-        code = _run_process(
+        code = run_to_its_end(
             partial(subprocess.Popen, command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file),
             meanwhile,
         )
@@ -76,7 +78,7 @@ def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callab
     )
 
 
-def _run_process(start: Callable[[], subprocess.Popen], meanwhile: Callable[[], object]) -> int:
+def run_to_its_end(start: Callable[[], subprocess.Popen], meanwhile: Callable[[], object]) -> int:
     """Starts the process in a thread, since a Ctrl-C in the middle of starting it would leave it running."""
     gate, started = threading.Lock(), []
 

@@ -1,22 +1,48 @@
-"""Which source operator each command came from, by Vela's debug database."""
+"""Vela's debug database, which says which source operator each command came from."""
 
 import csv
+import io
 import re
+from functools import cached_property
 
-_TABLE = re.compile(r'<table name="(source|optimised|queue)">\s*<!\[CDATA\[\s*(.*?)\]\]>', re.DOTALL)
+Row = dict[str, str]
+_TABLE = re.compile(r"""(<table name=["'](\w+)["']>\s*<!\[CDATA\[\s*)([^\n]*\n)(.*?)(\]\]>)""", re.DOTALL)
+_CHANGEABLE = ("queue", "cmdstream", "source", "tensors")
 
 
-def source_operators(database: str) -> list[list[tuple[int, int]]]:
-    """For each command stream: the byte of each operation's command, and the source operator's index or -1."""
-    tables = {name: list(csv.DictReader(rows.splitlines())) for name, rows in _TABLE.findall(database)}
-    try:
-        positions = {row["id"]: int(row["ext_key"]) for row in tables["source"]}
-        origins = {row["id"]: positions.get(row["source_id"], -1) for row in tables["optimised"]}
-        streams: dict[int, list[tuple[int, int]]] = {}
-        for row in tables["queue"]:
-            streams.setdefault(int(row["cmdstream_id"]), []).append(
-                (int(row["offset"]), origins.get(row["optimised_id"], -1))
-            )
-    except (KeyError, TypeError, ValueError):
-        return []  # names only decorate reports, so another layout is no reason to fail
-    return [sorted(streams[number]) for number in sorted(streams)]
+class DebugDatabase:
+    """A table or a column that is missing is no error, since the names only decorate reports."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.tables: dict[str, list[Row]] = {
+            match[2]: list(csv.DictReader(io.StringIO(match[3] + match[4]), restval=""))
+            for match in _TABLE.finditer(text)
+        }
+
+    def queues(self) -> list[dict[int, Row]]:
+        """Returns each command stream's rows, by the offset of their kernel's command."""
+        streams: dict[int, dict[int, Row]] = {}
+        for row in self.tables.get("queue", ()):
+            streams.setdefault(int(row.get("cmdstream_id") or 0), {})[int(row.get("offset") or 0)] = row
+        return [streams[number] for number in sorted(streams)]
+
+    def source_operator(self, row: Row) -> int:
+        """Returns the index of the operator that a row of the queue belongs to, or -1."""
+        return self._origins.get(row.get("optimised_id"), -1)
+
+    @cached_property
+    def _origins(self) -> dict[str | None, int]:
+        positions = {row.get("id"): int(row.get("ext_key") or -1) for row in self.tables.get("source", ())}
+        return {row.get("id"): positions.get(row.get("source_id"), -1) for row in self.tables.get("optimised", ())}
+
+    def text(self) -> str:
+        def table(match: re.Match[str]) -> str:
+            if match[2] not in _CHANGEABLE:
+                return match[0]
+            writer = csv.writer(rows := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+            for row in self.tables[match[2]]:
+                writer.writerow(int(cell) if re.fullmatch(r"-?\d+", cell) else cell for cell in row.values())
+            return match[1] + match[3] + rows.getvalue() + match[5]
+
+        return _TABLE.sub(table, self._text)

@@ -5,11 +5,14 @@ import pytest
 
 import npu_encode
 from npu_encode.compiler import rewriting
+from npu_encode.compiler.baselines import baseline_of
+from npu_encode.compiler.provenance import layer_names
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 from npu_encode.graph.lanes import fill_lanes
 from npu_encode.graph.products import products_of
 from npu_encode.graph.rewrites import Rewrite
+from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.report.text import compilation_text
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
@@ -33,6 +36,22 @@ def test_the_gains_add_up_and_layers_keep_their_names(tmp_path):
     assert any("idle MAC lanes filled" in line for line in compilation_text(result, "keyword", "out"))
     page = (tmp_path / "page.html").read_text()
     assert "tensor_3" in page and "tensor_3/" not in page
+
+
+def test_each_kernel_is_named_after_its_layer_however_it_was_cut():
+    source = open_model(KEYWORD.read_bytes())
+    baseline = baseline_of(source, VelaOptions(**STANDARD), check=False)
+    result = open_model(npu_encode.compile(baseline.container.data, sram_budget="min", **MEMORIES).data)
+    kinds = [kind_name(step) for step in result.calls[0].stream.unrolled.steps if isinstance(step, Kernel)]
+    pairs = {
+        (name.split()[0], kind) for name, kind in zip(layer_names(source, baseline, result)["main"], kinds, strict=True)
+    }
+    assert len(kinds) > 50 and {pair for pair in pairs if pair[0] != "SOFTMAX"} == {
+        ("CONV_2D", "convolution"),
+        ("DEPTHWISE_CONV_2D", "depthwise"),
+        ("AVERAGE_POOL_2D", "pooling AVG"),
+        ("FULLY_CONNECTED", "convolution"),
+    }
 
 
 def test_no_placement_rewrites_nothing():

@@ -110,3 +110,13 @@ def test_vendors_executorch_programs(name):
     result = npu_encode.compile(model)
     assert len(result.data) < model.stat().st_size
     assert npu_encode.verify(model, result.data).equal
+
+
+def test_an_old_programs_short_shape_and_a_port_without_a_place():
+    [inputs], data = seeded_runs(SOURCE, 1), files.pte(raw(), False)
+    row = struct.pack("<6i", 1, 1, 1, 64, 64, 3)
+    assert data.count(row) == 1
+    old = data.replace(row, struct.pack("<6i", 1, 64, 64, 3, 0, 0))
+    assert npu_encode.verify(data, old, runs=1).equal and npu_encode.run(old, inputs).outputs
+    start = data.index(row) + len(row) + 4
+    assert open_model(data[:start] + struct.pack("<i", -1) + data[start + 4 :]).inputs == []

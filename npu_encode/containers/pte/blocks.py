@@ -10,7 +10,12 @@ from npu_encode.containers.raw import Port
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import aligned, padded
 
+UNUSED = -1  # as a port's offset
 _HEADER = struct.Struct("<16sI12s")
+
+
+class ExternalDataError(InputError):
+    """A block holds only the key of data that is stored elsewhere."""
 
 
 class Block(NamedTuple):
@@ -38,7 +43,9 @@ class Blocks:
         if block is None:
             raise InputError(f"its Ethos-U delegate has no {name}")
         if block.flags[0]:
-            raise InputError(f"its {name} is stored outside the delegate", "export it without external blocks")
+            raise ExternalDataError(
+                f"its {name} is in a .ptd file", "give the path of the .pte, with the .ptd beside it"
+            )
         return block.data
 
     def __contains__(self, name: str) -> bool:
@@ -48,12 +55,15 @@ class Blocks:
         return int.from_bytes(self[name][:4], "little")
 
     def ports(self, name: str) -> list[Port]:
-        """Reads a count, then each port's shape, element size, offset and region. Shapes have 4 or 6 axes."""
+        """Reads a count, then each port's shape, element size, offset and region. Shapes have 4 or 6 axes.
+
+        Before ExecuTorch 1.0, a shorter shape ends in zeros. An offset of -1 marks a port that the NPU does not use.
+        """
         data, count = self[name], self.number(name)
         if len(data) not in (4 + 28 * count, 4 + 36 * count):
             raise InputError(f"its Ethos-U delegate's list of {name} is damaged")
         rows = np.frombuffer(data, "<i4")[1:].reshape(count, -1).tolist() if count else []
-        return [Port(tuple(row[:-3]), *row[-3:]) for row in rows]
+        return [Port(tuple(size for size in row[:-3] if size) or (1,), *row[-3:]) for row in rows]
 
     def replaced(self, contents: Mapping[str, bytes]) -> bytes:
         datas = {name: contents.get(name.decode(errors="replace"), block.data) for name, block in self.blocks.items()}

@@ -49,7 +49,7 @@ def builtin_options(name: str, **values: Any) -> Any:
 
 def operator_code(kind: str) -> Any:
     code = schema.OperatorCodeT()
-    if kind == NPU_OPERATOR:
+    if not hasattr(schema.BuiltinOperator, kind):
         code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, kind
     else:
         code.builtinCode = getattr(schema.BuiltinOperator, kind)

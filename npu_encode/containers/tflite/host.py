@@ -10,10 +10,12 @@ _FLOAT = schema.TensorType.FLOAT32
 Around = tuple[tuple[HostStep, ...], tuple[HostStep, ...]]
 
 
-def steps_around(model: Any, plan: Sequence[int], calls: Collection[int], whole: Collection[int]) -> dict[int, Around]:
+def steps_around(
+    model: Any, plan: Sequence[int], calls: Collection[int], whole: Collection[int], is_fixed: bool
+) -> dict[int, Around]:
     """Returns the steps before and after the NPU operators at the positions `calls`. Only the last has steps after it.
 
-    `whole` has the inputs that must stay whole. State stays in place, and so does a tensor that nothing uses.
+    `whole` has the inputs that must stay whole. State stays in place, and so do unused tensors and a fixed plan.
     """
     graph = model.subgraphs[0]
     scratch = {tensor for position in calls for tensor in indices(graph.operators[position].inputs)[:OWN_INPUTS]}
@@ -21,7 +23,9 @@ def steps_around(model: Any, plan: Sequence[int], calls: Collection[int], whole:
     def placed(tensors: Iterable[int], role: Role = Role.MOVABLE) -> tuple[HostTensor, ...]:
         sizes = {t: tensor_bytes(graph.tensors[t]) for t in tensors if t >= 0 and plan[t] >= 0 and t not in scratch}
         found = {
-            t: HostTensor(t, plan[t], size, Role.PINNED if t in state else role) for t, size in sizes.items() if size
+            t: HostTensor(t, plan[t], size, Role.PINNED if t in state or is_fixed else role)
+            for t, size in sizes.items()
+            if size
         }
         # Vela lists each version of a variable as a tensor of its own. One of them stands for all.
         return tuple({each[1:] if t in state else t: each for t, each in found.items()}.values())

@@ -31,7 +31,8 @@ from npu_encode.errors import InputError
 from npu_encode.npu import memory
 from npu_encode.npu.memory import Buffer
 
-_PLAN = b"OfflineMemoryAllocation"
+PLAN = b"OfflineMemoryAllocation"
+FIXED_PLAN = b"npu_encode.fixed_plan"  # marks a model whose offsets and arena size are known to other code too
 _PLAN_HEADER_WORDS = 3
 
 
@@ -146,7 +147,7 @@ class TfliteModel(Container):
 
     @property
     def _plan_buffers(self) -> list[int]:
-        return [entry.buffer for entry in self.model.metadata or () if entry.name == _PLAN]
+        return [entry.buffer for entry in self.model.metadata or () if entry.name == PLAN]
 
     @cached_property
     def arena_plan(self) -> list[list[int]]:
@@ -240,12 +241,25 @@ class TfliteModel(Container):
         has_other_plans = any(offset >= 0 for plan in self.arena_plan[1:] for offset in plan)
         return is_one_arena and not has_other_plans and not any(call.payload.separate_io for call in self.calls)
 
+    @property
+    def has_fixed_plan(self) -> bool:
+        return any(entry.name == FIXED_PLAN for entry in self.model.metadata or ())
+
+    @property
+    def groups(self) -> list[list[NpuCall]]:
+        if not self.has_fixed_plan:
+            return [self.calls]
+        return [[call for call in self.calls if call.constants is pool] for pool in self._pools.values()]
+
+    def sram_growth(self, contents: Mapping[NpuCall, CallContent]) -> int:
+        return 0 if self.has_fixed_plan else super().sram_growth(contents)
+
     def host_steps(self, call: NpuCall) -> Around | None:
         return self._host_steps.get(self.sites[call].operator)
 
     @cached_property
     def _host_steps(self) -> dict[int, Around]:
-        if not self.is_straight_line:
+        if not self.is_straight_line or len(self.groups) > 1:
             return {}
         graph, plan, last = self.model.subgraphs[0], self.arena_plan[0], self.calls[-1]
         state = self._lifetimes.spans(0, {t for t, each in enumerate(graph.tensors) if each.isVariable}, 0) or []
@@ -256,7 +270,9 @@ class TfliteModel(Container):
         if not is_listed or self._hidden[memory.FAST_REGION].get(last):
             return {}  # it carries bytes to the next inference that the file does not list
         whole = [indices(graph.inputs)[number] for number in sorted(self.whole_inputs)]
-        return steps_around(self.model, plan, [site.operator for site in self.sites.values()], whole)
+        return steps_around(
+            self.model, plan, [site.operator for site in self.sites.values()], whole, self.has_fixed_plan
+        )
 
     @cached_property
     def whole_inputs(self) -> set[int]:
@@ -291,6 +307,7 @@ class TfliteModel(Container):
         vectors: dict[Vector, bytes] = {}
         patches: dict[int, bytes] = {}
         home = next(iter(index for index, pool in self._pools.items() if pool.size_bytes), None)
+        home = None if self.has_fixed_plan else home
 
         root = self._flatbuffer.root
 
@@ -334,9 +351,11 @@ class TfliteModel(Container):
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
 
     def can_hold(self, region: int, size_bytes: int) -> bool:
-        return region == memory.ARENA_REGION or super().can_hold(region, size_bytes)
+        return (region == memory.ARENA_REGION and not self.has_fixed_plan) or super().can_hold(region, size_bytes)
 
     def room_for(self, region: int, sram_bytes: int) -> int:
+        if self.has_fixed_plan:
+            return 0
         starts = map(self._arena_start, self.sites.values())
         return sram_bytes - (max(0, *starts) if region == memory.ARENA_REGION else 0)
 
@@ -362,7 +381,9 @@ class TfliteModel(Container):
         }
         others = {tensor.buffer for key, tensor in tensors.items() if key not in own}
         others |= {entry.buffer for entry in model.metadata or ()}
-        if self.is_straight_line:  # the proof follows each tensor to its place, which must keep its alignment
+        if (
+            self.is_straight_line and not self.has_fixed_plan
+        ):  # the proof follows each tensor to its place, which must keep its alignment
             plan = np.frombuffer(contents[self._plan_buffers[0]], np.uint8).copy()
             offsets = plan[4 * _PLAN_HEADER_WORDS :][: 4 * len(self.arena_plan[0])].view("<i4")
             offsets[(offsets >= 0) & [not each.isVariable for each in model.subgraphs[0].tensors]] %= memory.ALIGNMENT

@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError
 from npu_encode.corstone.memory_map import ITCM
 from npu_encode.errors import InputError
 
-_NO_END_ADDRESS = 0xFFFF_FFFE
+NO_END_ADDRESS = 0xFFFF_FFFE
 _STOP_RETRY_SECONDS = 0.02
 
 
@@ -27,27 +28,38 @@ class Cpu:
     def __init__(
         self, memory: BoardMemory, peripherals: Mapping[int, Peripheral], has_ended: Callable[[], bool]
     ) -> None:
-        self._unicorn = unicorn = load_unicorn()
-        self._memory, self._has_ended = memory, has_ended
+        self._unicorn, self._memory, self._has_ended = load_unicorn(), memory, has_ended
         self._failure: BaseException | None = None
-        self._core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
-        self._core.ctl_set_cpu_model(unicorn.arm_const.UC_CPU_ARM_CORTEX_M33)
-        for bank, content in memory.banks.items():
+        self._stopping = threading.Event()
+        self._core = self._new_core(peripherals)
+
+    def _new_core(self, peripherals: Mapping[int, Peripheral]) -> Any:
+        unicorn = self._unicorn
+        core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        core.ctl_set_cpu_model(unicorn.arm_const.UC_CPU_ARM_CORTEX_M33)
+        for bank, content in self._memory.banks.items():
             rights = unicorn.UC_PROT_READ | (unicorn.UC_PROT_EXEC if bank is ITCM else unicorn.UC_PROT_WRITE)
-            self._core.mem_map_ptr(bank.base, len(content), rights, content.ctypes.data)
+            rights = unicorn.UC_PROT_ALL if self._memory.is_whole_board else rights
+            core.mem_map_ptr(bank.base, len(content), rights, content.ctypes.data)
         for base, peripheral in peripherals.items():
-            self._core.mmio_map(base, PAGE_BYTES, self._on_read, peripheral, self._on_write, peripheral)
+            core.mmio_map(base, PAGE_BYTES, self._on_read, peripheral, self._on_write, peripheral)
+        return core
 
     def run(self, time_limit_seconds: float, stopping: threading.Event) -> bool:
         """Whether the program ended in time. `stopping` is set when a peripheral should give up what it is doing.
 
         The CPU has its own thread, because Unicorn would swallow a KeyboardInterrupt raised in a callback.
         """
-        finished = threading.Event()
+        finished, self._stopping = threading.Event(), stopping
+        deadline = time.monotonic() + time_limit_seconds
         thread = threading.Thread(target=contextvars.copy_context().run, args=(self._execute, finished), daemon=True)
         try:
             thread.start()
-            in_time = finished.wait(time_limit_seconds)
+            while (
+                not (in_time := finished.wait(_STOP_RETRY_SECONDS) or bool(self._failure))
+                and time.monotonic() < deadline
+            ):
+                self._while_it_runs()
         finally:
             stopping.set()
             while thread.is_alive():
@@ -62,12 +74,23 @@ class Cpu:
         stack, entry = self._memory.banks[ITCM][:8].view("<u4").tolist()
         try:
             self._core.reg_write(registers.UC_ARM_REG_SP, stack)
-            self._core.emu_start(entry, _NO_END_ADDRESS)
+            self._boot(entry)
         except self._unicorn.UcError as error:
             address = self._core.reg_read(registers.UC_ARM_REG_PC)
-            self._failure = self._failure or ProtocolError(f"crashed near {address:#x}: {error}")
+            self._fail(ProtocolError(f"crashed near {address:#x}: {error}"))
+        except Exception as error:
+            self._fail(error)
         finally:
             finished.set()
+
+    def _boot(self, entry: int) -> None:
+        self._core.emu_start(entry, NO_END_ADDRESS)
+
+    def _while_it_runs(self) -> None:
+        """It is called again and again, from the thread that waits."""
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
 
     def _on_read(self, _core: Any, offset: int, size: int, peripheral: Peripheral) -> int:
         return self._access(size, peripheral.read, offset) or 0

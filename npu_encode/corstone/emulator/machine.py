@@ -2,13 +2,16 @@
 
 import threading
 
+from npu_encode.corstone.emulator.application import Application
 from npu_encode.corstone.emulator.cpu import Cpu, load_unicorn
 from npu_encode.corstone.emulator.engine import Engine
 from npu_encode.corstone.emulator.memory import BoardMemory
 from npu_encode.corstone.emulator.npu import Npu
 from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError, TimingAdapters, Uart
 from npu_encode.corstone.memory_map import NPU_BASE, TIMING_ADAPTERS_BASE, UART0_BASE
-from npu_encode.corstone.transcript import LOOK_CLOSER, Transcript
+from npu_encode.corstone.transcript import EXIT_TAG, LOOK_CLOSER, Transcript
+from npu_encode.cycles.counters import Counters
+from npu_encode.errors import NpuEncodeError
 from npu_encode.npu.accelerators import Accelerator
 
 
@@ -39,6 +42,20 @@ class Emulator:
         except ProtocolError as error:
             trouble = f"the firmware {error}; {LOOK_CLOSER}"
         return Transcript(uart.sent.decode(errors="replace"), trouble, npu.fault_detail)
+
+    def boot_application(self, elf: bytes) -> tuple[Transcript, list[Counters], set[str]]:
+        """Runs a user's own firmware. Also returns the counters of each run of the NPU, and notes."""
+        application, trouble = Application(elf, self._engine), None
+        try:
+            if not application.run(self._time_limit_seconds, self._stopping):
+                trouble = f"it did not print {EXIT_TAG} in {self._time_limit_seconds:g} s; raise --time-limit"
+        except ProtocolError as error:
+            trouble = f"the firmware {error}"
+        except NpuEncodeError as error:
+            error.uart = application.uart.sent.decode(errors="replace")
+            raise
+        npu, text = application.npu, application.uart.sent.decode(errors="replace")
+        return Transcript(text, trouble, npu.fault_detail), npu.runs, self.notices | application.notices | npu.notices
 
     def _give_up_if_stopping(self) -> None:
         if self._stopping.is_set():

@@ -3,6 +3,7 @@
 from npu_encode.corstone.emulator.engine import Engine, Fault, FaultError, Setup
 from npu_encode.corstone.emulator.memory import BoardMemory
 from npu_encode.corstone.emulator.peripherals import ProtocolError, TimingAdapters
+from npu_encode.corstone.memory_map import SECURE
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, CONSTANT_REGION, FAST_REGION, REGION_NAMES
@@ -18,10 +19,10 @@ _SETTINGS = {*_ADDRESS_WORDS, QCONFIG, QSIZE, REGIONCFG, *AXI_LIMITS, PMCR, PMCN
 _NEEDED = {"QBASE": QBASE, "QSIZE": QSIZE, "QCONFIG": QCONFIG, "REGIONCFG": REGIONCFG}
 _EVENTS = dict(zip((35, 130, 135, 386, 391), Counters._fields, strict=True))
 
-_RUNNING, _IRQ, _RESETTING, _END_REACHED = 1 << 0, 1 << 1, 1 << 3, 1 << 5  # STATUS
-_START, _CLEAR_IRQ, _GATING = 1 << 0, 1 << 1, 0b1100  # CMD
+RUNNING, IRQ, _RESETTING, _END_REACHED = 1 << 0, 1 << 1, 1 << 3, 1 << 5  # STATUS
+_START, CLEAR_IRQ, GATING = 1 << 0, 1 << 1, 0b1100  # CMD
 _NON_SECURE = 1 << 1  # RESET and PROT
-_PMU_ON, _RESET_EVENTS = 1 << 0, 1 << 1  # PMCR
+PMU_ON, _RESET_EVENTS = 1 << 0, 1 << 1  # PMCR
 _ARCHITECTURE_ID = 0x1006_0000  # 1.0.6, which Vela writes into its payloads
 _BUSY_POLLS = 3  # a reset or a run lasts for this many reads of STATUS, so that firmware which does not wait fails
 
@@ -29,6 +30,7 @@ _BUSY_POLLS = 3  # a reset or a run lasts for this many reads of STATUS, so that
 class Npu:
     def __init__(self, engine: Engine, memory: BoardMemory, adapters: TimingAdapters) -> None:
         self.fault_detail: str | None = None
+        self.runs: list[Counters] = []
         self._engine, self._memory, self._adapters = engine, memory, adapters
         self._protection: int | None = None  # until the first reset
         self._settings: dict[int, int] = {}
@@ -56,19 +58,22 @@ class Npu:
         if self._protection is None:
             raise ProtocolError(f"wrote to the NPU at {offset:#x} before resetting it")
         self._require_reset_over()
-        if self._status & _RUNNING:
+        if self._status & RUNNING:
             raise ProtocolError(f"wrote to the NPU at {offset:#x} while it was running")
         if offset == CMD:
             self._command(value)
         elif offset not in _SETTINGS:
             raise ProtocolError(f"wrote to the NPU at {offset:#x}, which is read-only or not emulated")
         elif offset in PMEVTYPERS and value not in _EVENTS:
-            raise ProtocolError(f"asked the PMU for event {value}, which is not modelled")
+            self._beyond_the_model(f"asked the PMU for event {value}, which is not modelled")
         else:
             self._require_awake()
             self._settings[offset] = value | (self._settings.get(offset, 0) if offset == PMCNTENSET else 0)
             if offset == PMCR and value & _RESET_EVENTS:
                 self._counts = dict.fromkeys(PMEVCNTRS, 0)
+
+    def _beyond_the_model(self, deed: str) -> None:
+        raise ProtocolError(deed)
 
     def _require_reset_over(self) -> None:
         if self._status & _RESETTING:
@@ -79,15 +84,15 @@ class Npu:
             raise ProtocolError("used the NPU with clock or power gating allowed")
 
     def _command(self, value: int) -> None:
-        self._is_gated = bool(value & _GATING)
-        if value & _CLEAR_IRQ:
-            self._status &= ~_IRQ
+        self._is_gated = bool(value & GATING)
+        if value & CLEAR_IRQ:
+            self._status &= ~IRQ
         if value & _START:
             self._require_awake()
-            if self._status & (_IRQ | Fault.BUS | Fault.PARSE):
+            if self._status & (IRQ | Fault.BUS | Fault.PARSE):
                 raise ProtocolError("started the NPU without clearing its last interrupt or fault")
             self._started = self._setup()
-            self._status, self._polls_left = _RUNNING, _BUSY_POLLS
+            self._status, self._polls_left = RUNNING, _BUSY_POLLS
 
     def _setup(self) -> Setup:
         settings, accelerator = self._settings, self._engine.accelerator
@@ -95,7 +100,7 @@ class Npu:
             raise ProtocolError(f"started the NPU without setting {', '.join(missing)}")
         limit = {8: 0x0F1F_0000, 16: 0x1F3F_0001}[accelerator.beat_bytes]  # the cycle model's bursts are of 8 beats
         if any(settings.get(offset) != limit for offset in AXI_LIMITS):
-            raise ProtocolError(f"started the NPU with an AXI limit other than {limit:#x}, which is not modelled")
+            self._beyond_the_model(f"started the NPU with an AXI limit other than {limit:#x}, which is not modelled")
         if settings[QSIZE] % 4 or not settings[QSIZE]:
             raise ProtocolError(f"set QSIZE to {settings[QSIZE]}, which is no whole number of commands")
         bases = [self._address(f"BASEP{region}", BASEPS[region]) for region in range(len(REGION_NAMES))]
@@ -113,29 +118,30 @@ class Npu:
         adapters = self._adapters.settings(0), self._adapters.settings(1)
         system = MemorySystem(adapters, ports[CONSTANT_REGION], ports[ARENA_REGION], ports[FAST_REGION])
         if self._settings[QCONFIG] >> 1 & 1 != system.constants_port or any(
-            port != system.port_of(region) for region, port in enumerate(ports)
+            port != system.port_of(region) for region, port in enumerate(ports) if BASEPS[region] in self._settings
         ):
-            raise ProtocolError("put commands and constants, or tensors and the arena, on different AXI ports")
+            self._beyond_the_model("put commands and constants, or tensors and the arena, on different AXI ports")
         return system
 
     def _poll(self) -> int:
         if self._polls_left:
             self._polls_left -= 1
             if not self._polls_left:
-                self._status = _IRQ | self._execute() if self._status & _RUNNING else 0
+                self._status = IRQ | self._execute() if self._status & RUNNING else 0
         return self._status
 
     def _execute(self) -> int:
         try:
-            if (self._protection or 0) & _NON_SECURE:
+            if (self._protection or 0) & _NON_SECURE and self._started.commands_address & SECURE:
                 raise FaultError(Fault.BUS, "a non-secure NPU cannot reach secure memory")
             counters = self._engine.execute(self._started, self._memory)
         except FaultError as error:
             self.fault_detail = str(error)
             return error.fault
-        enabled = self._settings.get(PMCNTENSET, 0) if self._settings.get(PMCR, 0) & _PMU_ON else 0
+        self.runs.append(counters)
+        enabled = self._settings.get(PMCNTENSET, 0) if self._settings.get(PMCR, 0) & PMU_ON else 0
         for number, (counter, kind) in enumerate(zip(PMEVCNTRS, PMEVTYPERS, strict=True)):
-            if enabled >> number & 1 and kind in self._settings:
+            if enabled >> number & 1 and self._settings.get(kind) in _EVENTS:
                 self._counts[counter] += getattr(counters, _EVENTS[self._settings[kind]])
                 self._counts[counter] &= 0xFFFF_FFFF
         return _END_REACHED

@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_encode.containers.source.text import STRING, SourceText, Stretch
 from npu_encode.errors import InputError
 
-_STRING = r'"(?:[^"\\\n]|\\.){0,65536}"'
-_NOISE = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
-_START = re.compile(r'=\s*(?=[{"])|\]\s*(?=\{)')
-_STRINGS = re.compile(rf"\s*({_STRING})")
+_START = re.compile(r'=[\s\\]*(?=[{"])|\]\s*(?=\{)')
+_STRINGS = re.compile(rf"[\s\\]*({STRING})", re.DOTALL)
 _NAME = re.compile(r"(\w+)\s*\[\s*([^\[\]]*)\]")
 _COUNT = re.compile(r"[0-9]{1,9} *")
 _CAST = re.compile(r"\(\s*[a-z_][\w: ]{0,40}\)", re.IGNORECASE)
 _WIDE = re.compile(r"\bu?int(16|32|64)_t\b", re.IGNORECASE)
-_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{1,2})|([0-7]{1,3})|(.))", re.DOTALL)
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{1,2})|([0-7]{1,3})|(\r\n|.))", re.DOTALL)
 _NAMED_ESCAPES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 _DECLARATION_CHARACTERS = 512
 _CHUNK_CHARACTERS = 1 << 20
@@ -25,47 +24,54 @@ _CHUNK_CHARACTERS = 1 << 20
 class CArray(NamedTuple):
     name: str
     data: bytes
+    body: Stretch  # from its first value to its closing brace, or its string literals
+    width: int = 1  # bytes in an element
+    size: str = ""  # what its declaration has between the brackets
     problem: str | None = None  # why `data` is only its beginning
 
+    def require_whole(self) -> bytes:
+        if self.problem:
+            raise InputError(f"the array {self.name} cannot be read: {self.problem}", "mend it, or generate it again")
+        return self.data
 
-def c_arrays(source: str) -> Iterator[CArray]:
-    source = _NOISE.sub(lambda match: match[1] or " ", re.sub("\r\n?", "\n", source).replace("\\\n", ""))
-    position = 0
-    while start := _START.search(source, position):
-        declaration = re.split(r"[;{}]", source[max(start.start() - _DECLARATION_CHARACTERS, position) : start.end()])[
-            -1
-        ]
+
+def c_arrays(source: SourceText) -> Iterator[CArray]:
+    code, position = source.code, 0
+    while start := _START.search(code, position):
+        declaration = re.split(r"[;{}]", code[max(start.start() - _DECLARATION_CHARACTERS, position) : start.end()])[-1]
         names = _NAME.findall(declaration) or [(word, "") for word in re.findall(r"\w+", declaration)[-1:]]
         name, size = names[-1] if names else ("an unnamed array", "")
-        if source[start.end()] == '"':
-            data, position = _string_bytes(source, start.end())
-            yield CArray(name, data)
+        if code[start.end()] == '"':
+            data, position = _string_bytes(code, start.end())
+            yield CArray(name, data, (start.end(), position), 1, size.strip())
             continue
-        position = end if (end := source.find("}", start.end())) >= 0 else len(source)
+        position = end if (end := code.find("}", start.end())) >= 0 else len(code)
         wide = _WIDE.search(declaration)
-        width = int(wide[1]) // 8 if wide else 1
-        data, problem = _number_bytes(source[start.end() : position].lstrip("{ \t\n"), width)
+        width, body = int(wide[1]) // 8 if wide else 1, code[start.end() : position].lstrip("{ \t\r\n\\")
+        data, problem = _number_bytes(body.replace("\\", " "), width)
         if end < 0:
             problem = "it has no closing brace"
         elif _COUNT.fullmatch(size) and int(size) * width > len(data) and not problem:
             problem = f"it is declared with {int(size)} elements, but has {len(data) // width}"
-        yield CArray(name, data, problem)
+        yield CArray(name, data, (position - len(body), position), width, size.strip(), problem)
 
 
 def _string_bytes(source: str, position: int) -> tuple[bytes, int]:
     def unescaped(match: re.Match[bytes]) -> bytes:
+        if match[3] and match[3].isspace():  # the line goes on
+            return b""
         if match[3]:
             return bytes([_NAMED_ESCAPES.get(match[3][0], match[3][0])])
         return bytes([(int(match[1], 16) if match[1] else int(match[2], 8)) & 0xFF])
 
     parts = []
     while literal := _STRINGS.match(source, position):
-        parts.append(_ESCAPE.sub(unescaped, literal[1][1:-1].encode(errors="replace")))
+        parts.append(_ESCAPE.sub(unescaped, literal[1][1:-1].encode("latin-1", "replace")))
         position = literal.end()
     return b"".join(parts), position + (not parts)
 
 
-class _Numbers(dict[str, int]):
+class Numbers(dict[str, int]):
     """A model has few distinct spellings, so each is parsed once."""
 
     def __init__(self, width: int) -> None:
@@ -85,7 +91,7 @@ class _Numbers(dict[str, int]):
 
 def _number_bytes(body: str, width: int) -> tuple[bytes, str | None]:
     parts: list[bytes] = []
-    numbers, body = _Numbers(width), body.rstrip().removesuffix(",")
+    numbers, body = Numbers(width), body.rstrip().removesuffix(",")
     start = 0
     while start < len(body):
         end = found if (found := body.find(",", start + _CHUNK_CHARACTERS)) >= 0 else len(body)

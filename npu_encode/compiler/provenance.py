@@ -1,0 +1,72 @@
+"""Finds the source layer of each kernel in a result. That takes another run of Vela, so only reports and errors ask."""
+
+from dataclasses import replace
+
+from npu_encode.compiler.baselines import Baseline
+from npu_encode.containers.container import Container, NpuCall
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.graph.editing import EditableModel
+from npu_encode.npu.operations import Kernel
+from npu_encode.proof.origins import kernel_origins
+from npu_encode.vela.compiler import run_vela
+from npu_encode.vela.layers import DebugDatabase, Row
+
+
+def layer_names(source: Container, baseline: Baseline, result: Container) -> dict[str, list[str | None]]:
+    """Returns a name for each kernel, by NPU operator."""
+    if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
+        return {}
+    database, layers = _database(baseline), EditableModel(source).main.layers
+    names = {number: str(layers[position]) for number, position in enumerate(build.positions)}
+    return {
+        call.name: [names.get(database.source_operator(row)) if row else None for row in rows]
+        for call, rows in zip(result.calls, _rows(database, baseline.container, result), strict=False)
+    }
+
+
+def debug_database(baseline: Baseline, result: Container) -> str:
+    """Returns Vela's debug database, with the offsets of the result's commands."""
+    if not baseline.build:
+        return ""
+    database = _database(baseline)
+    database.tables["queue"] = [
+        row | {"offset": str(4 * word)}
+        for call, rows in zip(result.calls, _rows(database, baseline.container, result), strict=False)
+        for word, row in zip(_kernel_words(call), rows, strict=True)
+        if row
+    ]
+    offsets = sorted(result.data.find(call.payload.with_commands(call.payload.commands)) for call in result.calls)
+    for row, offset in zip(database.tables.get("cmdstream", ()), offsets, strict=False):
+        if "file_offset" in row:
+            row["file_offset"] = str(offset)
+    for row in database.tables.get("source", ()) if baseline.build.positions else ():
+        row["ext_key"] = str(dict(enumerate(baseline.build.positions)).get(int(row["ext_key"]), row["ext_key"]))
+    if _addresses(result) != _addresses(baseline.container):
+        database.tables["tensors"] = []
+    return database.text()
+
+
+def _database(baseline: Baseline) -> DebugDatabase:
+    build = baseline.build
+    assert build
+    options = replace(build.options, extra=[*build.options.extra, "--enable-debug-db"])
+    return DebugDatabase(run_vela(build.given, options).debug_database)
+
+
+def _kernel_words(call: NpuCall) -> list[int]:
+    return [word for word, step in call.stream.unrolled.numbered_steps() if isinstance(step, Kernel)]
+
+
+def _addresses(model: Container) -> list[object]:
+    kernels = (step for call in model.calls for step in call.stream.steps if isinstance(step, Kernel))
+    return [kernel.ofm.tiles[0] and kernel.ofm.tiles[0].offset for kernel in kernels]
+
+
+def _rows(database: DebugDatabase, build: Container, result: Container) -> list[list[Row | None]]:
+    """Returns, for each kernel of the result, the row of the queue for the kernel of Vela's that it came from."""
+    queues = zip(build.calls, database.queues(), strict=False)
+    old = [[queue.get(4 * word) for word in _kernel_words(call)] for call, queue in queues]
+    return [
+        [rows[n] if n >= 0 else None for n in own]
+        for rows, own in zip(old, kernel_origins(build, result), strict=False)
+    ]

@@ -1,0 +1,1 @@
+"""Models inside C and C++ source, as vendors ship them."""

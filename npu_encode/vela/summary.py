@@ -1,0 +1,45 @@
+"""Vela's summary, as a CSV file and as lines of its log, corrected for another model."""
+
+import csv
+import io
+import re
+from collections import Counter
+from typing import NamedTuple
+
+_KIB = 1024
+_AREAS = {"SRAM": "sram", "DRAM": "dram", "On-chip Flash": "on_chip_flash", "Off-chip Flash": "off_chip_flash"}
+
+
+class Sizes(NamedTuple):
+    """In bytes."""
+
+    constants: int
+    commands: int
+    weights: int
+    arena: int
+    cache: int  # a dedicated SRAM
+
+
+def summary_row(summary: str) -> dict[str, str]:
+    return next(csv.DictReader(io.StringIO(summary)), {})
+
+
+def sram_bytes(summary: str) -> int:
+    return round(float(summary_row(summary).get("sram_memory_used") or 0) * _KIB)
+
+
+def corrected(summary: str, log: str, old: Sizes, new: Sizes, counts_commands: bool) -> tuple[str, str]:
+    """Moves each size by what changed. Only Vela's old core counts the commands among the constants."""
+    row, change = summary_row(summary), Sizes(*(after - before for before, after in zip(old, new, strict=True)))
+    changes = Counter({"SRAM": change.cache})
+    changes[row["weights_storage_area"]] += change.constants + change.commands * counts_commands
+    changes[row["feature_map_storage_area"]] += change.arena
+    for area, column in _AREAS.items():
+        kib = max(float(row[f"{column}_memory_used"]) + changes[area] / _KIB, 0.0)
+        row[f"{column}_memory_used"] = str(kib)
+        line = re.compile(rf"^(Total {area} used)( +[\d.]+)(?= KiB)", re.MULTILINE)
+        log = line.sub(lambda match: f"{match[1]}{kib:{len(match[2])}.2f}", log)  # noqa: B023
+    row["total_npu_encoded_weights"] = str(new.weights)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\r\n" if "\r\n" in summary else "\n")
+    writer.writerows([row.keys(), row.values()])
+    return text.getvalue(), log
