@@ -2,8 +2,10 @@
 
 import inspect
 import io
+import sys
 from decimal import Decimal
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -89,6 +91,7 @@ def finish(result, values):
 @pytest.mark.parametrize(("title", "owner", "member"), public_callables())
 def test_a_wrong_value_is_an_input_error(title, owner, member, right, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "executorch.backends.arm.arm_vela", ModuleType("arm_vela"))
 
     def call(name=None, wrong=None):
         values = right(title)

@@ -1,8 +1,8 @@
 """The choices that `build` makes, against those that Vela's compiler made for the same kernels."""
 
 from dataclasses import replace
+from itertools import pairwise
 
-import numpy as np
 import pytest
 
 import npu_encode
@@ -53,9 +53,16 @@ def test_integer_scales_and_the_payloads_header_are_velas(dtype):
     assert choices(npu_encode.build(builder.module()).data) == choices(velas)
 
 
-def test_blockdep_is_kept_only_between_the_kernels_that_it_was_made_for():
+def test_a_new_blockdep_is_kept_only_where_it_is_safe():
     assert without_stale_dependencies(SHIPPED, SHIPPED) == SHIPPED
+
+    def kept(previous, kernel):
+        pair = replace(SHIPPED, operations=(previous, replace(kernel, block_dependency=3)))
+        return without_stale_dependencies(pair, SHIPPED).operations[1].block_dependency
+
     own = kernels(SHIPPED)
-    index = int(np.flatnonzero([kernel.block_dependency for kernel in own[1:]])[0]) + 1
-    reordered = without_stale_dependencies(replace(SHIPPED, operations=(own[-1], own[index])), SHIPPED)
-    assert reordered.operations[1] == replace(own[index], block_dependency=0)
+    producer, consumer = next(
+        p for p in pairwise(own) if p[1].ifm.tiles[0] == p[0].ofm.tiles[0] and p[1].block_dependency < 3
+    )
+    assert kept(producer, consumer) == 0
+    assert kept(own[-1], own[1]) == 3  # it reads nothing that the other writes

@@ -101,7 +101,7 @@ def test_another_block(model):
 def test_a_blockdep_that_lets_a_kernel_read_too_early(model):
     program, _, index = whole(model)
     kernel = program.operations[index]
-    tall = with_shram(replace(kernel, block=ops.Block(16, 2, 16), shram=None), program.accelerator)
+    tall = with_shram(replace(kernel, block=kernel.block._replace(height=16, width=2), shram=None), program.accelerator)
     derived = with_dependencies(with_kernels(program, index, tall), 3)
     safe = derived.operations[index]
     prove(model, derived, derive=False)
