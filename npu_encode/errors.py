@@ -42,6 +42,10 @@ class CallError(InputError, TypeError):
     """A public function was given too many arguments, too few, or a keyword that it does not have."""
 
 
+class DataError(InputError):
+    """Calibration was asked for, but cannot be done as it was asked."""
+
+
 class NothingOffloadedError(InputError):
     """Vela left every operator of a source model to the CPU."""
 
@@ -50,6 +54,12 @@ class NothingOffloadedError(InputError):
 
 class CheckError(NpuEncodeError):
     """The input was understood, but a proof or a budget failed."""
+
+
+class FlashBudgetError(CheckError):
+    """Nothing fits the flash budget."""
+
+    smallest_bytes = 0
 
 
 class ProofError(CheckError):

@@ -7,19 +7,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from npu_encode.api.data import calibration_for
 from npu_encode.api.inputs import ModelSource, label_of, opened, protects_inputs
-from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
+from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
 from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.budgets import Budgets
+from npu_encode.compiler.calibrating import calibrated
 from npu_encode.compiler.candidates import Settings, cost_of_build, dump_files
 from npu_encode.compiler.choosing import choose
 from npu_encode.compiler.describing import describe
-from npu_encode.compiler.memory_use import memory_use, operation_labels
+from npu_encode.compiler.memory_use import KernelNames, memory_use, operation_labels
+from npu_encode.compiler.profile import layer_costs
 from npu_encode.compiler.provenance import debug_database, layer_names
 from npu_encode.constants.weights import Encoder
+from npu_encode.containers.container import Container
+from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
+from npu_encode.evaluation.datasets import DataSource
 from npu_encode.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.page import report_page
@@ -51,12 +57,16 @@ def compile(  # noqa: A001
     module_name: str = "default",
     report: FilePath | None = None,
     dump_tir: FilePath | None = None,
+    calibration: DataSource | None = None,
+    save_changed: FilePath | None = None,
 ) -> Compilation:
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
 
     The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
     `sram_budget` may be "min". Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
     With `check`, a source model and the result are both run, and must give the same outputs.
+    If nothing lossless fits `flash_budget`, and only then, real inputs in `calibration` let weights change. The source
+    model with the weights that were compiled is written to `save_changed`.
     Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
     Nothing is written then.
     """
@@ -74,9 +84,10 @@ def compile(  # noqa: A001
     Encoder.named(encoder)
     if optimise not in (None, *STRATEGIES):
         raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
-    with opened(model) as container:
+    extras = [Path(path) for path in (report, save_changed) if path is not None]
+    with opened(model) as container, calibration_for(container, calibration, flash_budget, save_changed) as data:
         kind = chosen_format(container, format, output)
-        refuse_overwriting(model, [Path(path) for path in (output, report) if path is not None])
+        refuse_overwriting(model, [*([] if output is None else [Path(output)]), *extras])
         if kind == "raw" and not container.calls:
             options = replace(options, extra=[*options.extra, "--output-format=raw"])
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
@@ -84,7 +95,12 @@ def compile(  # noqa: A001
         system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
         knows_memories, given = first.from_source or memory_mode is not None, cost_of_build(first.container, system)
         settings = Settings(encoder, placement, knows_memories, budgets, system, given)
-        winner, result, rival, gains, notices = choose(container, first, settings)
+        source, loss = container, None
+        if data and isinstance(container, TfliteModel):
+            choice, source, loss = calibrated(container, first, settings, data, draws_curve=report is not None)
+        else:
+            choice = choose(container, first, settings)
+        winner, result, rival, gains, notices, _ = choice
         baseline, before, after = winner.baseline, describe(first.container, system), describe(result, system)
         files, remarks = ({}, []) if output is None else output_files(container, result, kind, output, module_name)
         notices += remarks
@@ -105,18 +121,24 @@ def compile(  # noqa: A001
             gains,
             None if rival is first else describe(rival.container, system),
             partial(debug_database, baseline, result),
+            loss,
+            source.data if loss else None,
         )
-        refuse_overwriting(model, [*files, *([] if report is None else [Path(report)])])
+        refuse_overwriting(model, [*files, *extras])
+        files |= {} if save_changed is None else {Path(save_changed): source.data}
         if report is not None:
-            names = layer_names(container, baseline, result)
-            labels = {
-                call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls
-            }
-            files[Path(report)] = report_page(
-                compilation, Path(label_of(model)).name, labels, memory_use(result, names)
-            ).encode()
+            hertz = clock_of(result, None, config, system_config)
+            files[Path(report)] = _report(
+                compilation, label_of(model), layer_names(source, baseline, result), result, hertz
+            )
     write_files(files | ({} if dump_tir is None else dump_files(winner, dump_tir)))
     return compilation
+
+
+def _report(compilation: Compilation, model: str, names: KernelNames, result: Container, hertz: float) -> bytes:
+    labels = {call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls}
+    after = replace(compilation.after, layers=layer_costs(result, compilation.after, names, hertz), clock_hertz=hertz)
+    return report_page(replace(compilation, after=after), Path(model).name, labels, memory_use(result, names)).encode()
 
 
 def _size(size: int | str | None, flag: str) -> int | None:

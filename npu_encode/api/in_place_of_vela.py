@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from npu_encode.api.compile import compile as compile_model
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
-from npu_encode.errors import CheckError, NothingOffloadedError, NpuEncodeError, ProofError
+from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError, ProofError
 from npu_encode.report.results import Compilation, Inspection
 from npu_encode.vela import summary
 from npu_encode.vela.compiler import VELA, run_to_its_end
@@ -59,7 +59,7 @@ def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -
 
 
 def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Replacement:
-    """Raises `CheckError` only for a build that computes wrong values, or misses a budget."""
+    """Raises `CheckError` only for a build that computes wrong values, or misses a budget, and `DataError`."""
     if not (name := run.name_ending("_vela.tflite", "_vela.npz")):
         return _unchanged(run, options, "it wrote no single model")
     try:
@@ -71,7 +71,7 @@ def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Rep
     except NothingOffloadedError:
         return _unchanged(run, options, "the NPU runs none of it")
     except Exception as error:  # not even a bug of ours may break a build that Vela passes
-        if isinstance(error, CheckError) and not isinstance(error, ProofError):
+        if isinstance(error, CheckError | DataError) and not isinstance(error, ProofError):
             raise
         reason = (
             error.problem.removeprefix(f"{model}: ")

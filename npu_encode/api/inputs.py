@@ -19,13 +19,13 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def protects_inputs(command: Command) -> Command:
-    """While the command runs, nothing may be written over its `model`, `inputs`, `fvp` or `config` files."""
+    """While the command runs, nothing may be written over the files that it was given to read."""
     signature = inspect.signature(command)
 
     @wraps(command)
     def protected(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        paths = _paths_in([given.get(name) for name in ("model", "inputs", "fvp")])
+        paths = _paths_in([given.get(name) for name in ("model", "inputs", "data", "calibration", "fvp")])
         with protecting([*paths, *map(config_path, _paths_in(given.get("config")))]):
             return command(*args, **kwargs)
 

@@ -1,16 +1,24 @@
 """`inspect`: describes a compiled model."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from npu_encode.api.inputs import ModelSource, opened, require_compiled
-from npu_encode.api.memories import ConfigFiles, memory_system_for
+from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
 from npu_encode.arguments import checked
+from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.describing import describe
+from npu_encode.compiler.profile import layer_costs
+from npu_encode.compiler.provenance import layer_names, traced_names
 from npu_encode.containers.container import Container
-from npu_encode.errors import CheckError
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.errors import CheckError, InputError
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.stream import disassemble
 from npu_encode.report.results import Inspection
+from npu_encode.vela.options import VelaOptions
+
+_OTHER_SOURCE = "no layer of --source computes these values; after --calibration, give the model of --save-changed"
 
 
 @checked
@@ -22,16 +30,56 @@ def inspect(
     system_config: str | None = None,
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
+    layers: bool = False,
+    source: ModelSource | None = None,
+    clock: float | str | None = None,
 ) -> Inspection:
     """Describes a compiled model, given as a path or as bytes.
 
-    Raises `CheckError` if it is not for `accelerator_config`. The other keywords choose the memories for its cycles.
+    Raises `CheckError` if it is not for `accelerator_config`. The next four keywords choose the memories.
+    With `layers`, it adds up the costs by layer, with times at the `clock`. A compiled file names no layers, so
+    names come from its `source` model. `model` itself may then be a source model too, of which Vela's build is shown.
     """
-    with opened(model) as container:
+    origin = None if source is None else _source_model(source)
+    with opened(model) as given:
+        container, names = given, dict[str, list[str | None]]()
+        notices, layers = [], layers or source is not None or clock is not None
+        if layers and not container.calls and not origin:
+            target = accelerator_config and accelerator_named(accelerator_config).name
+            first = baseline_of(
+                container, VelaOptions(target, config_names(config), system_config, memory_mode), check=False
+            )
+            container, names = first.container, layer_names(given, first, first.container)
+            notices = [
+                *first.notices,
+                "this is Vela's build; for ours, compile it and inspect the result with --source",
+            ]
         require_compiled(container)
         if accelerator_config is not None:
             require_target(container, accelerator_config)
-        return describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
+        result = describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
+        if not layers:
+            return result
+        hertz, names = (
+            clock_of(container, clock, config, system_config),
+            traced_names(origin, container) if origin else names,
+        )
+        if not any(any(each) for each in names.values()):
+            notices.append(
+                _OTHER_SOURCE if origin else "a compiled file holds no names of layers; --source MODEL finds them"
+            )
+        return replace(
+            result, layers=layer_costs(container, result, names, hertz), clock_hertz=hertz, notices=tuple(notices)
+        )
+
+
+def _source_model(source: ModelSource) -> TfliteModel:
+    with opened(source) as container:
+        if container.calls or not isinstance(container, TfliteModel):
+            raise InputError(
+                "--source takes a .tflite model that is not compiled", "give the one that was given to Vela"
+            )
+        return container
 
 
 def require_target(container: Container, name: str) -> None:

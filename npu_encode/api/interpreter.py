@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from npu_encode.api.inputs import ModelSource, naming, opened
+from npu_encode.api.tensor_table import TensorTable
 from npu_encode.arguments import checked
-from npu_encode.containers.tensors import TensorInfo
+from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
+from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.input_values import fitted
 from npu_encode.sim.kernels import Assumption
 from npu_encode.sim.runner import complete, runner_for
@@ -20,8 +22,9 @@ from npu_encode.sim.simulator import Simulator
 class Interpreter:
     """Stands in for `ai_edge_litert.interpreter.Interpreter`. State is kept from one `invoke` to the next.
 
-    Only inputs and outputs have indices; take them from the details. LiteRT's other arguments, such as
-    `num_threads`, are accepted and have no effect. `delegate` runs only that one of an ExecuTorch program.
+    Take indices from the details. With `experimental_preserve_all_tensors` they are LiteRT's, and every tensor that a
+    `.tflite` file lists can be read; a compiled file lists none from inside an NPU operator. LiteRT's other arguments,
+    such as `num_threads`, are accepted and have no effect. `delegate` runs only that one of an ExecuTorch program.
     """
 
     def __init__(
@@ -30,6 +33,7 @@ class Interpreter:
         model_content: ModelSource | None = None,
         *_: Any,
         delegate: int | None = None,
+        experimental_preserve_all_tensors: bool = False,
         **__: Any,
     ) -> None:
         model = model_content if model_path is None else model_path
@@ -38,9 +42,7 @@ class Interpreter:
         self._model = model
         with opened(model) as self._container:
             self._delegate, self._runner = delegate, runner_for(self._container, delegate=delegate)
-            self._inputs, self._outputs = self._runner.inputs, self._runner.outputs
-        self._infos = [*self._inputs, *self._outputs]
-        self._values = [np.zeros(info.shape, info.dtype) for info in self._infos]
+            self._tensors = TensorTable(self._container, self._runner, experimental_preserve_all_tensors)
         self._simulator = Simulator()
         self._announced: set[Assumption] = set()
 
@@ -48,13 +50,17 @@ class Interpreter:
         """Sizes are fixed, so the constructor has done it."""
 
     def get_input_details(self) -> list[dict[str, Any]]:
-        return [_details(index, info) for index, info in enumerate(self._inputs)]
+        return [self._tensors.details(index) for index in self._tensors.inputs]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return [_details(index, info) for index, info in enumerate(self._outputs, len(self._inputs))]
+        return [self._tensors.details(index) for index in self._tensors.outputs]
 
-    def get_tensor_details(self) -> list[dict[str, Any]]:
-        return self.get_input_details() + self.get_output_details()
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        _require_main(subgraph_index)
+        return [self._tensors.details(index) for index in self._tensors.infos]
+
+    def num_subgraphs(self) -> int:
+        return len(self._container.model.subgraphs) if isinstance(self._container, TfliteModel) else 1
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
@@ -62,46 +68,41 @@ class Interpreter:
             for key, (inputs, outputs) in self._container.signatures.items()
         }
 
-    def get_signature_runner(self, signature_key: str | None = None) -> Callable[..., dict[str, np.ndarray]]:
+    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
         signatures = self._container.signatures
         key = next(iter(signatures)) if signature_key is None and len(signatures) == 1 else signature_key
         if key not in signatures:
             raise InputError(f"the main subgraph has the signatures {list(signatures)}", "name one, or use set_tensor")
-        inputs, outputs = signatures[key]
-
-        def run(**values: np.ndarray) -> dict[str, np.ndarray]:
-            if values.keys() != inputs.keys():
-                raise InputError(f"the signature takes {sorted(inputs)}, not {list(values)}", "give those")
-            for name, value in values.items():
-                self.set_tensor(inputs[name], value)
-            self.invoke()
-            return {name: self.get_tensor(len(self._inputs) + position) for name, position in outputs.items()}
-
-        return run
+        sides = zip(signatures[key], (self._tensors.inputs, self._tensors.outputs), strict=True)
+        return SignatureRunner(self, *({name: own[n] for name, n in names.items()} for names, own in sides))
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
-        info = self._infos[self._checked(input_index, len(self._inputs))]
+        info = self._tensors.infos[self._tensors.found(input_index, self._tensors.inputs)]
         if tuple(tensor_size) != info.shape:
             raise InputError(f"input {info.name!r} is fixed at {info}", "run a batch one item at a time")
 
     def set_tensor(self, tensor_index: int, value: np.ndarray) -> None:
         """As in LiteRT, floats for a quantised input are refused: they may be real values or a forgotten cast."""
-        index = self._checked(tensor_index, len(self._inputs))
-        self._values[index][...] = fitted(value, self._infos[index]._replace(scale=0.0))
+        index = self._tensors.found(tensor_index, self._tensors.inputs)
+        self._tensors.value(index)[...] = fitted(value, self._tensors.infos[index]._replace(scale=0.0))
 
-    def get_tensor(self, tensor_index: int) -> np.ndarray:
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
+        _require_main(subgraph_index)
         return self.tensor(tensor_index)().copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """Returns a function that gives the tensor itself, not a copy."""
-        index = self._checked(tensor_index, len(self._infos))
-        return lambda: self._values[index]
+        index = self._tensors.found(tensor_index, self._tensors.infos)
+        return lambda: self._tensors.value(index)
 
     def invoke(self) -> None:
-        count = len(self._inputs)
+        tensors = self._tensors
+        if tensors.lists_all and isinstance(self._runner, GraphRunner):
+            self._runner.observer = tensors.keep
         with naming(self._model):
-            [outputs] = complete([self._runner.infer(self._values[:count])], self._simulator)
-        self._values[count:] = [np.array(output) for output in outputs]
+            [outputs] = complete([self._runner.infer([*map(tensors.value, tensors.inputs)])], self._simulator)
+        for index, output in zip(tensors.outputs, outputs, strict=True):
+            tensors.keep(index, output)
         for assumption in self._simulator.assumptions - self._announced:
             warnings.warn(assumption.value, stacklevel=3)  # past the check of arguments
             self._announced.add(assumption)
@@ -109,25 +110,32 @@ class Interpreter:
     def reset_all_variables(self) -> None:
         self._runner = runner_for(self._container, delegate=self._delegate)
 
-    def _checked(self, index: int, count: int) -> int:
-        if not 0 <= index < count:
-            raise InputError(f"tensor {index} cannot be used here", "take the index from the input or output details")
-        return int(index)
+
+class SignatureRunner:
+    """Runs an interpreter on inputs that are given by the names of a signature."""
+
+    def __init__(self, interpreter: Interpreter, inputs: dict[str, int], outputs: dict[str, int]) -> None:
+        self._interpreter, self._inputs, self._outputs = interpreter, inputs, outputs
+
+    def __call__(self, **values: np.ndarray) -> dict[str, np.ndarray]:
+        if values.keys() != self._inputs.keys():
+            raise InputError(f"the signature takes {sorted(self._inputs)}, not {list(values)}", "give those")
+        for name, value in values.items():
+            self._interpreter.set_tensor(self._inputs[name], value)
+        self._interpreter.invoke()
+        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return self._details(self._inputs)
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return self._details(self._outputs)
+
+    def _details(self, indices: dict[str, int]) -> dict[str, dict[str, Any]]:
+        by_index = {each["index"]: each for each in self._interpreter.get_tensor_details()}
+        return {name: by_index[index] for name, index in indices.items()}
 
 
-def _details(index: int, info: TensorInfo) -> dict[str, Any]:
-    count = 1 if info.scale else 0
-    return {
-        "name": info.name,
-        "index": index,
-        "shape": np.array(info.shape, np.int32),
-        "shape_signature": np.array(info.shape, np.int32),
-        "dtype": info.dtype.type,
-        "quantization": (info.scale, info.zero_point),
-        "quantization_parameters": {
-            "scales": np.full(count, info.scale, np.float32),
-            "zero_points": np.full(count, info.zero_point, np.int32),
-            "quantized_dimension": 0,
-        },
-        "sparsity_parameters": {},
-    }
+def _require_main(subgraph_index: int) -> None:
+    if subgraph_index:
+        raise InputError(f"the tensors of subgraph {subgraph_index} are not kept", "ask for those of subgraph 0")

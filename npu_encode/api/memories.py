@@ -7,6 +7,7 @@ from npu_encode.containers.container import Container
 from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, corstone_300
 from npu_encode.files import FilePath
 from npu_encode.vela.config import VelaConfig
+from npu_encode.vela.sizes import parse_clock
 
 ConfigFiles = FilePath | Sequence[FilePath]
 
@@ -27,13 +28,24 @@ def memory_system_for(
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
         first, second = (adapter_of_vela(section, port, default) for port, default in enumerate(system.ports))
-        system = system._replace(ports=(first, second))
+        system = system._replace(ports=(first, second), name=str(system_config))
     if memory_mode not in (None, "internal-default"):
         mode = VelaConfig(config_names(config)).section("Memory_Mode", str(memory_mode))
         ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
         if len(set(ports)) == 1:
             # With one memory for everything, the constants still take the second port, at that memory's speed.
-            system = MemorySystem((system.ports[ports[0]],) * 2, 1, 0)
+            system = MemorySystem((system.ports[ports[0]],) * 2, 1, 0, name=system.name)
         else:
-            system = MemorySystem(system.ports, *ports)
+            system = MemorySystem(system.ports, ports[0], ports[1], ports[2], system.name)
     return system.with_values(timing_adapter or {})
+
+
+def clock_of(container: Container, clock: float | str | None, config: ConfigFiles, system_config: str | None) -> float:
+    """Returns the hertz that were given, or else those of the system configuration, or else those that Vela assumes."""
+    if clock is not None:
+        return parse_clock(clock)
+    if system_config not in (None, "internal-default"):
+        section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
+        if (hertz := float(section.get("core_clock", 0))) > 1:
+            return hertz
+    return 500e6 if container.accelerator.product == "U55" else 1e9

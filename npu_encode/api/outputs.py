@@ -85,6 +85,6 @@ def _require_read_back(files: dict[Path, bytes], main: Path, result: Container) 
 
 def refuse_overwriting(model: ModelSource, paths: list[Path]) -> None:
     if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise InputError("the output and the report are the same file", "give them different names")
+        raise InputError("two of the files to write are the same file", "give them different names")
     with protecting([model] if isinstance(model, str | os.PathLike) else []):
         require_unprotected(paths)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from npu_encode.api.data import STATE_NOTICE, data_for, keeps_state
 from npu_encode.api.firmware import ELF_MAGIC, run_firmware
 from npu_encode.api.inputs import ModelSource, content_of, naming, opened, protects_inputs, require_compiled
 from npu_encode.api.inspect import require_target
@@ -20,8 +21,10 @@ from npu_encode.cycles.counters import Counters, total
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import estimate
 from npu_encode.errors import InputError
+from npu_encode.evaluation.datasets import DataSource
 from npu_encode.files import FilePath, require_unprotected, write_file
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.progress import track
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
 from npu_encode.sim.device import Regions, Runnable
 from npu_encode.sim.input_values import TensorSource, load_input, random_inputs, seeded
@@ -53,6 +56,8 @@ def run(
     timing_adapter: Mapping[str, int] | None = None,
     delegate: int | None = None,
     accelerator_config: str | None = None,
+    data: DataSource | None = None,
+    reset_state: bool = False,
 ) -> Run:
     """Runs a source or compiled model on arrays or files, or on seeded random inputs if there are none.
 
@@ -62,13 +67,18 @@ def run(
     it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
     `delegate` runs only that one of an ExecuTorch program. `model` may also be the ELF file of firmware of your own,
     for a board whose NPU is `accelerator_config`.
+    With a data set in `data`, it runs every sample, and each output gets a leading axis of samples. State carries over
+    from one to the next unless `reset_state` is set. The counters are those of one inference.
     """
     _check_backend_options(backend, fvp, time_limit, keep)
     require_unprotected([] if output is None else [output])  # before a run that may take minutes
     memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
-    if (data := content_of(model)).startswith(ELF_MAGIC):
+    if data is not None and not _is_empty(inputs):
+        raise InputError("--input gives one sample and --data many", "give only one of them")
+    if (content := content_of(model)).startswith(ELF_MAGIC):
         if (
             output is not None
+            or data is not None
             or delegate is not None
             or timing_adapter
             or keep
@@ -81,26 +91,47 @@ def run(
                 "give only --backend, --accelerator-config, --time-limit and --fvp",
             )
         with naming(model):
-            return run_firmware(data, backend, accelerator_config, seconds, fvp)
-    with opened(model, data) as container:
+            return run_firmware(content, backend, accelerator_config, seconds, fvp)
+    with opened(model, content) as container:
         if accelerator_config is not None:
             require_compiled(container)
             require_target(container, accelerator_config)
         runner, values, notices = _prepared(container, inputs, seed, delegate)
+        samples = None
         device: Board | _CountingSimulator
         if backend == "sim":
             device = _CountingSimulator(memory_system_for(container, *memory) if container.calls else None)
         else:
             require_compiled(container)
             device = _board(backend, container.accelerator, memory_system_for(container, *memory), fvp, seconds, keep)
-        [arrays] = complete([runner.infer(values)], device)
+        if data is None:
+            [arrays] = complete([runner.infer(values)], device)
+        else:
+            arrays, samples = _run_all(container, data, device, delegate, reset_state)
+            notices = [STATE_NOTICE] * (keeps_state(container) and not reset_state)
         outputs = _output_tensors(runner.outputs, arrays)
     if output is not None:
         write_file(output, _saved(arrays, Path(output).suffix.lower()))
     notices += [*runner.notices, *sorted(device.notices)]
     if not container.calls:
-        return Run(outputs, "reference", tuple(notices))
-    return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label)
+        return Run(outputs, "reference", tuple(notices), samples=samples)
+    return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label, samples=samples)
+
+
+def _run_all(
+    container: Container, source: DataSource, device: "Board | _CountingSimulator", delegate: int | None, resets: bool
+) -> tuple[list[np.ndarray], int]:
+    """Returns each output of all samples, and their number. The device keeps the counters of the last."""
+    runner, rows = runner_for(container, delegate=delegate), []
+    with data_for(container, runner.inputs, source) as data:
+        for sample in track(data, "running"):
+            device.counters.clear()
+            rows.append([np.array(each) for each in complete([runner.infer(sample)], device)[0]])
+            runner = runner_for(container, delegate=delegate) if resets else runner
+    columns = list(zip(*rows, strict=True))
+    if any(len({each.shape for each in column}) > 1 for column in columns):
+        raise InputError("an output's shape changes from sample to sample", "run them one at a time with --input")
+    return [np.concatenate(each) if each[0].shape[:1] == (1,) else np.stack(each) for each in columns], len(rows)
 
 
 def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:

@@ -36,6 +36,8 @@ def add_own_flags(parser: Any) -> None:
     add = parser.add_argument
     add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB, or min")
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
+    add("--calibration", metavar="DATA", help="real inputs; lets weights change if nothing else meets --flash-budget")
+    add("--save-changed", metavar="FILE.tflite", help="write the source model with the weights that were compiled")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")
     add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")
@@ -112,9 +114,9 @@ def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int
                 raise InputError(f"{model}: {output} is taken by {other}", "rename one, or choose another folder")
             own: dict[str, Any] = {"output": output}
             if len(models) > 1:
-                report, dumps = options["report"] and Path(options["report"]), options["dump_tir"]
-                own["report"] = report and report.with_name(f"{report.stem}_{output.name}{report.suffix}")
-                own["dump_tir"] = dumps and Path(dumps, output.name)
+                for name, path in ((name, Path(options[name])) for name in ("report", "save_changed") if options[name]):
+                    own[name] = path.with_name(f"{path.stem}_{output.name}{path.suffix}")
+                own["dump_tir"] = options["dump_tir"] and Path(options["dump_tir"], output.name)
                 prefix = require_identifier(options["module_name"], "module name")
                 module_names += distinct([identifier(f"{prefix}_{output.stem.lower()}")], module_names)
                 own["module_name"] = module_names[-1]

@@ -29,3 +29,8 @@ def add_memory_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_timing_flag(group: Any) -> None:
     group.add_argument("--timing-adapter", metavar="VALUES", action=_AdapterValues, help="for example axi1.rlatency=16")
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="DATA", help="many samples: a .npy, an .npz, or a folder of .npy or .bin")
+    parser.add_argument("--reset-state", action="store_true", help="start each sample from fresh state")

@@ -4,7 +4,7 @@ import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
 from npu_encode.cli.flags import add_memory_flags
-from npu_encode.report.text import inspection_text
+from npu_encode.report.inspection import constants_text, inspection_text, layers_text, operations_text
 
 HELP = "show what a compiled model holds and reads"
 
@@ -13,9 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a compiled model")
     parser.add_argument("--accelerator-config", metavar="NAME", help="exit with 1 unless the model is for this NPU")
     view = parser.add_mutually_exclusive_group()
+    view.add_argument("--layers", action="store_true", help="profile the layers; MODEL may be a source model too")
+    view.add_argument("--constants", action="store_true", help="list the constants, and how often each is read")
     view.add_argument("--commands", action="store_true", help="disassemble the command streams")
     view.add_argument("--tir", action="store_true", help="print the command streams as TIR")
     view.add_argument("--operations", action="store_true", help="list the cycles of every operation")
+    parser.add_argument("--source", metavar="MODEL", help="the model that it was compiled from, for the layers' names")
+    parser.add_argument("--clock", metavar="FREQUENCY", help="the NPU's, for the layers' times, like 400MHz")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_memory_flags(parser)
 
@@ -24,10 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
     from npu_encode.api.inspect import commands_text, inspect, tir_text
 
     model = arguments.model
-    options = {
-        name: getattr(arguments, name)
-        for name in ("accelerator_config", "config", "system_config", "memory_mode", "timing_adapter")
-    }
+    views = ("command", "model", "json", "constants", "commands", "tir", "operations")
+    options = {name: value for name, value in vars(arguments).items() if name not in views}
     if arguments.accelerator_config and (arguments.commands or arguments.tir) and not arguments.json:
         inspect(model, **options)
     if arguments.json:
@@ -42,5 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.tir:
         print_lines([tir_text(model)])
     else:
-        print_lines(inspection_text(inspect(model, **options), model, arguments.operations))
+        found = inspect(model, **options)
+        if arguments.constants or arguments.operations:
+            print_lines(constants_text(found) if arguments.constants else operations_text(found))
+        else:
+            print_lines(layers_text(found, model) if found.clock_hertz else inspection_text(found, model))
     return DONE

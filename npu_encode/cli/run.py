@@ -3,7 +3,7 @@
 import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
-from npu_encode.cli.flags import add_memory_flags
+from npu_encode.cli.flags import add_data_flags, add_memory_flags
 from npu_encode.errors import NpuEncodeError
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, run_text, uart_text
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a .npy or raw .bin file, once for each input",
     )
+    add_data_flags(parser)
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin"

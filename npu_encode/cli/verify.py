@@ -3,6 +3,7 @@
 import argparse
 
 from npu_encode.cli.console import CHECK_FAILED, DONE, print_json, print_lines
+from npu_encode.cli.flags import add_data_flags
 from npu_encode.report.text import verification_text
 
 HELP = "compare the outputs of two models, each source or compiled"
@@ -13,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", metavar="B")
     parser.add_argument("--runs", metavar="N", type=int, default=3, help="random inputs, before three extreme ones (3)")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs (0)")
+    add_data_flags(parser)
+    parser.add_argument("--labels", metavar="FILE", help="each sample's right class, as a .npy or as text")
     parser.add_argument("--delegate", metavar="N", type=int, help="compare only this delegate of a .pte, from 0")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -20,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from npu_encode.api.verify import verify
 
-    result = verify(arguments.a, arguments.b, runs=arguments.runs, seed=arguments.seed, delegate=arguments.delegate)
+    result = verify(**{name: value for name, value in vars(arguments).items() if name not in ("command", "json")})
     if arguments.json:
         print_json(result.to_dict())
     else:

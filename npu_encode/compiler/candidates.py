@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     budgets: Budgets
     system: MemorySystem
     given: Cost  # of the input, or of Vela's build with the user's own flags
+    may_waive_precedent: bool = True  # whether a flash budget may ask for forms that Vela never emits
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Choice(NamedTuple):
     rival: Baseline  # what it is compared with
     gains: tuple[Gain, ...]
     notices: list[str]
+    smallest_bytes: int  # of all files that keep the SRAM budget
 
 
 def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
@@ -42,7 +43,7 @@ def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
 
 def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite: bool) -> Choice | None:
     """Returns None if the winner is a rewritten model that fails the check against the source."""
-    budgets, builds = settings.budgets, [(first, settings.given)]
+    budgets, builds = settings.budgets, [(first, cost_of_build(first.container, settings.system))]
 
     def best() -> Candidate:
         return min(candidates, key=lambda candidate: candidate.rank(settings))
@@ -58,7 +59,7 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             candidates += _candidates(builds[1:], settings)
         if may_rewrite and not is_quick:
             candidates += rewritten_one_by_one(source, best(), first, settings)
-    if not budgets.allow(best().cost):
+    if settings.may_waive_precedent and not budgets.allow(best().cost):
         candidates += last_resorts([each for each in candidates if budgets.allow_sram(each.cost.sram_bytes)], settings)
     if not budgets.allow((winner := best()).cost):
         raise budget_failure(source, winner, settings)
@@ -69,7 +70,8 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             return None
     rival, cost = rival_among(builds, settings)
     notices = choice_notices(winner, result, first, (rival, cost), candidates, settings)
-    return Choice(winner, result, rival, gains_of(winner, cost), notices)
+    smallest = min(each.cost.file_bytes for each in candidates if budgets.allow_sram(each.cost.sram_bytes))
+    return Choice(winner, result, rival, gains_of(winner, cost), notices, smallest)
 
 
 def _candidates(builds: list[tuple[Baseline, Cost]], settings: Settings) -> list[Candidate]:

@@ -56,6 +56,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         resolver=needs.calls,
         missing_kernels=needs.missing_kernels,
         has_dedicated_sram=container.has_dedicated_sram,
+        memory_system=str(system),
     )
 
 

@@ -12,7 +12,8 @@ from npu_encode.compiler.memory_use import memory_use, operation_labels
 from npu_encode.compiler.provenance import layer_names
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
-from npu_encode.errors import CheckError
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.errors import CheckError, FlashBudgetError
 from npu_encode.report.results import Gain
 from npu_encode.vela.options import VelaOptions
 
@@ -109,12 +110,22 @@ def _flash_failure(source: Container, smallest: Candidate, settings: Settings) -
         labels = operation_labels(call.stream.unrolled.program(call.name), names)
         for constant in operator.constants:
             layers[labels[constant.readers[0]]] += constant.size_bytes
-    return CheckError(
+    lossy = "let weights change with --calibration and real inputs"
+    remedies = [
+        "raise the budget",
+        *["try --encoder search"] * (settings.encoder != "search"),
+        lossy
+        if isinstance(source, TfliteModel) and smallest.baseline.from_source
+        else f"take the source .tflite and {lossy}",
+    ]
+    error = FlashBudgetError(
         f"nothing fits --flash-budget {settings.budgets.flash_bytes:,}: the smallest reached is "
         f"{inspection.file_bytes:,} bytes, mostly {_largest(inspection.bytes_by_kind.items())}. "
         f"The largest constants are those of {_largest(layers.items())}",
-        f"raise the budget, or {'prune those layers' if settings.encoder == 'search' else 'try --encoder search'}",
+        ", or ".join(remedies),
     )
+    error.smallest_bytes = inspection.file_bytes
+    return error
 
 
 def _largest(sizes: Iterable[tuple[str, int]]) -> str:

@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 from npu_encode.compiler.baselines import Baseline
+from npu_encode.compiler.reference import made_up_inputs
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.errors import InputError
+from npu_encode.evaluation.tracing import TRACED_INPUTS, KernelSite, Tracing, trace
 from npu_encode.graph.editing import EditableModel
 from npu_encode.npu.operations import Kernel
 from npu_encode.proof.origins import kernel_origins
+from npu_encode.sim.runner import runner_for
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.layers import DebugDatabase, Row
 
@@ -70,3 +74,20 @@ def _rows(database: DebugDatabase, build: Container, result: Container) -> list[
         [rows[n] if n >= 0 else None for n in own]
         for rows, own in zip(old, kernel_origins(build, result), strict=False)
     ]
+
+
+def traced_names(source: TfliteModel, result: Container) -> dict[str, list[str | None]]:
+    """Names the kernels of any build of a source model, by running both. A step towards a layer takes its name."""
+    if [(i.dtype, i.size_bytes) for i in source.inputs] != [(i.dtype, i.size_bytes) for i in runner_for(result).inputs]:
+        raise InputError("it takes other inputs than --source", "name the model that it was compiled from")
+    samples = made_up_inputs(source, TRACED_INPUTS)
+    tracing = Tracing(source, trace(source, samples), theirs := trace(result, samples))
+    names: dict[str, list[str | None]] = {}
+    for call in result.calls:
+        sites = [KernelSite(call.name, word) for word in _kernel_words(call)]
+        own: list[str | None] = [None]
+        for site in reversed(sites):
+            owner = tracing.owner(site)[0] if site in theirs else None
+            own.append(str(owner) if owner else own[-1])
+        names[call.name] = own[:0:-1]
+    return names

@@ -73,6 +73,11 @@ def reference_trials(model: TfliteModel, watcher: Watcher | None = None) -> list
     return trials
 
 
+def made_up_inputs(model: TfliteModel, count: int) -> list[list[np.ndarray]]:
+    graph = EditableModel(model).main
+    return [[_input(graph, tensor, number) for tensor in graph.inputs] for number in range(count)]
+
+
 def _trial_count(model: TfliteModel) -> int:
     size = sum(tensor_bytes(tensor) for graph in model.model.subgraphs for tensor in graph.tensors or ())
     fewest = _FEWEST_WITH_STATE if has_state(model) else _FEWEST_TRIALS
@@ -99,11 +104,12 @@ def _says_little(output: np.ndarray) -> bool:
 
 def _input(graph: Graph, tensor: int, trial: int) -> np.ndarray:
     info, random = graph.info(tensor), np.random.default_rng([trial, tensor])
+    pattern = _PATTERNS[trial % len(_PATTERNS)]
     if info.dtype.kind in "iu" and info.dtype.itemsize <= 2:
-        return _pattern(info, _PATTERNS[trial], random)
+        return _pattern(info, pattern, random)
     quantisers = [layer for layer in graph.readers(tensor) if layer.kind == "QUANTIZE" and layer.outputs]
     if info.dtype.kind == "f" and quantisers and (inner := graph.info(quantisers[0].outputs[0])).dtype.kind in "iu":
-        steps = _pattern(inner._replace(shape=info.shape), _PATTERNS[trial], random).astype(np.float64)
+        steps = _pattern(inner._replace(shape=info.shape), pattern, random).astype(np.float64)
         return np.asarray((steps - inner.zero_point) * inner.scale, info.dtype)
     return random_inputs([info], random)[0]
 

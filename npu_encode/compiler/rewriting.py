@@ -85,14 +85,18 @@ def _build(
 
 
 def _purpose(source: TfliteModel, base: Baseline, settings: Settings) -> Purpose:
+    given = settings.given
+    return Purpose(base.container.accelerator, given.cycles, given.file_bytes, untouchable_layers(source, base))
+
+
+def untouchable_layers(source: TfliteModel, base: Baseline) -> frozenset[int]:
+    """Returns the positions of the layers that run on the CPU, and of those that Vela gets wrong."""
     steering, on_cpu = base.steering, {name for _, outputs in base.container.cpu_operators for name in outputs}
-    untouched = {
+    return steering.isolated | {
         layer.position
         for layer in EditableModel(source).main.layers
         if layer.kind in steering.tolerated or not on_cpu.isdisjoint(layer.output_names)
     }
-    given = settings.given
-    return Purpose(base.container.accelerator, given.cycles, given.file_bytes, steering.isolated | untouched)
 
 
 def _best_of(baseline: Baseline, first: Baseline, settings: Settings) -> Candidate | None:

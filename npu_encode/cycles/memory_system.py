@@ -33,6 +33,15 @@ class MemorySystem(NamedTuple):
     constants_port: int  # the commands come this way too
     arena_port: int
     fast_port: int = 0
+    name: str = "Corstone-300"
+
+    def __str__(self) -> str:
+        def memory(port: int) -> str:
+            adapter = self.ports[port]
+            share = min(adapter.bwcap / max(adapter.pulse_on + adapter.pulse_off, 1), 1) if adapter.bwcap else 1
+            return f"AXI{port} (latency {adapter.rlatency}, {share:.0%} of the bus)"
+
+        return f"{self.name}: constants on {memory(self.constants_port)}, arena on {memory(self.arena_port)}"
 
     def port_of(self, region: int | None) -> int:
         return {CONSTANT_REGION: self.constants_port, FAST_REGION: self.fast_port}.get(region or 0, self.arena_port)

@@ -1,6 +1,6 @@
 """Convolutions and fully connected layers as plain arrays, which a rewrite can read and write back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,6 +39,13 @@ class Axis(NamedTuple):
         return (self.before + self.size + self.after - self.reach) // self.stride + 1 == self.outputs
 
 
+def axes_of(layer: Layer, taps: Sequence[int], dilations: Sequence[int] = (1, 1)) -> list[Axis]:
+    """Returns how the window of a convolution or a pooling slides along the rows and along the columns."""
+    x, y = (layer.graph.info(tensor).shape[1:3] for tensor in (layer.inputs[0], layer.outputs[0]))
+    axes = map(Axis, x, y, taps, (layer.options.strideH, layer.options.strideW), dilations)
+    return [axis._replace(before=axis.after // 2) for axis in axes]
+
+
 @dataclass
 class Product:
     layer: Layer
@@ -59,16 +66,17 @@ class Product:
         return self.layer.kind == "DEPTHWISE_CONV_2D"
 
     @property
+    def groups(self) -> int:
+        """Into how many parts the input's channels fall, each with outputs of its own."""
+        return 1 if self.layer.kind == "FULLY_CONNECTED" else max(self.x.shape[3] // int(self.weights.shape[3]), 1)
+
+    @property
     def axes(self) -> list[Axis]:
         """Rows and columns. A fully connected layer has neither."""
         if self.layer.kind == "FULLY_CONNECTED":
             return []
-        options, found = self.layer.options, []
-        steps = (options.strideH, options.dilationHFactor), (options.strideW, options.dilationWFactor)
-        for number, (stride, dilation) in enumerate(steps, 1):
-            axis = Axis(self.x.shape[number], self.y.shape[number], self.weights.shape[number], stride, dilation)
-            found.append(axis._replace(before=axis.after // 2))
-        return found
+        options = self.layer.options
+        return axes_of(self.layer, self.weights.shape[1:3], (options.dilationHFactor, options.dilationWFactor))
 
     @property
     def is_padded(self) -> bool:
@@ -78,12 +86,14 @@ class Product:
         self.weights, self.biases = self.weights[channels], self.biases[channels]
         self.scales = self.scales[channels] if len(self.scales) > 1 else self.scales
 
+    def in_file_order(self, weights: np.ndarray) -> np.ndarray:
+        return weights.transpose(3, 1, 2, 0) if self.is_depthwise else weights if self.axes else weights[:, 0, 0]
+
     def store(self) -> None:
         """Gives the layer these constants, as new tensors."""
         layer, graph = self.layer, self.layer.graph
         old, bias = graph.info(layer.inputs[1]), layer.input(2)
-        values = (self.weights + old.zero_point).astype(old.dtype)
-        values = values.transpose(3, 1, 2, 0) if self.is_depthwise else values if self.axes else values[:, 0, 0]
+        values = self.in_file_order(self.weights + old.zero_point).astype(old.dtype)
         weights = graph.add_constant(values, self.scales, old.zero_point, 3 * self.is_depthwise)
         biases = self.biases.astype(np.int32 if bias is None else graph.info(bias).dtype)
         layer.inputs = [layer.inputs[0], weights, graph.add_constant(biases, self.scales * np.float32(self.x.scale))]
@@ -96,13 +106,16 @@ def products_of(graph: Graph, untouched: Collection[int]) -> dict[Layer, Product
     own = [
         each for each in layers if each.position not in untouched and uses[graph.tensors[each.inputs[1]].buffer] == 1
     ]
-    return {layer: product for layer in own if (product := _read(layer))}
+    return {layer: product for layer in own if (product := read_product(layer)) and _is_plain(product)}
 
 
-def _read(layer: Layer) -> Product | None:
+def read_product(layer: Layer) -> Product | None:
+    """Returns None unless the layer is a quantised convolution or fully connected layer with constant 8-bit weights."""
+    if layer.kind not in KINDS or layer.input(1) is None or not layer.outputs:
+        return None
     graph, (x, kernel), bias = layer.graph, layer.inputs[:2], layer.input(2)
     values, quantisation = graph.values(kernel), graph.tensors[kernel].quantization
-    if not all(is_quantised(graph.tensors[tensor]) for tensor in (x, kernel, layer.outputs[0])) or values is None:
+    if values is None or not all(is_quantised(graph.tensors[tensor]) for tensor in (x, kernel, layer.outputs[0])):
         return None
     is_dense, (ifm, ofm) = layer.kind == "FULLY_CONNECTED", map(graph.info, (x, layer.outputs[0]))
     if values.ndim != (2 if is_dense else 4) or values.itemsize > 1 or not values.size or not (ifm.shape and ofm.shape):
@@ -112,28 +125,33 @@ def _read(layer: Layer) -> Product | None:
         weights[:, None, None] if is_dense else weights.transpose(3, 1, 2, 0) if "DEPTH" in layer.kind else weights
     )
     biases = np.zeros(len(weights), np.int32) if bias is None else graph.values(bias)
-    if biases is None or biases.shape != (len(weights),) or (bias is None and ifm.dtype == np.int16):
+    if biases is None or biases.shape != (len(weights),):
         return None
     product = Product(layer, weights, np.asarray(quantisation.scale), biases.astype(np.int64))
-    is_plain = (
-        ifm.dtype == ofm.dtype
-        and ofm.shape[-1] == len(weights)
+    is_understood = (
+        ofm.shape[-1] == len(weights)
         and len(product.scales) in (1, len(weights))
         and len(set(indices(quantisation.zeroPoint))) <= 1
         and fused_activation(layer.operator) is not None
         and not getattr(layer.options, "weightsFormat", 0)
     )
-    return product if is_plain and (is_dense or _has_plain_window(product)) else None
+    return product if is_understood and (is_dense or _has_window(product)) else None
 
 
-def _has_plain_window(product: Product) -> bool:
+def _has_window(product: Product) -> bool:
     x, options = product.x.shape, product.layer.options
     if len(x) != 4 or len(product.y.shape) != 4 or not hasattr(options, "dilationHFactor"):
         return False
     if min(options.strideH, options.strideW, options.dilationHFactor, options.dilationWFactor) < 1:
         return False
-    is_ungrouped = product.weights.shape[3] == (1 if product.is_depthwise else x[3])
-    return is_ungrouped and x[0] == 1 and not (product.is_depthwise and len(product.weights) % x[3])
+    return not x[3] % product.weights.shape[3] and not len(product.weights) % product.groups
+
+
+def _is_plain(product: Product) -> bool:
+    x, lacks_bias = product.x, product.layer.input(2) is None
+    if x.dtype != product.y.dtype or (lacks_bias and x.dtype == np.int16):
+        return False
+    return not product.axes or (x.shape[0] == 1 and (product.is_depthwise or product.groups == 1))
 
 
 def add_convolution(before: Layer, x: int, y: int, axes: list[Axis], activation: int = 0) -> Layer:

@@ -55,3 +55,24 @@ def steps_over_time(durations: Sequence[int], values: Sequence[int], ceiling: in
             _text(right, bottom + 20, f"{total:,} modelled cycles", "end"),
         ],
     )
+
+
+def curve(points: Sequence[tuple[int, float]], chosen: int, measure: str) -> str:
+    """Plots errors over file sizes, from the smallest on, and marks the size that was `chosen`."""
+    (least, _), (most, _), highest = points[0], points[-1], max(error for _, error in points) or 1
+    top, bottom, width = 34, _HEIGHT + 30, _WIDTH - _LEFT - 70
+    places = [
+        (_LEFT + 20 + width * (size - least) / max(most - least, 1), bottom - (bottom - top) * error / highest)
+        for size, error in points
+    ]
+    drawn = [
+        f'<path d="M{_LEFT} {top}V{bottom}H{_WIDTH - 10}" fill="none" stroke="{COLOURS[6]}"/>',
+        f'<path d="M{"L".join(f"{x:.1f} {y:.1f}" for x, y in places)}" fill="none" stroke="{COLOURS[0]}"/>',
+        _text(_LEFT, 14, measure),
+        _text(_WIDTH - 10, bottom + 40, "bytes of the file", "end"),
+    ]
+    for (size, error), (x, y) in zip(points, places, strict=True):
+        drawn.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{COLOURS[5 * (size == chosen)]}"/>')
+        drawn.append(_text(x + 8, y - 8, f"{error:.3g}" + " (this file)" * (size == chosen)))
+        drawn.append(_text(x, bottom + 20, f"{size:,}", "middle"))
+    return _svg(bottom + 46, f"{measure} against the bytes of the file", drawn)

@@ -1,13 +1,13 @@
 """The report: one HTML page with no script and no reference to anything outside it."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
 
-from npu_encode.report.charts import COLOURS, stacked_bars, steps_over_time
-from npu_encode.report.results import Compilation, MemoryUse
-from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, printable
+from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_time
+from npu_encode.report.inspection import bound_of
+from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse
+from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, loss_sentences, printable, score_rows, verdict
 
 Labels = Mapping[str, Sequence[str]]  # by NPU operator: each operation's layer
 _HOLDERS_SHOWN, _READERS_SHOWN, _SHORT_CELL = 8, 3, 24
@@ -56,15 +56,16 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
         f"<title>{_safe(model)}</title><style>{resources.files(__package__).joinpath('page.css').read_text()}</style>",
-        f"<h1>{_safe(model)}</h1><p>Compiled for {after.accelerator}, and proved to compute the same values.</p>",
+        f"<h1>{_safe(model)}</h1><p>Compiled for {after.accelerator}, {verdict(result)}.</p>",
         *(f"<p>Note: {_safe(notice)}.</p>" for notice in compilation_notices(result)),
         _table(
             ("", start, "output", "change"),
             [(t, *_change(getattr(before, f), getattr(after, f))) for t, f in totals.items()],
         ),
+        *(_loss(result.loss, after.file_bytes) if result.loss else ()),
         *_flash(result, start),
         *_sram(result, use),
-        *_cycles(result, labels),
+        *_cycles(after),
         *_rereads(result, labels),
         "<h2>Left on the CPU</h2>",
     ]
@@ -96,27 +97,53 @@ def _sram(result: Compilation, use: MemoryUse) -> Iterator[str]:
     yield _table(("at the peak", "bytes"), use.peak_holders[:_HOLDERS_SHOWN])
 
 
-def _cycles(result: Compilation, labels: Labels) -> Iterator[str]:
-    bounds: dict[str, Counter[str]] = defaultdict(Counter)
-    counts: Counter[str] = Counter()
-    for operator in result.after.npu_operators:
-        for label, cost in zip(labels[operator.name], operator.costs, strict=True):
-            bounds[label][cost.bound] += cost.cycles
-            counts[label] += 1
-    longest = max([1, *(cycles.total() for cycles in bounds.values())])
+def _bar(share: float) -> _Markup:
+    return _Markup(f'<span class="bar" style="width:{share:.1%}"></span>')
+
+
+def _cycles(result: Inspection) -> Iterator[str]:
+    longest = max([1, *(layer.cycles for layer in result.layers)])
     yield "<h2>Modelled cycles by layer</h2>"
-    yield "<p>A layer is bound by the unit or channel that keeps it busy for longest.</p>"
+    yield f"<p>At {(result.clock_hertz or 0) / 1e6:g} MHz, with the memory system of {_safe(result.memory_system)}.</p>"
     yield _table(
-        ("layer", "operations", "cycles", "", "bound by"),
+        ("layer", "cycles", "", "share", "ms", "flash bytes", "bound by"),
         [
             (
-                label,
-                counts[label],
-                cycles.total(),
-                _Markup(f'<span class="bar" style="width:{cycles.total() / longest:.1%}"></span>'),
-                cycles.most_common(1)[0][0],
+                e.name,
+                e.cycles,
+                _bar(e.cycles / longest),
+                f"{e.share:.1%}",
+                f"{e.milliseconds:.3f}",
+                e.flash_bytes,
+                bound_of(e),
             )
-            for label, cycles in bounds.items()
+            for e in result.layers
+        ],
+    )
+
+
+def _loss(loss: Loss, file_bytes: int) -> Iterator[str]:
+    titles, *rows = score_rows(loss.outputs)
+    yield "<h2>What changed in the outputs</h2>"
+    yield f"<p>{_safe(' '.join(loss_sentences(loss)))}</p>"
+    yield _table([str(title) for title in titles], rows)
+    yield "<h2>Error against bytes</h2>"
+    yield curve([(point.file_bytes, point.divergence) for point in loss.curve], file_bytes, loss.measure)
+    yield "<p>Each point is a fit for another budget, judged on the held-out inputs. Its size is an estimate.</p>"
+    yield "<h2>What each layer gave up</h2>"
+    saved = max([1, *(layer.bytes_before - layer.bytes_after for layer in loss.layers)])
+    yield _table(
+        ("layer", "times coarser", "bytes of weights", "now", "saved", "share of the error"),
+        [
+            (
+                layer.name,
+                f"{layer.step:.1f}",
+                layer.bytes_before,
+                layer.bytes_after,
+                _bar(max(layer.bytes_before - layer.bytes_after, 0) / saved),
+                f"{layer.share_of_error:.1%}",
+            )
+            for layer in loss.layers
         ],
     )
 

@@ -44,6 +44,20 @@ class NpuOperator:
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    """All operations of one layer. Cycles and times are modelled."""
+
+    name: str
+    operations: int
+    cycles: int
+    share: float  # of all cycles
+    milliseconds: float
+    flash_bytes: int  # of the weights, scales and tables that it is the first to read
+    bound: str  # "MACs" or "memory"
+    busiest: str  # the unit or channel that decides that
+
+
+@dataclass(frozen=True)
 class Inspection:
     format: str
     accelerator: str
@@ -59,6 +73,10 @@ class Inspection:
     resolver: tuple[str, ...]  # the calls that TFLite Micro's operator resolver needs
     missing_kernels: tuple[str, ...] = ()  # the operators for which TFLite Micro has no kernel
     has_dedicated_sram: bool = False  # whether `sram_bytes` is the driver's fast memory, and not the arena
+    memory_system: str = ""  # what the cycles assume
+    layers: tuple[LayerCost, ...] = ()  # the costliest first; only if they were asked for
+    clock_hertz: float | None = None  # of the layers' times
+    notices: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         result = {**asdict(self), "cycles_label": "modelled"}
@@ -85,6 +103,47 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class OutputScore:
+    """How one output of two models compares over a data set. Errors are in the output's own units."""
+
+    name: str
+    differing_samples: int
+    agreement: float | None  # the share of top classes that are the same; None where the output has no classes
+    largest_error: float
+    mean_error: float
+    relative_error: float | None  # the root mean square of the errors, over the standard deviation of the values
+    scale: float  # the real value of one unit; 0 if the output is not quantised
+
+
+@dataclass(frozen=True)
+class LayerChange:
+    name: str
+    step: float  # how many times coarser its weights are
+    bytes_before: int
+    bytes_after: int
+    share_of_error: float  # estimated
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    file_bytes: int  # estimated, but for the file that was written
+    divergence: float
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What changing the weights did to the outputs, on inputs that had no part in choosing them."""
+
+    fitting_inputs: int
+    held_out_inputs: int
+    outputs: tuple[OutputScore, ...]
+    divergence: float
+    measure: str  # what `divergence` is
+    layers: tuple[LayerChange, ...]
+    curve: tuple[CurvePoint, ...] = ()  # other budgets; only for a report
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`before` is the input, or Vela's build of it if that was a source model."""
 
@@ -99,6 +158,8 @@ class Compilation:
     gains: tuple[Gain, ...] = ()  # they add up to `rival` less `after`
     for_budget: Inspection | None = None  # Vela's best build for an SRAM budget, where that is not `before`
     _debug_database: Callable[[], str] = field(default=str, repr=False, compare=False)
+    loss: Loss | None = None  # None unless weights were changed
+    changed_model: bytes | None = field(default=None, repr=False)  # the source model with those weights
 
     @property
     def rival(self) -> Inspection:
@@ -119,6 +180,8 @@ class Compilation:
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "missing_kernels": list(self.after.missing_kernels),
             "notices": list(self.notices),
+            "values_changed": self.loss is not None,
+            "loss": self.loss and asdict(self.loss),
         }
 
 
@@ -139,6 +202,9 @@ class Verification:
     first_differing_kernel: str | None = None  # only for two compiled models with the same kernels
     notices: tuple[str, ...] = ()
     mismatches: tuple[str, ...] = ()  # what the files state differently, such as an output's scale
+    first_differing_layer: str | None = None  # the name of its output, where one model is a source model
+    scores: tuple[OutputScore, ...] = ()  # only on a data set
+    accuracy: tuple[float, float] | None = None  # of each model, only with labels
 
     @property
     def equal(self) -> bool:

@@ -1,6 +1,7 @@
 """The result of a run, and how it reads."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ class Run:
     counters: "Counters | None" = None  # summed over the NPU's runs; None for a source model
     cycles_label: str | None = None  # "measured" on the FVP, and "modelled" elsewhere
     uart: str | None = None  # what a user's own firmware printed
+    samples: int | None = None  # of a data set; each output then has a leading axis of them
 
     @property
     def cycles(self) -> int | None:
@@ -56,6 +58,7 @@ class Run:
             "cycles_label": self.cycles_label,
             "counters": self.counters._asdict() if self.counters else None,
             "uart": self.uart,
+            "samples": self.samples,
             "notices": list(self.notices),
         }
 
@@ -68,7 +71,7 @@ def run_text(result: Run) -> Iterator[str]:
     yield from uart_text(result.uart)
     for number, output in enumerate(result.outputs):
         yield printable(f"output {number} {output.name!r}: {output.values.dtype} {list(output.values.shape)}")
-        yield from _values(output)
+        yield from _values(output) if result.samples is None else _over_samples(output)
     if result.counters:
         yield from _counters(result.counters, result.cycles_label)
     yield from notes(result.notices)
@@ -83,6 +86,15 @@ def _counters(counters: "Counters", label: str | None) -> Iterator[str]:
             ("AXI1", counters.axi1_read_beats, counters.axi1_write_beats),
         ]
     )
+
+
+def _over_samples(output: Tensor) -> Iterator[str]:
+    rows = output.values.reshape(len(output.values), -1)
+    if rows.shape[1] > 1 and rows.shape[1] in output.values.shape[1:]:
+        counts = Counter(rows.argmax(1).tolist()).most_common(_VALUES_SHOWN)
+        yield from table([("top class", "samples"), *sorted(counts)], left=())
+    elif rows.size:
+        yield f"  {len(rows):,} samples, with values from {rows.min()} to {rows.max()}"
 
 
 def _values(output: Tensor) -> Iterator[str]:

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 
-from npu_encode.report.results import Compilation, CpuOperator, Inspection, NpuOperator, Verification
+from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
 
 UNKNOWN_REASON = "the compiled file does not say why"
-_READERS_SHOWN, _SLOWEST_SHOWN = 6, 10
 
 
 def printable(text: str) -> str:
@@ -29,10 +28,43 @@ def _change(label: str, before: int, after: int, with_share: bool = False) -> tu
     return label, before, after, f"{after - before:+,}{share}" if after != before else ""
 
 
+def verdict(result: Compilation) -> str:
+    return "with CHANGED VALUES, to fit the flash budget" if result.loss else "proved to compute the same values"
+
+
+def loss_sentences(loss: Loss) -> list[str]:
+    changed = sum(layer.step > 1 for layer in loss.layers)
+    return [
+        f"The weights of {changed} layer(s) are coarser, so the outputs are no longer the source's.",
+        f"{loss.fitting_inputs:,} inputs chose them. On {loss.held_out_inputs:,} others, the {loss.measure} is "
+        f"{loss.divergence:.3g}, and:",
+    ]
+
+
+def score_rows(scores: Sequence[OutputScore]) -> list[Sequence[object]]:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.1%}"
+
+    def error(value: float, score: OutputScore) -> str:
+        return f"{value:.3g} steps ({value * score.scale:.3g})" if score.scale else f"{value:.3g}"
+
+    rows = [
+        (s.name, share(s.agreement), error(s.mean_error, s), error(s.largest_error, s), share(s.relative_error))
+        for s in scores
+    ]
+    return [("output", "top class agrees", "mean error", "largest error", "RMS error / spread"), *rows]
+
+
+def _loss(loss: Loss | None) -> Iterator[str]:
+    if loss:
+        yield from loss_sentences(loss)
+        yield from table(score_rows(loss.outputs))
+
+
 def compilation_text(result: Compilation, model: str, output: str | None = None) -> Iterator[str]:
     before, after = result.rival, result.after
     output = output or " and ".join(map(str, result.files))
-    yield printable(f"{model} -> {output} for {after.accelerator}, proved to compute the same values")
+    yield printable(f"{model} -> {output} for {after.accelerator}, {verdict(result)}")
     kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
     yield from table(
         [
@@ -47,7 +79,8 @@ def compilation_text(result: Compilation, model: str, output: str | None = None)
     if result.gains:
         yield "What each change saved:"
         yield from table([("", "flash", "SRAM", "cycles"), *map(astuple, result.gains)])
-    yield from _cpu_operators(result.cpu_operators)
+    yield from _loss(result.loss)
+    yield from cpu_operators_text(result.cpu_operators)
     yield from notes(compilation_notices(result))
 
 
@@ -59,7 +92,8 @@ def replacement_text(result: Compilation | None, reason: str) -> Iterator[str]:
     costs = {"flash": "file_bytes", "SRAM": "sram_bytes", "modelled cycles": "cycles"}
     pairs = {title: (getattr(result.rival, name), getattr(result.after, name)) for title, name in costs.items()}
     changes = ", ".join(f"{title} {new:,} ({(new - old) / max(old, 1):+.1%})" for title, (old, new) in pairs.items())
-    yield f"{changes}, proved to compute the same values"
+    yield f"{changes}, {verdict(result)}"
+    yield from _loss(result.loss)
     yield from notes(compilation_notices(result))
 
 
@@ -76,14 +110,18 @@ def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[st
                 (*sizes, result.after.sram_bytes, result.after.cycles, len(result.cpu_operators), result.files[0])
             )
     yield from table(rows, left=(0, 7))
+    for model, result in results:
+        if result and result.loss:
+            yield printable(f"{model} was compiled {verdict(result)}.")
+            yield from _loss(result.loss)
     yield from notes(f"{model}: {each}" for model, result in results if result for each in compilation_notices(result))
 
 
 def compilation_notices(result: Compilation) -> list[str]:
-    return [*result.notices, *_missing_kernels(result.after)]
+    return [*result.notices, *missing_kernels_notice(result.after)]
 
 
-def _missing_kernels(result: Inspection) -> Iterator[str]:
+def missing_kernels_notice(result: Inspection) -> Iterator[str]:
     if result.missing_kernels:
         yield (
             f"TFLite Micro has no kernel for {', '.join(result.missing_kernels)}, so it cannot run this model as it "
@@ -91,7 +129,7 @@ def _missing_kernels(result: Inspection) -> Iterator[str]:
         )
 
 
-def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
+def cpu_operators_text(operators: Sequence[CpuOperator]) -> Iterator[str]:
     if not operators:
         yield "Every operator runs on the NPU."
         return
@@ -100,64 +138,10 @@ def _cpu_operators(operators: Sequence[CpuOperator]) -> Iterator[str]:
     yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
 
 
-def inspection_text(result: Inspection, model: str, all_operations: bool = False) -> Iterator[str]:
-    yield printable(f"{model}: {result.format} for {result.accelerator}")
-    yield from table(
-        [
-            ("bytes (counted)", ""),
-            *((f"  {kind}", size) for kind, size in result.bytes_by_kind.items() if size),
-            ("file", result.file_bytes),
-            ("flash reads per inference", result.flash_read_bytes),
-            ("SRAM", result.sram_bytes),
-            ("arena", result.arena_bytes),
-            ("NPU cycles (modelled)", result.cycles),
-            *((f"  {name.replace('_', ' ').replace('axi', 'AXI')}", beats) for name, beats in result.beats.items()),
-        ]
-    )
-    yield from _cpu_operators(result.cpu_operators)
-    if result.resolver:
-        yield printable(
-            f"For TFLite Micro, a MicroMutableOpResolver<{len(result.resolver)}> with: {' '.join(result.resolver)}"
-        )
-        yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
-    if result.has_dedicated_sram:
-        yield f"Besides the arena, the driver's ethosu_init needs fast memory of {result.sram_bytes:,} bytes."
-    yield from notes(_missing_kernels(result))
-    for operator in result.npu_operators:
-        yield from _npu_operator(operator)
-        yield from _costs(operator, all_operations)
-
-
-def _npu_operator(operator: NpuOperator) -> Iterator[str]:
-    yield ""
-    yield f"NPU operator {operator.name}: " + ", ".join(
-        f"{count:,} {kind}" for kind, count in operator.operations.items()
-    )
-    rows = [
-        (c.kind, c.offset, c.size_bytes, len(c.readers), c.flash_read_bytes, _some(c.readers))
-        for c in operator.constants
-    ]
-    if rows:
-        yield from table([("constant", "offset", "bytes", "reads", "from flash", "by operations"), *rows], left=(0, 5))
-
-
-def _costs(operator: NpuOperator, all_operations: bool) -> Iterator[str]:
-    rows = [(number, *cost) for number, cost in enumerate(operator.costs)]
-    if not all_operations and len(rows) > _SLOWEST_SHOWN:
-        rows = sorted(sorted(rows, key=lambda row: -operator.costs[row[0]].cycles)[:_SLOWEST_SHOWN])
-        yield f"  The {_SLOWEST_SHOWN} slowest operations; --operations lists all:"
-    titles = ("operation", "", "cycles (modelled)", "bound by", "AXI0 read", "written", "AXI1 read", "written")
-    yield from table([titles, *rows], left=(1, 3))
-
-
-def _some(numbers: Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:_READERS_SHOWN]))
-    return shown if len(numbers) <= _READERS_SHOWN else f"{shown}, ... {numbers[-1]}"
-
-
 def verification_text(result: Verification) -> Iterator[str]:
     if result.equal:
-        yield f"equal: every output is the same, bit for bit, on {result.inputs_tried} random and extreme inputs"
+        inputs = "samples" if result.scores else "random and extreme inputs"
+        yield f"equal: every output is the same, bit for bit, on {result.inputs_tried:,} {inputs}"
     yield from (printable(f"different: {mismatch}") for mismatch in result.mismatches)
     for each in result.differences:
         error = "" if each.largest_error is None else f", by up to {each.largest_error:g}"
@@ -165,6 +149,15 @@ def verification_text(result: Verification) -> Iterator[str]:
         yield printable(f"different: output {each.output} {each.name!r} differs in {counts}{error}, on {each.trial}")
     if result.first_differing_kernel:
         yield f"The first that differs is {result.first_differing_kernel}."
+    if result.first_differing_layer is not None:
+        yield printable(f"The first layer that differs is the one that writes {result.first_differing_layer!r}.")
+    if result.scores:
+        yield f"Over all {result.inputs_tried:,} samples:"
+        yield from table(score_rows(result.scores))
+    if result.accuracy:
+        first, second = result.accuracy
+        change = f"{100 * (second - first):+.1f} points"
+        yield f"Accuracy: {first:.1%} for the first model and {second:.1%} for the second ({change})."
     yield from notes(result.notices)
 
 

@@ -1,6 +1,7 @@
 """Runs a whole TFLite model: its CPU operators here, and its NPU operators on whichever device the caller has."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from npu_encode.sim.cpu.fully_connected import FullyConnected
 from npu_encode.sim.cpu.litert import LiteRtOperator
 from npu_encode.sim.cpu.lstm import Lstm
 from npu_encode.sim.cpu.svdf import Svdf
-from npu_encode.sim.device import Memory, Regions
+from npu_encode.sim.device import HazardError, Memory, Regions
 from npu_encode.sim.tensor_store import TensorStore
 
 # An inference yields each NPU call with its memory, and returns the outputs.
@@ -41,6 +42,7 @@ class GraphRunner:
     """One instance of a model, with its own state."""
 
     notices: tuple[str, ...] = ()
+    observer: Callable[[int, np.ndarray], None] | None = None  # it is shown each result of the main subgraph
 
     def __init__(
         self, model: TfliteModel, seed: int = 0, watcher: Watcher | None = None, max_iterations: int = _MAX_ITERATIONS
@@ -81,19 +83,27 @@ class GraphRunner:
                 self.position = position
             if site in self._calls:
                 yield from self._npu_operator(site, operator)
-                continue
-            try:
-                if kind in _CONTROL:
-                    operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
-                    results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
-                    for tensor, value in zip(indices(operator.outputs), results, strict=False):
-                        store.set(number, tensor, store.initial(number, tensor) if value is None else value)
-                else:
-                    self._cpu_operator(site, kind, operator)
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-                cause = " ".join(str(error).split())
-                raise InputError(f"the operands of a {kind} do not fit ({cause})", "export the model again") from None
+            else:
+                yield from self._host_operator(site, kind, operator, depth)
+            for tensor in indices(operator.outputs) if self.observer and depth == 0 else ():
+                with suppress(HazardError, InputError):  # a later operator may write the rest of it
+                    if isinstance(value := store.get(number, tensor), np.ndarray) and self.observer:
+                        self.observer(tensor, value)
         return [store.get(number, tensor) for tensor in indices(subgraphs[number].outputs)]
+
+    def _host_operator(self, site: Site, kind: str, operator: Any, depth: int) -> Generator[Any, None, None]:
+        store, number = self._store, site.subgraph
+        try:
+            if kind in _CONTROL:
+                operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
+                results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
+                for tensor, value in zip(indices(operator.outputs), results, strict=False):
+                    store.set(number, tensor, store.initial(number, tensor) if value is None else value)
+            else:
+                self._cpu_operator(site, kind, operator)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"the operands of a {kind} do not fit ({cause})", "export the model again") from None
 
     def _cpu_operator(self, site: Site, kind: str, operator: Any) -> None:
         kernel = self._cpu_kernel(site, kind, operator)

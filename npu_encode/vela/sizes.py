@@ -1,4 +1,4 @@
-"""Sizes as people type them."""
+"""Sizes and frequencies as people type them."""
 
 import re
 from decimal import Decimal
@@ -30,3 +30,15 @@ def parse_size(size: float | str, what: str) -> int:
 def parse_budget(size: float | str, what: str) -> int:
     """Also takes `min`, the least SRAM that can be reached, and returns `LEAST` for it."""
     return LEAST if str(size).strip().lower() == "min" else parse_size(size, what)
+
+
+def parse_clock(clock: float | str) -> float:
+    """`400MHz`, `0.4 GHz`, `400e6` and `400` are the same: no NPU runs at so few hertz."""
+    match = re.fullmatch(
+        r"(\d+(?:\.\d+)?(?:e\+?\d{1,2})?) ?([kmg]?)(hz)?", " ".join(str(clock).lower().split()), re.ASCII
+    )
+    if match:
+        number, unit = float(match[1]), match[2] or ("" if match[3] or float(match[1]) >= 1e5 else "m")
+        if 1e3 <= (hertz := number * {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}[unit]) <= 1e11:
+            return hertz
+    raise InputError(f"--clock is {clock!r}, which is no frequency of an NPU", "write it like 400MHz or 1GHz")

@@ -1,7 +1,6 @@
 """The choices that `build` makes, against those that Vela's compiler made for the same kernels."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 
@@ -61,8 +60,6 @@ def test_a_new_blockdep_is_kept_only_where_it_is_safe():
         return without_stale_dependencies(pair, SHIPPED).operations[1].block_dependency
 
     own = kernels(SHIPPED)
-    producer, consumer = next(
-        p for p in pairwise(own) if p[1].ifm.tiles[0] == p[0].ofm.tiles[0] and p[1].block_dependency < 3
-    )
+    producer, consumer = own[-2:]  # the last reads what the one before it writes
     assert kept(producer, consumer) == 0
     assert kept(own[-1], own[1]) == 3  # it reads nothing that the other writes

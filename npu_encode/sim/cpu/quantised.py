@@ -38,8 +38,8 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
 
 
-def finished(values: np.ndarray, info: TensorInfo, activation: str = "NONE") -> np.ndarray:
-    """Adds the zero point, and clamps to the activation's range and the type's."""
+def bounds(info: TensorInfo, activation: str = "NONE") -> tuple[int, int]:
+    """Returns the lowest and the highest value that both the activation and the type allow."""
 
     def quantised(bound: float) -> float:
         steps = float(np.float32(bound) / np.float32(info.scale))
@@ -47,5 +47,9 @@ def finished(values: np.ndarray, info: TensorInfo, activation: str = "NONE") -> 
 
     limits, (low, high) = np.iinfo(info.dtype), ACTIVATIONS[activation]
     lowest = limits.min if low is None else int(max(limits.min, quantised(low)))
-    highest = limits.max if high is None else int(min(limits.max, quantised(high)))
-    return np.clip(values + info.zero_point, lowest, highest).astype(info.dtype)
+    return lowest, limits.max if high is None else int(min(limits.max, quantised(high)))
+
+
+def finished(values: np.ndarray, info: TensorInfo, activation: str = "NONE") -> np.ndarray:
+    """Adds the zero point, and clamps to the activation's range and the type's."""
+    return np.clip(values + info.zero_point, *bounds(info, activation)).astype(info.dtype)
