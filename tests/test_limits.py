@@ -17,14 +17,14 @@ from npu_encode.containers.tflite.npu_model import npu_model
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Span
-from npu_encode.npu.u55.commands import command_words
+from npu_encode.npu.u55.commands import COMMANDS
 from tests.support.paths import ROOT
 from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, pooling, program, write_stream
 
 
 def model(operations=(), repeats=0, arena_bytes=ARENA.size_bytes):
     commands = write_stream(program(operations or [pooling(0, 64)]))
-    commands = commands[:-4] + struct.pack("<I", *command_words("POOL", 1)) * repeats + commands[-4:]
+    commands = commands[:-4] + struct.pack("<I", *COMMANDS.words("POOL", 1)) * repeats + commands[-4:]
     return npu_model(CallContent(commands, POOL.content), ACCELERATORS["ethos-u55-128"], arena_bytes, [], [])
 
 

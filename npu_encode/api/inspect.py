@@ -83,7 +83,7 @@ def _source_model(source: ModelSource) -> TfliteModel:
 
 
 def require_target(container: Container, name: str) -> None:
-    wanted = name if str(name).startswith("ethos-u85-") else accelerator_named(name).name
+    wanted = accelerator_named(name).name
     if wanted != container.accelerator.name:
         raise CheckError(
             f"it was compiled for {container.accelerator.name}, so the driver of an {wanted} will reject it",

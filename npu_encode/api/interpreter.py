@@ -13,7 +13,7 @@ from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.input_values import fitted
-from npu_encode.sim.kernels import Assumption
+from npu_encode.sim.operands import Assumption
 from npu_encode.sim.runner import complete, runner_for
 from npu_encode.sim.simulator import Simulator
 

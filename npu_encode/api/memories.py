@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from npu_encode.containers.container import Container
-from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, corstone_300
+from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, board_memories, is_the_boards_own
 from npu_encode.files import FilePath
 from npu_encode.vela.config import VelaConfig
 from npu_encode.vela.sizes import parse_clock
@@ -23,18 +23,20 @@ def memory_system_for(
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
 ) -> MemorySystem:
-    """Returns the memories of Corstone-300 as Arm's evaluation kit sets them, changed by whatever is given."""
-    system = corstone_300(container.accelerator, container.has_dedicated_sram)
+    """Returns the memories of the Corstone board as Arm's evaluation kit sets them, changed by whatever is given."""
+    system = board_memories(container.accelerator, container.has_dedicated_sram)
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
-        first, second = (adapter_of_vela(section, port, default) for port, default in enumerate(system.ports))
-        system = system._replace(ports=(first, second), name=str(system_config))
+        if not is_the_boards_own(str(system_config), section):
+            first, second = (adapter_of_vela(section, port, default) for port, default in enumerate(system.ports))
+            system = system._replace(ports=(first, second), name=str(system_config))
     if memory_mode not in (None, "internal-default"):
         mode = VelaConfig(config_names(config)).section("Memory_Mode", str(memory_mode))
         ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
         if len(set(ports)) == 1:
-            # With one memory for everything, the constants still take the second port, at that memory's speed.
-            system = MemorySystem((system.ports[ports[0]],) * 2, 1, 0, name=system.name)
+            # With one memory for everything, the constants take the second port, unless there are several first ones.
+            is_narrow = container.accelerator.bus_widths[0] == 1
+            system = MemorySystem((system.ports[ports[0]],) * 2, int(is_narrow), 0, name=system.name)
         else:
             system = MemorySystem(system.ports, ports[0], ports[1], ports[2], system.name)
     return system.with_values(timing_adapter or {})

@@ -20,7 +20,9 @@ class _AdapterValues(argparse.Action):
 
 def add_memory_flags(parser: argparse.ArgumentParser) -> None:
     """Their names in the namespace are the arguments of `memory_system_for`."""
-    group = parser.add_argument_group("the memory system", "Cycles are for Corstone-300 unless these say otherwise.")
+    group = parser.add_argument_group(
+        "the memory system", "Cycles are for the Corstone board unless these say otherwise."
+    )
     group.add_argument("--config", metavar="FILE.ini", action="append", default=[], help="for example Arm/vela.ini")
     group.add_argument("--system-config", metavar="NAME", help="for example Ethos_U55_High_End_Embedded")
     group.add_argument("--memory-mode", metavar="NAME", help="for example Shared_Sram")

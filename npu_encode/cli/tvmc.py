@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PROGRAM = "tvmc"
 _GONE = {"run": "use `npu-encode run`", "tune": "Vela needs no tuning", "micro": "use your firmware's own build"}
 
-_SYSTEM_CONFIGS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_Embedded"}
+_SYSTEM_CONFIGS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_Embedded", "U85": "Ethos_U85_SYS_DRAM_Mid"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from npu_encode.npu.weight_order import IFM_MICRO_BLOCK, WeightOrder
+from npu_encode.codec.rounds import block_positions
+from npu_encode.npu.weight_order import IFM_MICRO_BLOCK, RoundsOrder, StreamOrder, WeightOrder, decoder_channels
 
 
 @lru_cache(maxsize=64)
@@ -35,20 +36,28 @@ def _block_positions(order: WeightOrder) -> np.ndarray:
     )
 
 
-def _blocks(order: WeightOrder) -> Iterator[tuple[slice, np.ndarray]]:
+def _blocks(order: StreamOrder) -> Iterator[tuple[slice, np.ndarray]]:
     channels, *rest = order.shape
+    if isinstance(order, RoundsOrder):
+        done = 0
+        for number, first in enumerate(range(0, order.depth, order.block_depth)):
+            depth = min(order.block_depth, order.depth - first)
+            own = depth if order.is_fast else len(decoder_channels(depth, order.decoder, order.decoders))
+            block = order._replace(shape=(own, *order.shape[1:]), depth=depth)
+            yield slice(done, done := done + own), block_positions(block, number % 2 == 1)
+        return
     for first in range(0, channels, order.block_depth):
         depth = min(order.block_depth, channels - first)
         yield slice(first, first + depth), _block_positions(order._replace(shape=(depth, *rest)))  # type: ignore[arg-type]
 
 
-def to_stream_order(weights: np.ndarray, order: WeightOrder) -> np.ndarray:
+def to_stream_order(weights: np.ndarray, order: StreamOrder) -> np.ndarray:
     """OHWI weights as the core reads them, with zeros as padding."""
     blocks = [np.append(weights[channels].ravel(), 0)[positions] for channels, positions in _blocks(order)]
     return np.concatenate(blocks).astype(np.int16)
 
 
-def from_stream_order(values: np.ndarray, order: WeightOrder) -> np.ndarray:
+def from_stream_order(values: np.ndarray, order: StreamOrder) -> np.ndarray:
     weights = np.empty(order.shape, np.int16)
     start = 0
     for channels, positions in _blocks(order):

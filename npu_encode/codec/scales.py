@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_encode.errors import InputError
+from npu_encode.npu.weight_order import RecordLayout
 
 RECORD_BYTES = 10
-_BIAS_BITS = 40
+_FIRST_LAYOUT = RecordLayout()
 
 
 class ScaleRecords(NamedTuple):
@@ -28,8 +29,8 @@ def pack_records(bias: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) ->
     return np.hstack(columns)
 
 
-def unpack_records(records: np.ndarray) -> ScaleRecords:
-    wide = records.astype(np.int64)
-    bias = wide[:, :5] @ (1 << 8 * np.arange(5))
-    sign = 1 << _BIAS_BITS - 1
-    return ScaleRecords((bias ^ sign) - sign, wide[:, 5:9] @ (1 << 8 * np.arange(4)), wide[:, 9] & 63)
+def unpack_records(records: np.ndarray, layout: RecordLayout = _FIRST_LAYOUT) -> ScaleRecords:
+    wide, middle, end = records.astype(np.int64), layout.bias_bytes, layout.bias_bytes + layout.multiplier_bytes
+    bias, multiplier = (part @ (1 << 8 * np.arange(part.shape[1])) for part in (wide[:, :middle], wide[:, middle:end]))
+    sign = 1 << 8 * middle - 1
+    return ScaleRecords((bias ^ sign) - sign, multiplier, wide[:, end] & 63)

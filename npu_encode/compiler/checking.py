@@ -16,7 +16,7 @@ from npu_encode.errors import NpuEncodeError, ProofError
 from npu_encode.graph.editing import EditableModel, Layer, part_of
 from npu_encode.graph.faults import known_error
 from npu_encode.sim.graph import Values
-from npu_encode.sim.kernels import Assumption
+from npu_encode.sim.operands import Assumption
 from npu_encode.sim.simulator import Simulator
 from npu_encode.vela.options import VelaOptions
 

@@ -1,6 +1,7 @@
 """Finds the source layer of each kernel in a result. That takes another run of Vela, so only reports and errors ask."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.reference import made_up_inputs
@@ -9,6 +10,8 @@ from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.evaluation.tracing import TRACED_INPUTS, KernelSite, Tracing, trace
 from npu_encode.graph.editing import EditableModel
+from npu_encode.npu.addressing import tile_address
+from npu_encode.npu.chains import output_map
 from npu_encode.npu.operations import Kernel
 from npu_encode.proof.origins import kernel_origins
 from npu_encode.sim.runner import runner_for
@@ -36,7 +39,7 @@ def debug_database(baseline: Baseline, result: Container) -> str:
     database.tables["queue"] = [
         row | {"offset": str(4 * word)}
         for call, rows in zip(result.calls, _rows(database, baseline.container, result), strict=False)
-        for word, row in zip(_kernel_words(call), rows, strict=True)
+        for word, row in zip(_first_words(call), rows, strict=True)
         if row
     ]
     offsets = sorted(result.data.find(call.payload.with_commands(call.payload.commands)) for call in result.calls)
@@ -61,15 +64,24 @@ def _kernel_words(call: NpuCall) -> list[int]:
     return [word for word, step in call.stream.unrolled.numbered_steps() if isinstance(step, Kernel)]
 
 
+def _first_words(call: NpuCall) -> list[int]:
+    """Returns the word at which each kernel is started, which for a chain is that of its first member."""
+    family = call.payload.accelerator.family
+    others = {"DMA_START", "DMA_WAIT", "KERNEL_WAIT", "STOP", *family.registers}
+    starts = [word for word, name, _ in family.read_commands(call.payload.commands) if name not in others]
+    counts = [1 + len(step.chain) for step in call.stream.unrolled.steps if isinstance(step, Kernel)]
+    return [starts[first] for first in accumulate(counts[:-1], initial=0)] if counts else []
+
+
 def _addresses(model: Container) -> list[object]:
     kernels = (step for call in model.calls for step in call.stream.steps if isinstance(step, Kernel))
-    return [kernel.ofm.tiles[0] and kernel.ofm.tiles[0].offset for kernel in kernels]
+    return [tile_address(output_map(kernel), 0).offset for kernel in kernels]
 
 
 def _rows(database: DebugDatabase, build: Container, result: Container) -> list[list[Row | None]]:
     """Returns, for each kernel of the result, the row of the queue for the kernel of Vela's that it came from."""
     queues = zip(build.calls, database.queues(), strict=False)
-    old = [[queue.get(4 * word) for word in _kernel_words(call)] for call, queue in queues]
+    old = [[queue.get(4 * word) for word in _first_words(call)] for call, queue in queues]
     return [
         [rows[n] if n >= 0 else None for n in own]
         for rows, own in zip(old, kernel_origins(build, result), strict=False)

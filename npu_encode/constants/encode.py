@@ -10,6 +10,7 @@ from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.staging import stage_pieces
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import Encoder, WeightStreams
+from npu_encode.npu.checks import check_alignment
 from npu_encode.npu.operations import Copy, Layout, WeightedKernel
 from npu_encode.npu.program import Program, blaming
 from npu_encode.vela.blocks import with_block
@@ -34,7 +35,7 @@ def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA
         for index, operation in enumerate(program.operations):
             if isinstance(operation, Copy):
                 with blaming(program, index):
-                    program.accelerator.family.check_alignment(operation, program.accelerator)
+                    check_alignment(operation, program.accelerator)
     return staged
 
 

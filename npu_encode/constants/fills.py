@@ -10,8 +10,8 @@ import numpy as np
 
 from npu_encode.npu.addressing import buffer_of, gather, parts
 from npu_encode.npu.memory import Address, Space, aligned, encoded_constant
-from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout, Pooling, sums_channels
-from npu_encode.npu.program import Program, input_maps, reads_constants
+from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout, Pooling, PoolingMode, sums_channels
+from npu_encode.npu.program import Program, input_maps, reads_constants, with_operands
 
 _TILING_COMMAND_BYTES = 80  # to set three more bases, the splits and a stride, and to set them back
 
@@ -69,6 +69,8 @@ def _forms(kernel: Any, fill: _Fill, layout: Layout) -> list[FeatureMap]:
     """The ways in which the kernel could read the fill, plainest first."""
     fm = fill.feature_map
     forms = [fm, _dense(fm, Layout.NHWC, fm.height, fm.width)]
+    if kernel.engine:  # Vela never puts tiles side by side for it
+        return forms
     if layout is Layout.NHWC or (isinstance(kernel, Pooling) and not sums_channels(kernel)):
         forms.append(_dense(fm, layout, (fm.height + 1) // 2, (fm.width + 1) // 2))
     return forms
@@ -92,8 +94,7 @@ def _pointed_at(fm: FeatureMap, address: Address) -> FeatureMap:
 def _with_fills(programs: Sequence[Program], fills: Iterable[_Fill]) -> list[Program]:
     operations = [list(program.operations) for program in programs]
     for number, kernel, operand, feature_map in fills:
-        change: dict[str, Any] = {operand: feature_map}
-        operations[number][kernel] = replace(operations[number][kernel], **change)
+        operations[number][kernel] = with_operands(operations[number][kernel], {operand: feature_map})
     return [replace(program, operations=tuple(own)) for program, own in zip(programs, operations, strict=True)]
 
 
@@ -103,6 +104,8 @@ def _find_fills(programs: Sequence[Program]) -> dict[bytes, list[_Fill]]:
     for number, program in enumerate(programs):
         for index, kernel in enumerate(program.operations):
             if not isinstance(kernel, Kernel) or not reads_constants(kernel):
+                continue
+            if isinstance(kernel, Pooling) and kernel.mode is PoolingMode.PASS:  # its two inputs must be one place
                 continue
             for operand, fm in input_maps(kernel).items():
                 if buffer_of(fm).space is Space.CONSTANT:

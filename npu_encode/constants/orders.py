@@ -8,19 +8,19 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from npu_encode.codec.decoder import decode_weights
+from npu_encode.codec.kernel_constants import decode_stream
 from npu_encode.codec.order import from_stream_order
 from npu_encode.constants.trace import trace_constants
 from npu_encode.errors import InputError
 from npu_encode.npu.operations import WeightedKernel
 from npu_encode.npu.program import Program, stream_name
-from npu_encode.npu.weight_order import WeightOrder
+from npu_encode.npu.weight_order import StreamOrder
 
 _SHAPE_AXES = 4
-_ORDER_NUMBERS = _SHAPE_AXES + len(WeightOrder._fields) - 1
 
 
 def _digest(stream: bytes) -> str:
@@ -31,7 +31,7 @@ def with_orders(program: Program, reads: Iterable[tuple[int, str, bytes]] | None
     """Records that the streams suit the kernels that now read them. A read is a kernel, an operand and its bytes."""
     if reads is None:
         reads = ((read.kernel, read.operand, read.origin.content) for read in trace_constants(program).streams)
-    orders: dict[bytes, dict[WeightOrder, None]] = defaultdict(dict)
+    orders: dict[bytes, dict[StreamOrder, None]] = defaultdict(dict)
     for index, operand, stream in reads:
         kernel = program.operations[index]
         if isinstance(kernel, WeightedKernel):
@@ -45,15 +45,16 @@ def with_orders(program: Program, reads: Iterable[tuple[int, str, bytes]] | None
     return replace(program, weight_orders=record)
 
 
-def misordered_weights(program: Program, stream: bytes, order: WeightOrder) -> np.ndarray | None:
+def misordered_weights(program: Program, stream: bytes, order: StreamOrder) -> np.ndarray | None:
     """The stream's weights in OHWI if it was encoded for another order than `order`, or else None."""
     numbers = program.weight_orders.get(_digest(stream), ())
-    rows = (numbers[start : start + _ORDER_NUMBERS] for start in range(0, len(numbers), _ORDER_NUMBERS))
-    recorded = [WeightOrder(row[:_SHAPE_AXES], *row[_SHAPE_AXES:]) for row in rows if len(row) == _ORDER_NUMBERS]  # type: ignore[arg-type]
+    count, kind = _SHAPE_AXES + len(order) - 1, cast(Any, type(order))
+    rows = (numbers[start : start + count] for start in range(0, len(numbers), count))
+    recorded = [kind(row[:_SHAPE_AXES], *row[_SHAPE_AXES:]) for row in rows if len(row) == count]
     if not recorded or order in recorded:
         return None
     readings = [
-        from_stream_order(decode_weights(stream, each.stream_length), each)
+        from_stream_order(decode_stream(stream, each), each)
         for each in recorded
         if (each.shape, each.is_depthwise) == (order.shape, order.is_depthwise)
     ]

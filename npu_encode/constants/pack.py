@@ -11,7 +11,7 @@ from npu_encode.npu.memory import ALIGNMENT, TABLES, Address, Buffer, Space, Spa
 from npu_encode.npu.operations import Copy, Operation
 from npu_encode.npu.program import Program, reads_constants, relocated
 
-_NAMES = {"source": "copied", "ifm": "feature_map", "ifm2": "feature_map"}
+_NAMES = {"source": "copied", "ifm": "feature_map"}
 
 
 def constant_extents(operation: Operation) -> dict[str, Span]:
@@ -58,7 +58,8 @@ def pack_constants(programs: Sequence[Program]) -> list[Program]:
             is_table = isinstance(operation, Copy) and operation.destination.buffer is TABLES
             for operand, span in by_operand.items():
                 names.setdefault(
-                    stretch_at(span)[1], "table" if is_table else _NAMES.get(operand, operand.rstrip("0123456789"))
+                    stretch_at(span)[1],
+                    "table" if is_table else _NAMES.get(kind := operand.rstrip("@0123456789"), kind),
                 )
     hosts = find_hosts(names)
     buffers: dict[bytes, Buffer] = {}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_encode.codec.kernel_constants import scale_stream
 from npu_encode.codec.order import to_stream_order
 from npu_encode.codec.scales import RECORD_BYTES
 from npu_encode.constants.orders import misordered_weights
@@ -12,7 +13,7 @@ from npu_encode.constants.trace import Read
 from npu_encode.constants.weights import WeightStream, WeightStreams
 from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.memory import ALIGNMENT, padded
+from npu_encode.npu.memory import ALIGNMENT, aligned, padded
 from npu_encode.npu.operations import WeightedKernel, WindowKernel
 from npu_encode.npu.program import Program, blaming, stream_name
 from npu_encode.npu.weight_order import weight_shape
@@ -53,7 +54,7 @@ def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, 
     if any(read.origin.buffer.is_raw for read in reads):
         if len(reads) > 1:
             raise InputError("raw weights are one range for all cores", "leave the second core's range absent")
-        shares = program.accelerator.stream_channels(kernel.ofm.depth)
+        shares = program.accelerator.family.weight_shares(kernel, program.accelerator)
         streams = known.of_raw(reads[0].origin, weight_shape(kernel), kernel.weight_zero_point, orders, shares)
         return [Piece(reads[0], stream_name("weights", n), stream, True) for n, stream in enumerate(streams)]
     misordered = [
@@ -68,7 +69,7 @@ def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, 
         return [
             Piece(read, read.operand, known.of_encoded(read.origin, order), False)
             if weights is None
-            else Piece(read, read.operand, known.of_values(to_stream_order(weights, order)), True)
+            else Piece(read, read.operand, known.of_values(to_stream_order(weights, order), order), True)
             for read, order, weights in zip(reads, orders, misordered, strict=True)
         ]
 
@@ -76,7 +77,8 @@ def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, 
 def _scale_pieces(kernel: WindowKernel, reads: list[Read], accelerator: Accelerator) -> list[Piece]:
     channels = kernel.ofm.depth
     shares = accelerator.stream_channels(channels)
-    needs = [RECORD_BYTES * len(share) for share in shares]
+    multiple = accelerator.family.record_layout(kernel, accelerator).multiple
+    needs = [RECORD_BYTES * aligned(len(share), multiple) for share in shares]
     constant = reads[0].origin.buffer.values
     assert constant is not None
     if constant.itemsize != 1 or (constant.ndim > 1 and constant.shape[1:] != (RECORD_BYTES,)):
@@ -85,8 +87,8 @@ def _scale_pieces(kernel: WindowKernel, reads: list[Read], accelerator: Accelera
         if constant.ndim > 1 and reads[0].origin.offset % RECORD_BYTES:
             raise InputError(f"they start inside a record, at byte {reads[0].origin.offset} of the constant")
         records = np.frombuffer(reads[0].origin.content, np.uint8).reshape(channels, RECORD_BYTES)
-        is_raw = len(needs) > 1 or bool((reads[0].span.offset | reads[0].span.length) % ALIGNMENT)
-        streams = [padded(records[share].tobytes()) for share in shares]
+        is_raw = needs != [reads[0].span.length] or bool((reads[0].span.offset | reads[0].span.length) % ALIGNMENT)
+        streams = [scale_stream(records[share].tobytes(), kernel, accelerator) for share in shares]
         return [Piece(reads[0], stream_name("scales", n), stream, is_raw) for n, stream in enumerate(streams)]
     fits = len(reads) == len(needs) and all(
         read.span.length >= need

@@ -9,8 +9,8 @@ import numpy as np
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses, destination_box
 from npu_encode.npu.memory import ALIGNMENT, TABLES, Buffer, Space, Span
-from npu_encode.npu.operations import Copy, Kernel, Operation
-from npu_encode.npu.program import Program, blaming, streams
+from npu_encode.npu.operations import Copy, IndexedCopy, Kernel, Operation
+from npu_encode.npu.program import Program, blaming, streams, tables
 
 _NO_COPY = -1
 _LARGEST_BRICK_BYTES = 64  # less could lie in a brick's unused channels, which a kernel may overwrite
@@ -71,7 +71,10 @@ class _Tracer:
 
     def run(self) -> Trace:
         for index, operation in enumerate(self._program.operations):
-            if isinstance(operation, Copy):
+            if isinstance(operation, IndexedCopy):  # what it moves depends on data, so it stays as it is
+                self._trace.fixed.add(index)
+                self._touch(index, operation)
+            elif isinstance(operation, Copy):
                 self._copy(index, operation)
             elif isinstance(operation, Kernel):
                 self._kernel(index, operation)
@@ -129,10 +132,10 @@ class _Tracer:
         for operand, span in streams(kernel).items():
             with blaming(self._program, index):
                 self._stream(index, operand, span)
-        if table := kernel.table:
+        for table in tables(kernel).values():
             with blaming(self._program, index):
                 self._table(index, table)
-        elif self._program.accelerator.kernels_destroy_tables:
+        if self._program.accelerator.kernels_destroy_tables and not kernel.table:
             self._forget_tables()
         self._touch(index, kernel)
         for copy in {copy for read in self._trace.streams[known:] for copy in read.copies}:

@@ -1,18 +1,19 @@
 """Compresses each distinct sequence of weights once."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import nullcontext
 from enum import Enum
 
 import numpy as np
 
 from npu_encode import limits
-from npu_encode.codec.decoder import decode_weights
+from npu_encode.codec.kernel_constants import decode_stream, encode_stream, form_of
 from npu_encode.codec.order import to_stream_order
 from npu_encode.codec.search.encoder import searched
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import Span
-from npu_encode.npu.weight_order import WeightOrder
+from npu_encode.npu.weight_order import Channels, StreamOrder
 from npu_encode.progress import track
 from npu_encode.vela import compressor
 
@@ -32,8 +33,8 @@ class Encoder(Enum):
 class WeightStream:
     """A sequence of weights in stream order, and the shortest encoding of it that is known."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = values
+    def __init__(self, values: np.ndarray, order: StreamOrder) -> None:
+        self.values, self.order = values, order
         self.content = b""
 
     def offer(self, encoding: bytes) -> None:
@@ -50,29 +51,37 @@ class WeightStreams:
         self._by_source: dict[tuple[object, ...], WeightStream] = {}
         self._decoded = 0
 
-    def of_encoded(self, origin: Span, order: WeightOrder) -> WeightStream:
-        key = (origin, order.stream_length)
+    def of_encoded(self, origin: Span, order: StreamOrder) -> WeightStream:
+        key = (origin, order.stream_length, form_of(order))
         if key not in self._by_source:
             self._decoded += order.stream_length
             limits.WEIGHTS.check(self._decoded)
             content = origin.content
-            self._by_source[key] = self.of_values(decode_weights(content, order.stream_length))
+            self._by_source[key] = self.of_values(decode_stream(content, order), order)
             self._by_source[key].offer(content)
         return self._by_source[key]
 
     def of_raw(
-        self, origin: Span, shape: tuple[int, ...], zero_point: int, orders: list[WeightOrder], shares: list[range]
+        self,
+        origin: Span,
+        shape: tuple[int, ...],
+        zero_point: int,
+        orders: Sequence[StreamOrder],
+        shares: Sequence[Channels],
     ) -> list[WeightStream]:
         """Returns a stream for each share of the channels."""
-        keys = [(origin, zero_point, *each) for each in zip(shares, orders, strict=True)]
+        keys = [(origin, zero_point, *each) for each in enumerate(orders)]
         if any(key not in self._by_source for key in keys):
             weights = _raw_weights(origin, shape, zero_point)
             for key, share, order in zip(keys, shares, orders, strict=True):
-                self._by_source[key] = self.of_values(to_stream_order(weights[share], order))
+                self._by_source[key] = self.of_values(to_stream_order(weights[share], order), order)
         return [self._by_source[key] for key in keys]
 
     def compress(self, encoder: Encoder) -> None:
-        streams = list(self._by_digest.values())
+        streams = [stream for stream in self._by_digest.values() if not stream.order.is_fast]
+        for stream in self._by_digest.values():
+            if stream.order.is_fast:
+                stream.offer(encode_stream(stream.values, stream.order))
         searching = searched([stream.values for stream in streams]) if encoder is Encoder.SEARCH else nullcontext(())
         with searching as found:
             # Vela's compressor holds the GIL and the search does not, so the two run side by side.
@@ -81,8 +90,9 @@ class WeightStreams:
             for content, stream in zip(found, track(streams, "searching") if found else (), strict=False):
                 stream.offer(content)
 
-    def of_values(self, values: np.ndarray) -> WeightStream:
-        return self._by_digest.setdefault(hashlib.sha256(values.data).digest(), WeightStream(values))
+    def of_values(self, values: np.ndarray, order: StreamOrder) -> WeightStream:
+        key = hashlib.sha256(values.data).digest() + form_of(order)
+        return self._by_digest.setdefault(key, WeightStream(values, order))
 
 
 def _raw_weights(origin: Span, shape: tuple[int, ...], zero_point: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Counters(NamedTuple):
-    """A beat is 8 bytes on Ethos-U55 and 16 on Ethos-U65."""
+    """A beat is 8 bytes on Ethos-U55 and 16 on the others. Ethos-U85 calls AXI0 SRAM, and AXI1 EXT."""
 
     active_cycles: int = 0
     axi0_read_beats: int = 0

@@ -41,11 +41,11 @@ def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) ->
 
 @compiled(nogil=True)
 def play(
-    tasks: np.ndarray, adapters: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
+    tasks: np.ndarray, adapters: np.ndarray, widths: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns when each step ends, how long each unit is busy with it, and its beats by port and direction.
 
-    `in_flight` is the most bursts that each unit may have outstanding.
+    `in_flight` is the most bursts that each unit may have outstanding. `widths` is the beats a cycle of each bus.
     """
     following, current = np.zeros(len(tasks), np.int32), np.zeros(UNITS, np.int64)
     for task in range(len(tasks) - 1, 0, -1):
@@ -86,11 +86,12 @@ def play(
                 if 0 < adapter[kind] < _RING:
                     start = max(start, port_ring[port, kind, (port_count[port, kind] - adapter[kind]) % _RING])
             start = _admitted(start, beats, adapter, windows[port])
+            cycles = -(-beats // widths[port])
             if writes:
-                bus_free[port, 1] = max(start, bus_free[port, 1]) + beats
+                bus_free[port, 1] = max(start, bus_free[port, 1]) + cycles
                 done = bus_free[port, 1] + adapter[_WLATENCY] + bus_cycles
             else:
-                done = bus_free[port, 0] = max(start + adapter[_RLATENCY] + bus_cycles, bus_free[port, 0]) + beats
+                done = bus_free[port, 0] = max(start + adapter[_RLATENCY] + bus_cycles, bus_free[port, 0]) + cycles
             for kind in (writes, 2):
                 port_ring[port, kind, port_count[port, kind] % _RING] = done
                 port_count[port, kind] += 1

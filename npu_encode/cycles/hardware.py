@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.chains import goes_on, members
 
 
 class Hardware(NamedTuple):
@@ -16,9 +17,30 @@ class Hardware(NamedTuple):
     command_bursts: int = 1  # how far the command fetch runs ahead
     feature_map_bursts: int = 12  # that one core's input or output channel keeps in flight
     copy_bursts: int = 24  # that a copy keeps in flight
+    scale_bursts: int = 0  # how far the scale fetch runs ahead; 0 is as far as the weight fetch
+    write_bursts: int = 0  # that the output channel keeps in flight; 0 is as many as the input channel
+    kept_slices: int = 0  # of its input that a kernel still has when it turns to its next block of channels
+    depthwise_cycles: int = 0  # for one round of a micro-block
+    least_channels: int = 0  # that a job of a convolution takes the time of
+    weights_per_cycle: int = 8  # of one decoder
 
 
-WEIGHTS_PER_CYCLE = 8  # one core's decoder
+# What Ethos-U85's channels can hold, in bursts: copies, weights and inputs. From Vela's performance tables.
+_U85_BURSTS = {128: (8, 16, 13), 256: (13, 16, 16), 512: (16, 32, 16), 1024: (32, 52, 32), 2048: (32, 64, 32)}
+FITTED = {
+    "u55": Hardware(),
+    "u85": Hardware(4, 0, 20, 0, 4, 0, 0, 2, 16, 2, 10, 16, 8),
+}
+
+
+def hardware_of(accelerator: Accelerator, fitted: Hardware | None = None) -> Hardware:
+    """Fills in what the fit leaves at 0, since it is known for each size of NPU."""
+    hardware = fitted or FITTED[accelerator.family_package]
+    if not hardware.weight_bursts:
+        copies, weights, inputs = _U85_BURSTS[accelerator.macs]
+        return hardware._replace(copy_bursts=copies, weight_bursts=weights, feature_map_bursts=inputs)
+    return hardware
+
 
 # Cycles of one core's output unit for one element, with 32, 64, 128 and 256 MACs. From Vela's performance tables.
 _OUTPUT_CYCLES = {
@@ -31,6 +53,29 @@ _OUTPUT_CYCLES = {
     "maximum": (1, 0.5, 0.25, 0.125),
     "other": (2, 1, 0.5, 0.25),
 }
+
+
+# The same for Ethos-U85, from 128 to 2048 MACs. They come from the same tables.
+_ENGINE_OUTPUT_CYCLES: dict[int | str, tuple[float, ...]] = {
+    1: (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32),
+    2: (1 / 2, 1 / 4, 1 / 8, 1 / 8, 1 / 16),
+    4: (1 / 2, 1 / 4, 1 / 4, 1 / 4, 1 / 8),
+    8: (1, 1 / 2, 1 / 2, 1 / 2, 1 / 4),
+    "wide operands": (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16),
+    "all wide": (1, 1 / 2, 1 / 4, 1 / 4, 1 / 8),
+    "division": (33,) * 5,
+}
+
+
+def _engine_path(member: ops.Kernel) -> int | str:
+    reads, writes = member.ifm.element_bytes, member.ofm.element_bytes
+    if isinstance(member, ops.Binary) and member.mode is ops.BinaryMode.DIV:
+        return "division"
+    if goes_on(member) and 4 in (reads, writes):
+        return "wide operands"
+    if isinstance(member, ops.Binary) and reads == 4:
+        return "all wide" if writes == 4 else "wide operands"
+    return writes
 
 
 def _output_path(kernel: ops.Kernel) -> str:
@@ -49,5 +94,9 @@ def _output_path(kernel: ops.Kernel) -> str:
 
 def output_cycles(kernel: ops.Kernel, accelerator: Accelerator) -> float:
     """Returns the output unit's cycles for one element. A table or a curve takes at least one."""
+    if kernel.engine:  # each member of a chain passes through it once
+        return sum(
+            _ENGINE_OUTPUT_CYCLES[_engine_path(each)][accelerator.macs.bit_length() - 8] for each in members(kernel)
+        )
     cycles = _OUTPUT_CYCLES[_output_path(kernel)][(accelerator.macs // accelerator.cores).bit_length() - 6]
     return max(cycles, kernel.activation.function is not ops.Function.CLIP) / accelerator.cores

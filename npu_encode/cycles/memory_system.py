@@ -1,4 +1,4 @@
-"""The memories behind the NPU's two AXI ports, in the terms of Corstone-300's timing adapters."""
+"""The memories behind the NPU's two AXI ports, in the terms of the Corstone boards' timing adapters."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -19,6 +19,10 @@ class Adapter(NamedTuple):
     pulse_on: int  # cycles of each period in which addresses pass
     pulse_off: int
     bwcap: int  # bus words in one period
+
+    def times(self, count: int) -> "Adapter":
+        """Returns what so many of them let through together."""
+        return self._replace(**{name: count * getattr(self, name) for name in ("maxr", "maxw", "maxrw", "bwcap")})
 
     @property
     def cycles_per_beat(self) -> float:
@@ -68,10 +72,21 @@ class MemorySystem(NamedTuple):
 # The settings of Arm's ML embedded evaluation kit.
 _U55 = Adapter(8, 8, 0, 32, 32, 3999, 1, 4000), Adapter(2, 0, 0, 64, 0, 320, 80, 50)
 _U65 = Adapter(16, 16, 0, 32, 32, 3999, 1, 4000), Adapter(24, 12, 0, 500, 250, 4000, 1000, 1172)
+_U85_LOW = Adapter(8, 8, 0, 16, 16, 3999, 1, 4000), Adapter(24, 12, 0, 250, 125, 4000, 1000, 2344)
+_U85_MID = Adapter(8, 8, 0, 32, 32, 3999, 1, 4000), Adapter(64, 32, 0, 500, 250, 4000, 1000, 3750)
+_KIT_DRAMS = {("500", "250", scale) for scale in ("0.46875", "0.75", "1.0")}
 
 
-def corstone_300(accelerator: Accelerator, has_dedicated_sram: bool) -> MemorySystem:
-    return MemorySystem({"U55": _U55, "U65": _U65}[accelerator.product], 1, int(has_dedicated_sram))
+def board_memories(accelerator: Accelerator, has_dedicated_sram: bool) -> MemorySystem:
+    """Returns those of the Corstone board that has this NPU."""
+    by_product = {"U55": _U55, "U65": _U65, "U85": _U85_LOW if accelerator.macs <= 256 else _U85_MID}
+    return MemorySystem(by_product[accelerator.product], 1, int(has_dedicated_sram), name=accelerator.board)
+
+
+def is_the_boards_own(name: str, section: Mapping[str, str]) -> bool:
+    """Whether a system configuration is one for which the kit sets the adapters by the MAC count, whatever it says."""
+    dram = tuple(section.get(f"dram_{key}") for key in ("read_latency", "write_latency", "clock_scale"))
+    return name.startswith("Ethos_U85_SYS_DRAM_") and dram in _KIT_DRAMS
 
 
 def adapter_of_vela(section: Mapping[str, str], port: int, default: Adapter) -> Adapter:

@@ -9,7 +9,7 @@ from npu_encode import limits
 from npu_encode.cycles import tasks as units
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.engine import play
-from npu_encode.cycles.hardware import Hardware
+from npu_encode.cycles.hardware import Hardware, hardware_of
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.steps import step_records
 from npu_encode.npu.loops import times_of
@@ -29,7 +29,6 @@ _BOUNDS = (
     "output",
     "copy",
 )
-_FITTED = Hardware()
 NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
 
 
@@ -56,12 +55,12 @@ def is_slower(cycles: int, other: int) -> bool:
     return cycles > other * (1 + NOISE)
 
 
-def estimate(stream: Stream | Assembly, system: MemorySystem, hardware: Hardware = _FITTED) -> Estimate:
+def estimate(stream: Stream | Assembly, system: MemorySystem, fitted: Hardware | None = None) -> Estimate:
     steps, positions, accelerator = stream.steps, stream.positions, stream.accelerator
     is_operation = np.repeat(np.array([not isinstance(s, Wait) for s in steps], bool), list(map(times_of, steps)) or 0)
     if not is_operation.any():
         return Estimate(np.zeros(0, np.int64), np.zeros((0, 4), np.int64), np.zeros((0, units.UNITS), np.int64))
-    records, indices = step_records(steps, accelerator, system)
+    records, indices = step_records(steps, accelerator, system, hardware := hardware_of(accelerator, fitted))
     beat, ends = accelerator.beat_bytes, 4 * np.array([*positions, positions[-1] + 1], np.int64) + 4
     rest = records, indices, ends, system.constants_port, accelerator.copies_in_flight, beat, hardware
     limits.BLOCK_JOBS.check(int(min(_most_jobs(records)[indices].sum(), 2**62)))
@@ -73,7 +72,12 @@ def estimate(stream: Stream | Assembly, system: MemorySystem, hardware: Hardware
     in_flight = np.full(units.UNITS, hardware.weight_bursts)
     in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
     in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
-    finishes, busy, beats = play(tasks, np.array(system.ports), in_flight, hardware.bus_cycles, len(indices))
+    in_flight[units.SCALES] = hardware.scale_bursts or hardware.weight_bursts
+    in_flight[units.WRITE_OUTPUT] = hardware.write_bursts or in_flight[units.INPUT]
+    # Several ports towards one memory, each with such an adapter, count as one wide port.
+    widths = np.array(accelerator.bus_widths)
+    adapters = np.array([port.times(width) for port, width in zip(system.ports, accelerator.bus_widths, strict=True)])
+    finishes, busy, beats = play(tasks, adapters, widths, in_flight, hardware.bus_cycles, len(indices))
     # A wait is charged to the operation that follows it.
     firsts = np.concatenate([[0], np.flatnonzero(is_operation)[:-1] + 1])
     cycles = np.diff(np.maximum.accumulate(finishes), prepend=0)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from npu_encode.cycles.steps import (
+    ALL_BANKS,
     COPY,
     DEPTH_FIRST,
     DEPTHWISE,
     DMA_WAIT,
     ELEMENTWISE,
+    FIRST_INPUT_BANK,
     KERNEL_WAIT,
     NO_PORT,
     PART_KERNEL,
@@ -29,7 +31,7 @@ UNIT, STEP, PORT, AMOUNT, BURSTS, AFTER, AFTER_TOO = range(7)
 BURST_BEATS = 8
 _COPY_CHUNK_BYTES = 4096
 _SUB_KERNEL_SIDE = 8
-_FIRST_INPUT_BANK = 2
+_REMEMBERED = 8
 # What later tasks wait for, as the latest few of each kind, newest first.
 _JOB, _BLOCK, _WRITTEN, _KERNEL, _COPY, _COUNT = range(6)
 
@@ -53,12 +55,9 @@ def _add(
 
 @compiled("void(i8[:, ::1], i8, i8)")
 def _note(latest: np.ndarray, kind: int, task: int) -> None:
-    latest[kind, 3], latest[kind, 2], latest[kind, 1], latest[kind, 0] = (
-        latest[kind, 2],
-        latest[kind, 1],
-        latest[kind, 0],
-        task,
-    )
+    for age in range(_REMEMBERED - 1, 0, -1):
+        latest[kind, age] = latest[kind, age - 1]
+    latest[kind, 0] = task
 
 
 @compiled("i8(i8[:, ::1], i8, i8, i8)")
@@ -91,8 +90,12 @@ def _input_span(first: int, count: int, stride: int, reach: int, size: int, upsc
 
 
 @compiled()
-def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elements: int) -> int:
+def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elements: int, least: int) -> int:
     positions, columns = _up(height, s.micro_height) * _up(width, s.micro_width), _up(depth, s.micro_depth)
+    if s.round_elements:
+        share = min(max(8 * _up(channels, 8), least) / s.slice_depth, 1) if s.slice_depth else 1
+        each = max(positions * s.round_cycles * share, s.round_decoding)
+        return int(np.ceil(_up(elements, s.round_elements) * columns * each))
     # One step takes 32 weights for each output channel of a micro-block, which must be decoded in that time.
     step = max(4 * positions, s.decode_cycles if s.weight_bytes else 0)
     if s.kind == DEPTH_FIRST:
@@ -106,14 +109,14 @@ def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elem
 
 @compiled()
 def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int, hardware: Any) -> None:
-    earlier_blocks = latest[_WRITTEN, 0], latest[_WRITTEN, 1], latest[_WRITTEN, 2], latest[_WRITTEN, 3]
+    earlier_blocks = latest[_WRITTEN].copy()
     side_y, side_x = _SUB_KERNEL_SIDE // s.dilation_y, _SUB_KERNEL_SIDE // s.dilation_x
     slice_depth = s.slice_depth if s.slice_depth else s.ifm.depth
     jobs = _up(s.ifm.depth, slice_depth) * _up(s.window_height, side_y) * _up(s.window_width, side_x)
     stays_loaded = (
         s.slice_depth > 0 and jobs == _up(s.ifm.depth, slice_depth) <= 2
     )  # the next block of channels finds its input in the buffer
-    job = 0
+    kept_depth, job = hardware.kept_slices * s.slice_depth * (jobs == _up(s.ifm.depth, slice_depth)), 0
     for y in range(0, s.ofm.height, s.block_height):
         for x in range(0, s.ofm.width, s.block_width):
             height, width = min(s.block_height, s.ofm.height - y), min(s.block_width, s.ofm.width - x)
@@ -141,9 +144,8 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                             wide = _input_span(
                                 start_x, width, s.stride_x, (columns - 1) * s.dilation_x + 1, s.ifm.width, s.upscale
                             )
-                            beats, bursts = _block_traffic(
-                                s.ifm, 0 if z and stays_loaded else tall, wide, channels, beat
-                            )
+                            is_loaded = (z > 0 and (stays_loaded or first < kept_depth)) or s.ifm.port == NO_PORT
+                            beats, bursts = _block_traffic(s.ifm, 0 if is_loaded else tall, wide, channels, beat)
                             if job <= s.count:
                                 _add(tasks, latest, INPUT, 0, 0, 0, issued, earlier_blocks[s.count - job])
                             size = (
@@ -154,18 +156,17 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                                 * s.ifm.element_bytes
                                 * (1 + (s.ifm2.port != NO_PORT))
                             )
-                            room = _room_after(latest, (s.ifm_end - _FIRST_INPUT_BANK) * 1024, size, 3)
+                            room = _room_after(latest, (s.ifm_end - FIRST_INPUT_BANK) * 1024, size, 3)
                             loaded = _add(tasks, latest, INPUT, s.ifm.port, beats, bursts, room, 0)
-                            if s.ifm2.port != NO_PORT:
-                                fm = s.ifm2
-                                beats, bursts = _block_traffic(
-                                    fm, min(height, fm.height), min(width, fm.width), min(depth, fm.depth), beat
-                                )
-                                loaded = _add(tasks, latest, INPUT, fm.port, beats, bursts, 0, 0)
+                            if s.kind == ELEMENTWISE or (s.ifm2.port != NO_PORT and (job + 1) % jobs == 0):
+                                loaded = _other_inputs(tasks, latest, s, (height, width, depth), loaded, beat)
                             computed = loaded
                             if s.kind != ELEMENTWISE:
                                 cycles = (
-                                    _mac_cycles(s, height, width, depth, channels, rows * columns) + hardware.job_cycles
+                                    _mac_cycles(
+                                        s, height, width, depth, channels, rows * columns, hardware.least_channels
+                                    )
+                                    + hardware.job_cycles
                                 )
                                 shares = share, share + depth, jobs * s.ofm.depth
                                 computed = _mac_job(tasks, latest, s, cycles, shares, issued, loaded, beat, hardware)
@@ -185,6 +186,20 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                     _add(tasks, latest, WRITE_OUTPUT, s.ofm.port, beats - tail, bursts - 1, computed, latest[_BLOCK, 1])
                 _note(latest, _WRITTEN, _add(tasks, latest, WRITE_OUTPUT, s.ofm.port, tail, 1, latest[_BLOCK, 0], 0))
     _note(latest, _KERNEL, latest[_WRITTEN, 0])
+
+
+@compiled()
+def _other_inputs(
+    tasks: np.ndarray, latest: np.ndarray, s: Any, block: tuple[int, int, int], loaded: int, beat: int
+) -> int:
+    """Adds the reads of a block's elementwise operands, and returns the last read of all."""
+    for fm in (s.ifm2, s.ifm3):
+        if fm.port != NO_PORT:
+            beats, bursts = _block_traffic(
+                fm, min(block[0], fm.height), min(block[1], fm.width), min(block[2], fm.depth), beat
+            )
+            loaded = _add(tasks, latest, INPUT, fm.port, beats, bursts, 0, 0)
+    return loaded
 
 
 @compiled()
@@ -247,10 +262,10 @@ def fill_tasks(
     hardware: Any,
 ) -> int:
     """Returns how many tasks there are, even if `tasks` is too short. `ends` has each step's last command byte."""
-    latest = np.zeros((_COUNT + 1, 4), np.int64)
+    latest = np.zeros((_COUNT + 1, _REMEMBERED), np.int64)
     burst = BURST_BEATS * beat
     readers = np.zeros(_up(ends[-1], burst) + 1, np.int64)  # the task that is done with each burst of commands
-    ahead, fetched, parsed, arrived, accumulators = hardware.command_bursts, 0, 0, 0, 48
+    ahead, fetched, parsed, arrived, accumulators = hardware.command_bursts, 0, 0, 0, ALL_BANKS
     for step, end in enumerate(ends):
         latest[_COUNT, 1] = min(step, len(indices) - 1)
         while parsed < end:

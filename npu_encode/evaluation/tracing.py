@@ -12,6 +12,7 @@ import numpy as np
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.graph.editing import EditableModel, Layer
+from npu_encode.npu.chains import goes_on
 from npu_encode.npu.operations import Kernel
 from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.runner import complete, runner_for
@@ -24,6 +25,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class KernelSite(NamedTuple):
     call: str
     word: int
+    member: int = 0  # of its chain
 
 
 class _Prints:
@@ -49,10 +51,12 @@ class _Prints:
 
 def trace(model: Container, samples: Iterable[Sequence[np.ndarray]]) -> dict[Hashable, np.ndarray]:
     """Returns the sorted fingerprints of each listed tensor, by its index, and of each kernel's output."""
-    prints, runner = _Prints(), runner_for(model)
+    prints, runner, member = _Prints(), runner_for(model), 0
 
-    def observe(call: str, word: int, _kernel: Kernel, output: np.ndarray) -> None:
-        prints.add(KernelSite(call, word), output)
+    def observe(call: str, word: int, kernel: Kernel, output: np.ndarray) -> None:
+        nonlocal member
+        prints.add(KernelSite(call, word, member), output)
+        member = member + 1 if goes_on(kernel) else 0
 
     if isinstance(runner, GraphRunner):
         runner.observer = prints.add

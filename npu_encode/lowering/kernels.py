@@ -10,8 +10,11 @@ from npu_encode.lowering.scales import with_scales
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, buffer_of, parts
+from npu_encode.npu.block_dependency import block_dependency
+from npu_encode.npu.chains import output_map
 from npu_encode.npu.loops import iteration, unrolled
-from npu_encode.npu.program import Program, blaming, input_maps
+from npu_encode.npu.program import OperationError, Program, blaming, input_maps
+from npu_encode.proof.rules import layout_of
 from npu_encode.vela.blocks import with_block, with_shram
 
 _LARGEST_PADDED_AVERAGE = 8
@@ -32,8 +35,8 @@ def complete_kernels(program: Program) -> Program:
 
 def _is_complete(kernel: ops.Kernel) -> bool:
     """As every lifted kernel is."""
-    if not kernel.block or not kernel.shram:
-        return False
+    if kernel.engine or not kernel.block or not kernel.shram:
+        return bool(kernel.engine)
     if isinstance(kernel, ops.Binary):
         if kernel.mode in (ops.BinaryMode.ADD, ops.BinaryMode.SUB) and not kernel.operand_scales:
             return False
@@ -93,10 +96,13 @@ def _require_separate_output(kernel: ops.Kernel) -> None:
 def without_stale_layouts(program: Program, original: Program) -> Program:
     """A SHRAM layout holds only for the block and the window that it was made for. Any other kernel gets a new one."""
     proven = {(_demand(kernel), kernel.shram) for kernel in _kernels(original).values()}
-    inherited = {shram for _, shram in proven}
+    inherited, layouts = {shram for _, shram in proven}, set(map(layout_of, _kernels(original).values()))
     operations = list(program.operations)
     for index, kernel in _kernels(program).items():
-        if kernel.shram in inherited and (_demand(kernel), kernel.shram) not in proven:
+        if kernel.engine and layout_of(kernel) not in layouts:
+            cause = f"block: whether {tuple(kernel.block or ())} fits {program.accelerator.name} is only known to Vela"
+            raise OperationError(program, index, cause, "keep each kernel's block, window, types and chain")
+        if kernel.shram and kernel.shram in inherited and (_demand(kernel), kernel.shram) not in proven:
             operations[index] = replace(kernel, shram=None)
     return replace(program, operations=tuple(operations))
 
@@ -114,14 +120,10 @@ def without_stale_dependencies(program: Program, original: Program) -> Program:
         k.loop for k in _kernels(program).values()
     ):
         proven = {_pairing(*pair) for pair in pairwise([None, *unrolled(_kernels(original).values())])}
-    operations, previous, family = list(program.operations), None, program.accelerator.family
+    operations, previous = list(program.operations), None
     for index, kernel in _kernels(program).items():
         is_new = kernel.block_dependency and _pairing(previous, kernel) not in proven
-        safe = (
-            previous
-            and is_new
-            and family.block_dependency(previous, kernel, program.accelerator, kernel.block_dependency)
-        )
+        safe = previous and is_new and block_dependency(previous, kernel, program.accelerator, kernel.block_dependency)
         if is_new and safe != kernel.block_dependency:
             operations[index] = replace(kernel, block_dependency=0)
         previous = kernel
@@ -136,7 +138,7 @@ def _pairing(previous: ops.Kernel | None, kernel: ops.Kernel | None) -> tuple[ob
     assert kernel is not None
     reach = (kernel.window, kernel.padding) if isinstance(kernel, ops.WindowKernel) else ()
     reads = [_place(feature_map) for feature_map in input_maps(kernel).values()]
-    before = previous and (_place(iteration(previous, -1).ofm), previous.block, previous.shram, previous.table)
+    before = previous and (_place(output_map(iteration(previous, -1))), previous.block, previous.shram, previous.table)
     return before, *reads, *reach, kernel.ofm.shape, kernel.upscale, kernel.block, kernel.block_dependency
 
 

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 TABLE_MEMORY_BYTES = 2048
 TABLE_SLOT_BYTES = 256
 
-_U85_PRODUCT = 2
-_U85_REFUSAL, _U85_REMEDY = "Ethos-U85 is not supported", "use a model or target for Ethos-U55 or Ethos-U65"
+_PRODUCTS = ("U55", "U65", "U85")  # by their number in CONFIG
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,17 @@ class Accelerator:
     beat_bytes: int = 8  # the width of its buses
     can_have_cache: bool = False  # whether Vela can give it a dedicated SRAM beside an arena in slower memory
     family_package: str = "u55"
+    weight_decoders: int = 1  # of one core
+    bus_widths: tuple[int, int] = (1, 1)  # the ports that it has towards the fast memory, and towards the other
 
     @property
     def name(self) -> str:
         return f"ethos-{self.product.lower()}-{self.macs}"
+
+    @property
+    def board(self) -> str:
+        """Arm's reference system for it."""
+        return "Corstone-320" if self.product == "U85" else "Corstone-300"
 
     @cached_property
     def family(self) -> "Family":
@@ -39,7 +45,7 @@ class Accelerator:
         return importlib.import_module(f"npu_encode.npu.{self.family_package}.family").FAMILY
 
     def stream_channels(self, depth: int) -> list[range]:
-        """Returns the output channels in each of a kernel's weight or scale streams. Cores take turns."""
+        """Returns the output channels in each of a kernel's scale streams. Cores take turns."""
         return [range(core, depth, self.cores) for core in range(min(self.cores, depth))]
 
     @property
@@ -55,8 +61,15 @@ class Accelerator:
     @property
     def config_word(self) -> int:
         """The value of the CONFIG register, which a payload repeats for the driver to check."""
-        shram_kib = self.cores * self.shram_bytes_per_core // 1024
-        return (self.product == "U65") << 28 | shram_kib << 8 | self.macs.bit_length() - 1
+        details = self.cores * self.shram_bytes_per_core // 1024 << 8
+        if self.product == "U85":  # the version of its commands, and the logarithms of what it has several of
+            fast, other, decoders = (count.bit_length() - 1 for count in (*self.bus_widths, self.weight_decoders))
+            details = decoders << 12 | other << 10 | fast << 8 | 1 << 4
+        return _PRODUCTS.index(self.product) << 28 | details | self.macs.bit_length() - 1
+
+
+def _u85(macs: int, micro_block: tuple[int, int, int], decoders: int, bus_widths: tuple[int, int]) -> Accelerator:
+    return Accelerator("U85", macs, 1, TABLE_MEMORY_BYTES, micro_block, 4, 16, True, "u85", decoders, bus_widths)
 
 
 ACCELERATORS = {
@@ -68,6 +81,11 @@ ACCELERATORS = {
         Accelerator("U55", 256, 1, 48 * 1024, (2, 2, 8)),
         Accelerator("U65", 256, 1, 48 * 1024, (2, 2, 8), 2, 16, True),
         Accelerator("U65", 512, 2, 48 * 1024, (2, 2, 8), 2, 16, True),
+        _u85(128, (1, 2, 8), 1, (2, 1)),
+        _u85(256, (2, 2, 8), 1, (2, 1)),
+        _u85(512, (2, 2, 16), 2, (2, 1)),
+        _u85(1024, (2, 2, 32), 4, (2, 2)),
+        _u85(2048, (2, 2, 64), 4, (4, 2)),
     )
 }
 
@@ -75,17 +93,13 @@ ACCELERATORS = {
 def accelerator_named(name: object) -> Accelerator:
     """Accepts `ethos-u55-128`, and the members of Vela's `NpuAccelerator` that old TVM code passes."""
     spelled = str(getattr(name, "name", name)).lower().replace("_", "-")
-    if spelled.startswith("ethos-u85"):
-        raise InputError(_U85_REFUSAL, _U85_REMEDY)
     if spelled not in ACCELERATORS:
         raise InputError(f"unknown accelerator {name!r}: choose one of {', '.join(ACCELERATORS)}")
     return ACCELERATORS[spelled]
 
 
 def accelerator_of_config(word: int) -> Accelerator:
-    if word >> 28 == _U85_PRODUCT:
-        raise InputError(f"the model was compiled for ethos-u85-{1 << (word & 15)}, and {_U85_REFUSAL}", _U85_REMEDY)
     for accelerator in ACCELERATORS.values():
         if accelerator.config_word == word:
             return accelerator
-    raise InputError(f"unknown NPU configuration {word:#010x}", "compile the model for Ethos-U55 or Ethos-U65")
+    raise InputError(f"unknown NPU configuration {word:#010x}", "compile the model for Ethos-U55, U65 or U85")

@@ -13,12 +13,13 @@ from npu_encode.npu.operations import (
     Copy,
     FeatureMap,
     HostStep,
+    IndexedCopy,
     Kernel,
     Layout,
     Operation,
     Repeat,
 )
-from npu_encode.npu.program import feature_maps, streams
+from npu_encode.npu.program import feature_maps, streams, tables
 
 _GEOMETRY_FIELDS = FeatureMap._fields.index("zero_point")
 
@@ -185,6 +186,17 @@ def destination_box(copy: Copy) -> Box:
     return _box(0, (planes.times, copy.rows.times, copy.length), (planes.stride_bytes, copy.rows.stride_bytes, 1))
 
 
+def indexed_boxes(copy: IndexedCopy) -> tuple[Box, Box, Box]:
+    """Returns all that it may read, its indices, and all that it may write, each by plane, row and byte."""
+    rows, planes = copy.rows or Repeat(1, 0), copy.planes or Repeat(1, 0)
+    read, written = (rows.times, copy.most_index + 1)[:: 1 if copy.is_scatter else -1]
+    return (
+        _box(0, (planes.times, read, copy.length), (copy.source_plane_bytes, copy.source_row_bytes, 1)),
+        _box(0, (planes.times, rows.times, 4), (4 * rows.times + copy.index_skip_bytes, 4, 1)),
+        _box(0, (planes.times, written, copy.length), (planes.stride_bytes, rows.stride_bytes, 1)),
+    )
+
+
 def perform_copy(copy: Copy, source_cells: np.ndarray, destination_cells: np.ndarray) -> None:
     box, start = destination_box(copy), copy.source.offset
     moved = source_cells[start : start + copy.total_bytes].reshape(box.shape)
@@ -215,6 +227,15 @@ def accesses(operation: Operation) -> tuple[Access, ...]:
 
 
 def _find_accesses(operation: Operation) -> list[Access]:
+    if isinstance(operation, IndexedCopy):
+        source, indices, destination = indexed_boxes(operation)
+        return [
+            Access("source", *operation.source, source, False),
+            Access("indices", *operation.indices, indices, False),
+            # A scatter leaves most rows as they were, so they count as read too.
+            *[Access("destination", *operation.destination, destination, False)] * operation.is_scatter,
+            Access("destination", *operation.destination, destination, True),
+        ]
     if isinstance(operation, Copy):
         return [
             Access("source", *operation.source, run_of(operation.total_bytes), False),
@@ -228,9 +249,7 @@ def _find_accesses(operation: Operation) -> list[Access]:
             for number, tensor in enumerate(tensors)
             if arena
         ]
-    spans = streams(operation)
-    if table := operation.table:
-        spans["table"] = table
+    spans = streams(operation) | tables(operation)
     found = [Access(name, span.buffer, span.offset, run_of(span.length), False) for name, span in spans.items()]
     for name, feature_map in feature_maps(operation).items():
         repeat = repeat_of(operation, name)

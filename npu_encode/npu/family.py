@@ -1,16 +1,20 @@
 """What differs between generations of the NPU. Code above `npu/` reaches it only through `accelerator.family`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import Buffer
 from npu_encode.npu.operations import Kernel, Operation, WeightedKernel
 from npu_encode.npu.program import Program
-from npu_encode.npu.weight_order import WeightOrder
+from npu_encode.npu.weight_order import Channels, RecordLayout, StreamOrder
 
 
 class Decoder(Protocol):
+    @property
+    def is_lax(self) -> bool:
+        """Whether a kernel relied on one of `Family.chain_registers` that was not written anew."""
+
     def set_register(self, name: str, value: int) -> None: ...
 
     def operation(self, command: str, parameter: int) -> Operation: ...
@@ -28,8 +32,11 @@ class Family(NamedTuple):
     decoder: Callable[[Accelerator, Mapping[int, Buffer]], Decoder]
     encode_operation: Callable[[Operation, Accelerator], tuple[dict[str, int], str, int]]
     check_operation: Callable[[Operation, Accelerator], int]
-    check_alignment: Callable[[Operation, Accelerator], None]
-    is_covered: Callable[[Kernel, Kernel], bool]  # whether the second kernel's BLOCKDEP is safe after the first
-    block_dependency: Callable[[Kernel, Kernel, Accelerator, int], int]  # a safe one, up to a limit
     reuse_idle_registers: Callable[[Program], Program]
-    weight_orders: Callable[[WeightedKernel, Accelerator], list[WeightOrder]]  # one for each stream
+    weight_orders: Callable[[WeightedKernel, Accelerator], Sequence[StreamOrder]]  # one for each stream
+    weight_shares: Callable[[WeightedKernel, Accelerator], Sequence[Channels]]  # the output channels of each stream
+    record_layout: Callable[[Kernel, Accelerator], RecordLayout]
+    input_slice_depth: Callable[[Kernel, Accelerator], int]  # the input channels of one job, where they are summed
+    chain_registers: frozenset[str] = frozenset()  # they must be written anew before, inside and after a chain
+    # Whether we know which blocks fit. If not, every kernel keeps the block that Vela gave it.
+    has_block_rules: bool = True

@@ -62,7 +62,7 @@ def _is_independent(first: Kernel, whole: Kernel) -> bool:
             return False
     one, written = ([access.extent for access in accesses(each) if access.writes] for each in (first, whole))
     return (
-        not first.awaits_previous
+        not (first.awaits_previous or first.engine)
         and max(span.end for span in one) - min(span.offset for span in one) <= abs(whole.loop.ofm)
         and all(access.box.size <= limits.TENSOR_BYTES.most for access in accesses(whole))
         and not any(a.extent.overlaps(span) for a in accesses(whole) if not a.writes for span in written)

@@ -1,4 +1,7 @@
-"""What the NPU does, as frozen data. An enum's values are the hardware's codes, its names the dialect's words."""
+"""What the NPU does, as frozen data.
+
+An enum's names are the dialect's words, and its values mostly the hardware's codes.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -7,7 +10,7 @@ from typing import NamedTuple
 from npu_encode.npu.accelerators import TABLE_SLOT_BYTES
 from npu_encode.npu.memory import TABLES, Address, Buffer, Span
 
-ELEMENT_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "int32": 4}
+ELEMENT_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "int32": 4, "uint32": 4, "int64": 8}
 # The clamp registers have 16 bits. They do not apply to int32 unless a clip range forces it.
 FULL_CLAMP = {
     "uint8": (0, 255),
@@ -15,21 +18,40 @@ FULL_CLAMP = {
     "uint16": (0, 65535),
     "int16": (-32768, 32767),
     "int32": (-32768, 32767),
+    "uint32": (0, 65535),
+    "int64": (-32768, 32767),
 }
 BRICK_DEPTH = 16
 
 Layout = IntEnum("Layout", {"NHWC": 0, "NHCWB16": 1})
-Rounding = IntEnum("Rounding", {"TFL": 0, "TRUNCATE": 1, "NATURAL": 2})
+Rounding = IntEnum("Rounding", {"TFL": 0, "TRUNCATE": 1, "NATURAL": 2, "ASYMMETRIC": 3, "SYMMETRIC": 4, "FLOOR": 5})
 Upscale = IntEnum("Upscale", {"NONE": 0, "NEAREST": 1, "ZEROS": 2})
 Traversal = IntEnum("Traversal", {"DEPTH_FIRST": 0, "PART_KERNEL_FIRST": 1})
-Accumulator = IntEnum("Accumulator", {"INT32": 0, "INT40": 1, "FLOAT16": 2})
-Function = IntEnum("Function", {"CLIP": 0, "TANH": 3, "SIGMOID": 4, "LUT": 16})
+Accumulator = IntEnum("Accumulator", {"INT32": 0, "INT40": 1, "FLOAT16": 2, "INT48": 3})
+Function = IntEnum("Function", {"CLIP": 0, "TANH": 3, "SIGMOID": 4, "LUT": 16, "TANH_LUT": 17, "SIGMOID_LUT": 18})
 CURVES = (Function.TANH, Function.SIGMOID)  # built into the NPU
 ClipRange = IntEnum("ClipRange", {"OFM": 0, "UINT8": 2, "INT8": 3, "INT16": 5})
-PoolingMode = IntEnum("PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2})
+PoolingMode = IntEnum(
+    "PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2, "WINDOW_SUM": 3, "PASS": 4, "MIN": 5, "ARGMAX_X": 6, "ARGMAX_Y": 7}
+)
 ScaledOperand = IntEnum("ScaledOperand", {"BOTH": 0, "A": 1, "B": 2})
-UnaryMode = IntEnum("UnaryMode", {"LRELU": 5, "ABS": 6, "CLZ": 7})
-BinaryMode = IntEnum("BinaryMode", {"MUL": 0, "ADD": 1, "SUB": 2, "MIN": 3, "MAX": 4, "SHR": 8, "SHL": 9})
+UnaryMode = IntEnum("UnaryMode", {"LRELU": 5, "ABS": 6, "CLZ": 7, "NOT": 36})
+
+
+class BinaryMode(IntEnum):
+    MUL, ADD, SUB, MIN, MAX = range(5)
+    SHR, SHL, LSR, DIV = range(8, 12)
+    EQUAL, NOT_EQUAL, GREATER_EQUAL, GREATER = range(16, 20)
+    AND, OR, XOR = range(33, 36)
+    AND_NOT = 42
+
+
+ResizeMode = IntEnum("ResizeMode", {"BILINEAR": 0, "REPLICATE": 1, "NEAREST": 2})
+Start = IntEnum("Start", {"ZERO": 0, "KEPT": 1, "IFM2": 2})  # of a kernel's sums
+WeightFormat = IntEnum("WeightFormat", {"STANDARD": 0, "FAST": 1, "SPARSE": 16, "FAST_SPARSE": 17})
+Transpose = IntEnum("Transpose", {"HWC": 0, "WHC": 1, "HCW": 2, "WCH": 3, "CHW": 6, "CWH": 7})  # the axes as stored
+Reverse = IntEnum("Reverse", {"NONE": 0, "H": 1, "W": 2, "C": 3})
+NO_LINK = -1
 
 # KEPT marks an input that is read at the end only because it must stay whole.
 # TRAILING marks an output that may start where its input does, since it is written no faster than that is read.
@@ -122,6 +144,48 @@ class Shram(NamedTuple):
     accumulator: Accumulator
 
 
+class InputScale(NamedTuple):
+    """How Ethos-U85 scales one operand of an elementwise kernel."""
+
+    multiplier: int
+    shift: int
+    headroom_bits: int  # see `sim.arithmetic.rescale`
+    rounding: Rounding
+
+
+class Engine(NamedTuple):
+    """How Ethos-U85 sets its MACs and accumulators up. It stands in the place of `Shram`."""
+
+    accumulator: Accumulator
+    start: Start
+    has_output: int  # 0 if the sums only stay in the accumulators, for the next kernel
+    micro_height: int
+    micro_width: int
+    weight_format: WeightFormat = WeightFormat.STANDARD
+
+
+class Routing(NamedTuple):
+    """How values reach and leave a kernel of Ethos-U85. A link is a buffer between two members of a chain."""
+
+    ifm_link: int = NO_LINK
+    ifm2_link: int = NO_LINK
+    ofm_link: int = NO_LINK
+    transpose: Transpose = Transpose.HWC
+    reverse: Reverse = Reverse.NONE
+    is_clamped: int = 1
+
+
+DIRECT = Routing()
+
+
+class Sampling(NamedTuple):
+    """Output i of a resize lies at (i * step + offset) / parts of its input."""
+
+    parts: int
+    step: int
+    offset: int
+
+
 class Repeat(NamedTuple):
     times: int
     stride_bytes: int
@@ -156,6 +220,18 @@ class Copy(_WithAccesses):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class IndexedCopy(Copy):
+    """A DMA of Ethos-U85 that finds the row of its source, or of its destination, in a list of 32-bit indices."""
+
+    indices: Address
+    most_index: int
+    is_scatter: bool = False
+    source_row_bytes: int = 0
+    source_plane_bytes: int = 0
+    index_skip_bytes: int = 0  # after each plane
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Kernel(_WithAccesses):
     """Fields that default to None are the scheduler's choices, which hand-written TIR may leave open."""
 
@@ -172,10 +248,13 @@ class Kernel(_WithAccesses):
     block_dependency: int = 0
     awaits_previous: bool = False  # whether it starts only once the kernel before it is done
     loop: Loop | None = None
+    engine: Engine | None = None
+    routing: Routing = DIRECT
+    chain: tuple["Kernel", ...] = ()  # elementwise kernels that run with this one, block by block. See `chains.py`.
 
     @property
     def table(self) -> Span | None:
-        if self.activation.function is not Function.LUT:
+        if self.activation.function < Function.LUT:
             return None
         # 8-bit indices select one of 256 results; 16-bit ones interpolate over 512 words.
         narrow = self.ofm.element_bytes == 1 or self.clip_range in (ClipRange.INT8, ClipRange.UINT8)
@@ -190,6 +269,7 @@ class WindowKernel(Kernel):
     padding: Padding = _UNPADDED
     traversal: Traversal | None = None
     scales: tuple[Span, ...] = ()
+    ifm2: FeatureMap | None = None  # what the sums start from, or a matrix product's second factor
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -220,9 +300,34 @@ class Identity(Pooling):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Unary(Kernel):
-    mode: UnaryMode
+class MatrixProduct(WindowKernel):
+    """Each column of `ifm2` holds the weights of one output channel."""
+
+    ofm_scale: Scale
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resize(Kernel):
+    mode: ResizeMode
+    down: Sampling
+    across: Sampling
+    ofm_scale: Scale
+    padding: Padding = _UNPADDED
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Elementwise(Kernel):
+    """On Ethos-U85 the IFM too may be broadcast, or be a scalar."""
+
     ofm_scale: Scale | None = None
+    ifm_scalar: int | None = None
+    ifm_scale: InputScale | None = None
+    ifm2_scale: InputScale | None = None  # for LRELU, that of negative values
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unary(Elementwise):
+    mode: UnaryMode
 
     @property
     def is_scaled(self) -> bool:
@@ -230,14 +335,13 @@ class Unary(Kernel):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Binary(Kernel):
+class Binary(Elementwise):
     """`ifm2` is broadcast along its axes of length 1. A `scalar` stands in for its memory."""
 
     mode: BinaryMode
     ifm2: FeatureMap
     reversed_operands: bool = False
     scalar: int | None = None
-    ofm_scale: Scale | None = None
     operand_scales: OperandScales | None = None
     ifm2_start: int | None = None  # SHRAM bank
     unit_broadcast: int = 0  # broadcast bits that are set although the OFM has length 1 there too
@@ -271,18 +375,22 @@ Operation = Copy | Kernel | HostStep
 
 def kind_name(operation: Operation) -> str:
     """A word for messages and tables, such as `depthwise` or `pooling AVG`."""
-    name = type(operation).__name__.lower()
-    return f"{name} {operation.mode.name}" if isinstance(operation, Pooling | Unary | Binary) else name
+    name = type(operation).__name__.lower().replace("matrix", "matrix ").replace("indexed", "indexed ")
+    return f"{name} {operation.mode.name}" if isinstance(operation, Pooling | Unary | Binary | Resize) else name
 
 
 def sums_channels(kernel: Kernel) -> bool:
     """Whether each output channel depends on all input channels."""
-    return isinstance(kernel, Convolution) or (isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM)
+    return isinstance(kernel, (Convolution, MatrixProduct)) or (
+        isinstance(kernel, Pooling) and kernel.mode is PoolingMode.SUM
+    )
 
 
 def only_copies(kernel: Kernel) -> bool:
     """Whether each element of the output is that of the input, bit for bit."""
     if not isinstance(kernel, Pooling) or kernel.mode is PoolingMode.SUM or kernel.scales or kernel.upscale:
+        return False
+    if kernel.engine:  # its pooling has other rules
         return False
     (multiplier, shift), (low, high) = kernel.ofm_scale or (1, 0), FULL_CLAMP[kernel.ofm.dtype]
     return (
@@ -298,7 +406,7 @@ def only_copies(kernel: Kernel) -> bool:
 def needed_ifm_shape(kernel: Kernel) -> tuple[int, int, int]:
     """No register holds the IFM's height or width: they follow from the OFM's."""
     if not isinstance(kernel, WindowKernel):
-        return kernel.ofm.shape
+        return kernel.ifm.shape if kernel.engine else kernel.ofm.shape
     height, width = window_input_size(kernel.ofm, kernel.window, kernel.padding, kernel.upscale)
     return height, width, kernel.ifm.depth if sums_channels(kernel) else kernel.ofm.depth
 

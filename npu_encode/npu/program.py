@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.memory import Address, Buffer, Space, Span
-from npu_encode.npu.operations import Binary, Copy, FeatureMap, HostStep, Kernel, Operation
+from npu_encode.npu.chains import inputs_in_memory, member_name, members, output_map, with_maps
+from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
+from npu_encode.npu.operations import Binary, Copy, FeatureMap, HostStep, IndexedCopy, Kernel, Operation
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
@@ -36,8 +37,8 @@ class Program:
         for operation in self.operations:
             for address in addresses(operation):
                 found[address.buffer] = None
-            if isinstance(operation, Kernel) and (table := operation.table):
-                found[table.buffer] = None
+            if isinstance(operation, Kernel) and tables(operation):
+                found[TABLES] = None
         return list(found)
 
 
@@ -59,13 +60,29 @@ def blaming(program: Program, index: int) -> Iterator[None]:
 
 
 def input_maps(kernel: Kernel) -> dict[str, FeatureMap]:
+    """Returns the feature maps that a kernel reads from memory, by name."""
+    if kernel.engine:
+        return inputs_in_memory(kernel)
     if isinstance(kernel, Binary) and kernel.scalar is None:
         return {"ifm": kernel.ifm, "ifm2": kernel.ifm2}
     return {"ifm": kernel.ifm}
 
 
 def feature_maps(kernel: Kernel) -> dict[str, FeatureMap]:
-    return {**input_maps(kernel), "ofm": kernel.ofm}
+    return {**input_maps(kernel), "ofm": output_map(kernel)}
+
+
+def operand_of(operation: Operation, name: str) -> Any:
+    """Returns a feature map, a stream or an address by the name that it has among the operation's accesses."""
+    if isinstance(operation, Kernel):
+        return feature_maps(operation).get(name) or streams(operation)[name]
+    return getattr(operation, name)
+
+
+def tables(kernel: Kernel) -> dict[str, Span]:
+    if not kernel.chain:
+        return {"table": table} if (table := kernel.table) else {}
+    return {member_name("table", n): table for n, member in enumerate(members(kernel)) if (table := member.table)}
 
 
 def stream_name(kind: str, number: int) -> str:
@@ -87,14 +104,26 @@ def with_operands(operation: AnyOperation, operands: Mapping[str, Any], keeps_st
         spans = sorted(((streams(operation) if keeps_streams else {}) | dict(operands)).items())
         for kind in filter(partial(hasattr, operation), ("scales", "weights")):
             changes[kind] = tuple(span for name, span in spans if name.startswith(kind))
+    if changes and isinstance(operation, Kernel) and operation.engine:
+        maps = {name: changes.pop(name) for name in list(changes) if name.startswith(("ifm", "ofm"))}
+        return with_maps(replace(operation, **changes), maps)
     return replace(operation, **changes) if changes else operation
+
+
+def _copy_operands(copy: Copy) -> tuple[str, ...]:
+    return ("source", "destination", "indices") if isinstance(copy, IndexedCopy) else ("source", "destination")
 
 
 def addresses(operation: Operation) -> list[Address | Span]:
     if isinstance(operation, Copy):
-        return [operation.source, operation.destination]
+        return [getattr(operation, name) for name in _copy_operands(operation)]
     if isinstance(operation, HostStep):
         return []
+    if operation.engine:
+        return [
+            *(t for each in feature_maps(operation).values() for t in each.tiles if t),
+            *streams(operation).values(),
+        ]
     second = operation.ifm2.tiles if isinstance(operation, Binary) else ()
     return [*filter(None, operation.ifm.tiles + second + operation.ofm.tiles), *streams(operation).values()]
 
@@ -106,7 +135,7 @@ def reads_constants(operation: Operation) -> bool:
 def relocated(operation: Operation, move: Callable[[Address], Address]) -> Operation:
     """The operation with `move` applied to each of its addresses."""
     if isinstance(operation, Copy):
-        return replace(operation, source=move(operation.source), destination=move(operation.destination))
+        return with_operands(operation, {name: move(getattr(operation, name)) for name in _copy_operands(operation)})
     if isinstance(operation, HostStep):
         return replace(operation, arena=operation.arena and move(Address(operation.arena, 0)).buffer)
     changes: dict[str, Any] = {}

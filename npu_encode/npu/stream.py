@@ -11,7 +11,9 @@ import numpy as np
 from npu_encode import limits
 from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import tile_address
+from npu_encode.npu.block_dependency import is_covered
+from npu_encode.npu.chains import chained, goes_on, members
+from npu_encode.npu.checks import check_alignment
 from npu_encode.npu.loops import iterations, looped, times_of, unrolled
 from npu_encode.npu.memory import Buffer, Space
 from npu_encode.npu.operations import Copy, Kernel, Loop, Operation
@@ -28,9 +30,10 @@ class Stream:
     accelerator: Accelerator
     regions: Mapping[int, Buffer]
     steps: tuple[Step, ...]
-    positions: tuple[int, ...]  # the word at which each step's command stands, for each iteration of a loop
+    positions: tuple[int, ...]  # the word of each step's command: of each iteration of a loop, and of a chain's last
     size_bytes: int
     stop_mask: int = STOP_MASK
+    is_lax: bool = False  # see `Decoder.is_lax`
 
     def numbered_steps(self) -> Iterator[tuple[int, Step]]:
         """Yields each step with the word of its first command."""
@@ -53,7 +56,7 @@ class Stream:
                 found.append(step)
                 has_copied = True
             elif isinstance(step, Kernel):
-                if previous and has_waited and not (has_copied and self.accelerator.family.is_covered(previous, step)):
+                if previous and has_waited and not (has_copied and is_covered(previous, step, self.accelerator)):
                     found.append(replace(iterations(step, 0, 1), awaits_previous=True))
                     found += [iterations(step, 1, step.loop.times)] if step.loop else []
                 else:
@@ -75,7 +78,7 @@ class _Run:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._times = kernel, 1
-        self._latest = [tile_address(each, 0).offset for each in feature_maps(kernel).values()]
+        self._latest = [each.tiles[0].offset for each in feature_maps(kernel).values() if each.tiles[0]]
         self._steps: list[int] = []
 
     def extends_to(self, offsets: list[int]) -> bool:
@@ -96,20 +99,29 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
     steps: list[Step] = []
     positions: list[int] = []
     names: dict[int, str] = {}
+    chain: list[Kernel] = []
     for position, name, value in family.read_commands(commands):
         if name in family.registers:
             decoder.set_register(name, value)
             continue
         if not (run and (offsets := decoder.repeated_at(name, value)) and run.extends_to(offsets)):
             steps += run.operations() if run else ()
+            if chain and name not in ("ELEMENTWISE", "DMA_WAIT"):
+                raise InputError(f"OP_{name} at word {position} stands in the middle of a chain")
             if name == "STOP":
                 if 4 * (position + 1) != len(commands):
                     raise InputError(f"commands follow the OP_STOP at word {position}")
                 return _checked(
-                    Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands), value), names
+                    Stream(accelerator, regions, tuple(steps), tuple(positions), len(commands), value, decoder.is_lax),
+                    names,
                 )
             with located(f"OP_{name} at word {position}"):
-                step = _wait(name, value) if name.endswith("_WAIT") else decoder.operation(name, value)
+                step = _wait(name, value, len(chain)) if name.endswith("_WAIT") else decoder.operation(name, value)
+            if isinstance(step, Kernel) and step.engine:
+                chain, run = [*chain, step], None
+                if goes_on(step):
+                    continue
+                step, chain = chained(chain), []
             run = _Run(step) if isinstance(step, Kernel) else None
             steps += [] if run else [step]
         positions.append(position)
@@ -117,10 +129,10 @@ def read_stream(commands: bytes, accelerator: Accelerator, regions: Mapping[int,
     raise InputError("the command stream does not end in OP_STOP")
 
 
-def _wait(name: str, parameter: int) -> Wait:
+def _wait(name: str, parameter: int, late_by: int) -> Wait:
     if parameter > 3:
         raise InputError(f"Vela never emits this wait with parameter {parameter}")
-    return Wait(Queue(name), parameter)
+    return Wait(Queue(name), parameter, late_by)
 
 
 def _checked(stream: Stream, names: Mapping[int, str]) -> Stream:
@@ -129,7 +141,7 @@ def _checked(stream: Stream, names: Mapping[int, str]) -> Stream:
         if not isinstance(step, Wait):
             with located(f"OP_{names[word]} at word {word}"):
                 limits.TRAFFIC_BYTES.check(traffic := traffic + accelerator.family.check_operation(step, accelerator))
-                accelerator.family.check_alignment(step, accelerator)
+                check_alignment(step, accelerator)
     return stream
 
 
@@ -160,21 +172,36 @@ def assemble_steps(steps: Iterable[Step], accelerator: Accelerator, stop_mask: i
         words.extend((*waits, *commands))
         waits.clear()
 
+    def write(registers: Mapping[str, int]) -> None:
+        for register, value in registers.items():
+            if written.get(register) != value:
+                written[register] = value
+                words.extend(family.command_words(register, value))
+
+    def forget() -> None:
+        for register in family.chain_registers:
+            written.pop(register, None)
+
     for step in steps:
         if isinstance(step, Wait):
             waits += family.command_words(step.queue.value, step.unfinished)
-            continue
-        registers, name, parameter = family.encode_operation(step, accelerator)
-        command, loop = family.command_words(name, parameter), getattr(step, "loop", None)
-        for _ in range(times_of(step)):
-            for register, value in registers.items():
-                if written.get(register) != value:
-                    written[register] = value
-                    words += family.command_words(register, value)
-            start(*command)
-            if loop:
-                moving = family.address_registers.items()
-                registers = {key: written[key] + getattr(loop, fm) for fm, key in moving if key in registers}
+        elif isinstance(step, Kernel) and step.chain:
+            forget()
+            for member in members(step):
+                registers, name, parameter = family.encode_operation(member, accelerator)
+                write(registers)
+                start(*family.command_words(name, parameter))
+                del positions[len(positions) - goes_on(member) :]
+                forget()
+        else:
+            registers, name, parameter = family.encode_operation(step, accelerator)
+            command, loop = family.command_words(name, parameter), getattr(step, "loop", None)
+            for _ in range(times_of(step)):
+                write(registers)
+                start(*command)
+                if loop:
+                    moving = family.address_registers.items()
+                    registers = {key: written[key] + getattr(loop, fm) for fm, key in moving if key in registers}
     start(*family.command_words("STOP", stop_mask))
     return Assembly(np.array(words, "<u4").tobytes(), accelerator, steps, tuple(positions[:-1]))
 

@@ -22,6 +22,7 @@ class Wait(NamedTuple):
 
     queue: Queue
     unfinished: int
+    late_by: int = 0  # how many members of the chain that follows it were issued before it
 
 
 KERNELS_DONE = Wait(Queue.KERNEL, 0)

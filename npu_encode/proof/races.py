@@ -39,10 +39,11 @@ def find_races(stream: Stream) -> Iterator[Hazard]:
         Queue.KERNEL: deque(maxlen=accelerator.family.kernels_in_flight),
     }
     previous: Kernel | None = None
+    late: list[tuple[int, int, list[Access]]] = []  # copies that only the later members of a chain wait for
     for word, step in stream.numbered_steps():
         if isinstance(step, Wait):
             while len(running[step.queue]) > step.unfinished:
-                running[step.queue].popleft()
+                late += [(step.late_by, *running[step.queue].popleft())][: step.late_by]
             continue
         touched = _touched(step, accelerator)
         if isinstance(step, Copy):
@@ -57,6 +58,13 @@ def find_races(stream: Stream) -> Iterator[Hazard]:
                 if access := next((mine for mine in touched if any(_clash(mine, theirs) for theirs in earlier)), None):
                     problem = f"a {queue.value} is missing: its {access.operand} races with word {earlier_word}"
                     yield Hazard(word, kind_name(step), problem)
+        for issued, earlier_word, earlier in late:
+            early = [
+                mine for mine in touched if mine.operand != "ofm" and int(mine.operand.partition("@")[2] or 0) < issued
+            ]
+            if any(_clash(mine, theirs) for mine in early for theirs in earlier):
+                yield Hazard(word, kind_name(step), f"its DMA_WAIT comes too late: it races with word {earlier_word}")
+        late.clear()
         last = last_iterations(step, accelerator.family.kernels_in_flight)
         running[Queue.DMA if isinstance(step, Copy) else Queue.KERNEL] += [
             (word, _touched(it, accelerator)) for it in last

@@ -4,7 +4,8 @@ A kernel may keep any form that the old stream has. A new form must be safe by t
 
 - No copy races with a kernel or with another copy.
 - A kernel that starts before the one before it is done has a BLOCKDEP that covers all it reads of that one's output.
-- A kernel's block fits the NPU's own memory, which is divided as Vela's allocator divides it.
+- A kernel's block fits the NPU's own memory, which is divided as Vela's allocator divides it. Where we have no
+  allocator, no block and no chain may be new.
 - A kernel overwrites nothing that it reads, unless each element replaces itself.
 """
 
@@ -18,6 +19,8 @@ from npu_encode.errors import CheckError, InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, buffer_of, place_of, tile_address
+from npu_encode.npu.block_dependency import is_covered
+from npu_encode.npu.chains import is_regular, last_member, members, output_map, own_inputs
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.memory import Space
 from npu_encode.npu.program import input_maps
@@ -26,6 +29,8 @@ from npu_encode.npu.waits import KERNELS_DONE
 from npu_encode.proof.races import find_races
 from npu_encode.vela.blocks import with_shram
 
+_UNKNOWN_FIT = "its block or its chain is new, so it may be one that does not fit"
+
 
 def check_rules(before: Stream, after: Stream) -> None:
     """Raises `CheckError` with the first rule that `after` breaks."""
@@ -33,20 +38,22 @@ def check_rules(before: Stream, after: Stream) -> None:
         raise CheckError(f"the accelerator changed from {before.accelerator.name} to {after.accelerator.name}")
     if before.stop_mask != after.stop_mask:
         raise CheckError(f"the mask of OP_STOP changed from {before.stop_mask:#06x} to {after.stop_mask:#06x}")
+    if after.is_lax and not before.is_lax:
+        raise CheckError("a register that must be written anew around a chain is not")
     if race := next(find_races(after), None):
         raise CheckError(str(race))
     old = [kernel for _, kernel, _ in _kernels(before)]
     pairs = {_pair(a, b): b.block_dependency for (_, a, _), (_, b, waits) in pairwise(_kernels(before)) if not waits}
-    layouts, overlaps, previous = set(map(_layout, old)), set(map(_overlap, old)), None
+    layouts, overlaps, previous = set(map(layout_of, old)), set(map(_overlap, old)), None
     for word, kernel, has_waited in _kernels(after):
         problem = None
         if previous and not has_waited and kernel.block_dependency > pairs.get(_pair(previous, kernel), 0):
-            is_covered = after.accelerator.family.is_covered(previous, kernel)
+            is_safe = is_covered(previous, kernel, after.accelerator)
             problem = (
-                None if is_covered else "it may read the previous kernel's output too early: its BLOCKDEP is too weak"
+                None if is_safe else "it may read the previous kernel's output too early: its BLOCKDEP is too weak"
             )
-        if _layout(kernel) not in layouts and not _is_allocated(kernel, after.accelerator):
-            problem = "its block does not fit the way in which it divides SHRAM"
+        if layout_of(kernel) not in layouts and not _is_allocated(kernel, after.accelerator):
+            problem = _UNKNOWN_FIT if kernel.engine else "its block does not fit the way in which it divides SHRAM"
         if _overlap(kernel) not in overlaps and _overwrites_own_input(kernel):
             problem = "it overwrites bytes that it reads"
         if problem:
@@ -75,7 +82,7 @@ def _deliberate_waits(stream: Stream) -> int:
 
 def _reach(kernel: ops.Kernel) -> tuple[object, ...]:
     own = (kernel.window, kernel.padding, kernel.traversal) if isinstance(kernel, ops.WindowKernel) else ()
-    return type(kernel), kernel.ofm.shape, kernel.block, kernel.upscale, *own
+    return type(kernel), kernel.ofm.shape, kernel.block, kernel.upscale, *own, *(m.routing for m in members(kernel))
 
 
 def _inputs(kernel: ops.Kernel, origin: int = 0) -> list[object]:
@@ -86,18 +93,29 @@ def _inputs(kernel: ops.Kernel, origin: int = 0) -> list[object]:
 
 def _pair(previous: ops.Kernel, kernel: ops.Kernel) -> tuple[object, ...]:
     previous = iteration(previous, -1)
-    return place_of(previous.ofm), previous.block, *_inputs(kernel), *_reach(kernel)
+    return (
+        place_of(output_map(previous)),
+        previous.block,
+        last_member(previous).routing,
+        *_inputs(kernel),
+        *_reach(kernel),
+    )
 
 
 def _overlap(kernel: ops.Kernel) -> tuple[object, ...]:
     """Returns where the inputs lie beside the output. Streams count too, if the output reaches them."""
-    origin, written = tile_address(kernel.ofm, 0).offset, [each.extent for each in accesses(kernel) if each.writes]
+    origin, written = (
+        tile_address(output_map(kernel), 0).offset,
+        [each.extent for each in accesses(kernel) if each.writes],
+    )
     near = [(a.operand, a.base - origin, a.box) for a in accesses(kernel) if any(map(a.extent.overlaps, written))]
     return *near, *_reach(kernel)
 
 
-def _layout(kernel: ops.Kernel) -> tuple[object, ...]:
+def layout_of(kernel: ops.Kernel) -> tuple[object, ...]:
     """Returns a kernel's division of SHRAM, with all that decides how much it needs."""
+    if kernel.engine:
+        return tuple(map(_engine_layout, members(kernel)))
     if isinstance(kernel, ops.WindowKernel):
         needs: object = kernel.window, kernel.traversal, ops.sums_channels(kernel) and kernel.ifm.depth
     else:
@@ -106,19 +124,30 @@ def _layout(kernel: ops.Kernel) -> tuple[object, ...]:
     return type(kernel), kernel.block, kernel.shram, needs, kernel.upscale, kernel.ifm.dtype, not kernel.table, is_flat
 
 
+def _engine_layout(member: ops.Kernel) -> tuple[object, ...]:
+    """Fast weights need the same room as others."""
+    assert member.engine
+    engine = *member.engine[:-1], member.engine.weight_format & ops.WeightFormat.SPARSE
+    details = (getattr(member, name, None) for name in ("window", "traversal", "mode", "down", "across"))
+    maps = ((each.dtype, bool(each.tiles[0])) for each in (*own_inputs(member).values(), member.ofm))
+    return type(member), member.block, engine, member.routing, member.upscale, *details, *maps
+
+
 def _is_allocated(kernel: ops.Kernel, accelerator: Accelerator) -> bool:
     try:
-        return with_shram(replace(kernel, shram=None), accelerator) == kernel
+        return not kernel.engine and with_shram(replace(kernel, shram=None), accelerator) == kernel
     except InputError:
         return False
 
 
 def _overwrites_own_input(kernel: ops.Kernel) -> bool:
-    is_pointwise = not isinstance(kernel, ops.WindowKernel) or (
+    is_pointwise = isinstance(kernel, ops.Elementwise) or (
         isinstance(kernel, ops.Pooling) and kernel.window == ops.Window() and not kernel.upscale
     )
     in_place = [
-        name for name, each in input_maps(kernel).items() if is_pointwise and place_of(each) == place_of(kernel.ofm)
+        name
+        for name, each in input_maps(kernel).items()
+        if (is_pointwise or "@" in name) and is_regular(kernel) and place_of(each) == place_of(output_map(kernel))
     ]
     return any(
         np.isin(read.box.byte_addresses(read.base), write.box.byte_addresses(write.base)).any()

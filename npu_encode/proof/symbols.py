@@ -7,6 +7,7 @@ on how a layer is cut into kernels and blocks. Different formulas share a finger
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
@@ -15,18 +16,28 @@ from typing import Any, cast
 import numpy as np
 
 from npu_encode.codec.decoder import decode_with_slices
-from npu_encode.codec.kernel_constants import records_of
+from npu_encode.codec.fast import is_raw
+from npu_encode.codec.kernel_constants import decode_stream, records_of
 from npu_encode.codec.limits import broken_limit
 from npu_encode.codec.order import from_stream_order
 from npu_encode.errors import CheckError, located
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import buffer_of, gather, in_whole_bricks, parts, perform_copy, repeat_of, scatter
+from npu_encode.npu.addressing import (
+    accesses,
+    buffer_of,
+    gather,
+    in_whole_bricks,
+    parts,
+    perform_copy,
+    repeat_of,
+    scatter,
+)
+from npu_encode.npu.chains import as_stored, members, output_map, own_inputs
 from npu_encode.npu.loops import iterations, times_of
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
-from npu_encode.npu.program import feature_maps, input_maps
 from npu_encode.npu.stream import Stream
-from npu_encode.npu.weight_order import WeightOrder
+from npu_encode.npu.weight_order import StreamOrder
 from npu_encode.progress import track
 
 Watcher = Callable[[ops.Kernel, np.ndarray], object]  # it is shown the symbols that each kernel writes
@@ -36,7 +47,7 @@ _NO_TABLE, _PADDING, _INSERTED_ZERO = (np.uint64(number) for number in (1 << 62,
 _LOOP_CHUNK_BYTES = 1 << 20
 # All other fields of a kernel are part of its formula. These are checked by `rules.py`, or show in the symbols.
 _NOT_ARITHMETIC = "ifm ifm2 ofm scales weights padding loop table_slot unit_broadcast".split()
-_NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous".split()
+_NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous engine routing chain".split()
 
 
 def fingerprint(*parts: object) -> np.uint64:
@@ -76,13 +87,22 @@ class WeightPrints:
 
     def __init__(self) -> None:
         self.is_strict = False  # whether a stream that is new must keep the rules of Vela's encoders
-        self._known: dict[tuple[bytes, WeightOrder], np.ndarray] = {}
+        self._known: dict[tuple[bytes, StreamOrder], np.ndarray] = {}
 
-    def of(self, stream: bytes, order: WeightOrder) -> np.ndarray:
+    def of(self, stream: bytes, order: StreamOrder) -> np.ndarray:
         if (stream, order) not in self._known:
-            values, slices = decode_with_slices(stream, order.stream_length)
-            weights = from_stream_order(values, order).reshape(order.shape[0], -1)
-            if self.is_strict and (broken := broken_limit(slices)):
+            if order.is_fast:
+                values, broken = (
+                    decode_stream(stream, order),
+                    "sparse ones are bytes" * (order.is_sparse and not is_raw(stream)),
+                )
+            else:
+                values, slices = decode_with_slices(stream, order.stream_length)
+                broken = (self.is_strict and broken_limit(slices)) or ""
+            weights = from_stream_order(values, order).reshape(order.shape[0], math.prod(order.shape[1:]))
+            if order.is_sparse and (np.count_nonzero(values.reshape(-1, 4), 1).max() > 2 or np.abs(values).max() > 127):
+                broken = "sparse ones have two zeros in every four, and lie within -127..127"
+            if self.is_strict and broken:
                 raise CheckError(f"its weights break a limit that Vela keeps: {broken}")
             padding = np.count_nonzero(values) - np.count_nonzero(weights)  # 0 in every stream of Vela's
             marks = fingerprint(values.tobytes()) if padding else np.uint64(0)
@@ -99,11 +119,15 @@ class Machine:
         self.consumed = {region: np.zeros(size, bool) for region, size in sizes.items()}  # first contents that are read
         self.kernels: list[tuple[int, str]] = []  # a digest of each kernel's output, and its name
         self._weights, self._tables = weights, np.full(TABLES.size_bytes, _NO_TABLE)
+        self._links: dict[int, np.ndarray] = {}
+        self._sums = np.zeros(0, np.uint64)  # what the latest kernel left in the accumulators
 
     def run(self, stream: Stream) -> None:
         self._tables[:] = _NO_TABLE
         for word, step in track(list(stream.numbered_steps()), "proving"):
-            if isinstance(step, ops.Copy):
+            if isinstance(step, ops.IndexedCopy):
+                self._indexed_copy(step)
+            elif isinstance(step, ops.Copy):
                 perform_copy(step, self._cells(step.source.buffer), self._cells(step.destination.buffer))
             elif isinstance(step, ops.Kernel):
                 name, digest = f"kernel {len(self.kernels)} ({ops.kind_name(step)} at word {word})", 0
@@ -133,20 +157,37 @@ class Machine:
             raise CheckError(f"its {what} are not constants: the buffer is stale or overwritten")
         return cells.astype(np.uint8).tobytes()
 
+    def _indexed_copy(self, copy: ops.IndexedCopy) -> None:
+        """Any byte that it may write depends on all that it may read."""
+        *read, written = (access.view(self._cells(access.buffer)) for access in accesses(copy))
+        inputs = [each.astype(np.uint64) for each in read]
+        for each in inputs:
+            self.consume(each)
+        written[...] = _opaque(written.shape, inputs, copy.is_scatter)
+
     def _kernel(self, kernel: ops.Kernel, accelerator: Accelerator) -> int:
-        output = self._read(kernel, "ifm") if ops.only_copies(kernel) else self._computed(kernel, accelerator)
-        cells, repeat = self._cells(buffer_of(kernel.ofm)), repeat_of(kernel, "ofm")
-        bricks = in_whole_bricks(kernel.ofm)
-        if bricks.depth > kernel.ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
+        ofm, repeat = output_map(kernel), repeat_of(kernel, "ofm")
+        output = self._read(kernel, "ifm") if ops.only_copies(kernel) else self._bytes_of_chain(kernel, accelerator)
+        cells, bricks = self._cells(buffer_of(ofm)), in_whole_bricks(ofm)
+        if bricks.depth > ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
             scatter(bricks, cells, mixed(gather(bricks, cells)))  # the spare lanes may or may not be overwritten
-        scatter(kernel.ofm, cells, output, repeat)
+        scatter(ofm, cells, output, repeat)
         if self._watcher:
             self._watcher(kernel, output)
         return int(output.sum())
 
+    def _bytes_of_chain(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
+        for member in members(kernel):
+            self._links[member.routing.ofm_link] = symbols = self._computed(member, accelerator)
+        self._links.clear()
+        symbols, size = as_stored(member, symbols) if kernel.engine else symbols, member.ofm.element_bytes
+        if size == 1:
+            return symbols
+        return np.reshape(symbols[..., None] ^ np.arange(size, dtype=np.uint64), (*symbols.shape[:-1], -1))
+
     def _read(self, kernel: ops.Kernel, name: str) -> np.ndarray:
         """Returns the symbols of the bytes that the kernel takes from one input."""
-        feature_map = input_maps(kernel)[name]
+        feature_map = getattr(kernel, name)
         if name == "ifm":
             feature_map = feature_map._replace(depth=ops.needed_ifm_shape(kernel)[2])
         return gather(feature_map, self._cells(buffer_of(feature_map)), repeat_of(kernel, name)).astype(
@@ -154,27 +195,36 @@ class Machine:
         )
 
     def _elements(self, kernel: ops.Kernel, name: str) -> np.ndarray:
+        feature_map, link = getattr(kernel, name), getattr(kernel.routing, f"{name}_link")
+        if not feature_map.tiles[0]:  # a scalar is part of the formula
+            return self._links[link].reshape(feature_map.shape).copy() if link >= 0 else np.zeros((1, 1, 1), np.uint64)
         self.consume(symbols := self._read(kernel, name))
-        size = input_maps(kernel)[name].element_bytes
+        size = feature_map.element_bytes
         return symbols if size == 1 else _folded(symbols.reshape(*symbols.shape[:-1], -1, size), "bytes")
 
     def _computed(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
-        symbols = self._elements(kernel, "ifm")
-        if isinstance(kernel, ops.WindowKernel):
+        """Returns a symbol for each element of one member's result."""
+        symbols, *others = (self._elements(kernel, name) for name in own_inputs(kernel))
+        if isinstance(kernel, ops.Resize | ops.MatrixProduct):
+            symbols = _opaque(kernel.ofm.shape, [symbols, *others], kernel.padding)
+        elif isinstance(kernel, ops.WindowKernel):
             symbols = _windows(
                 kernel, _folded(symbols, "channels")[..., None] if ops.sums_channels(kernel) else symbols
             )
-            symbols = symbols + self._channels(kernel, accelerator)
-        elif "ifm2" in input_maps(kernel):
-            symbols += self._elements(kernel, "ifm2") * _factors("ifm2", 1)
+            symbols = sum(
+                (each * _factors("ifm2", 1) for each in others), symbols + self._channels(kernel, accelerator)
+            )
+        else:
+            if kernel.engine and symbols.shape != kernel.ofm.shape:
+                symbols = np.broadcast_to(symbols, kernel.ofm.shape).copy()
+            symbols += others[0] * _factors("ifm2", 1) if others else np.uint64(0)
+        if kernel.engine and kernel.engine.start is ops.Start.KEPT:
+            if self._sums.shape != symbols.shape:
+                raise CheckError("it goes on from sums that the kernel before it did not leave")
+            symbols += self._sums * _factors("kept", 1)
         symbols += fingerprint(_arithmetic(kernel), self._table(kernel))
-        mixed(symbols)
-        size = kernel.ofm.element_bytes
-        return (
-            symbols
-            if size == 1
-            else (symbols[..., None] ^ np.arange(size, dtype=np.uint64)).reshape(*symbols.shape[:-1], -1)
-        )
+        self._sums = mixed(symbols) if not kernel.engine or isinstance(kernel, ops.WindowKernel) else mixed(symbols)[:0]
+        return symbols
 
     def _table(self, kernel: ops.Kernel) -> bytes | None:
         if not (table := kernel.table):
@@ -195,10 +245,16 @@ class Machine:
             if len(orders) != len(kernel.weights):
                 raise CheckError(f"it has {len(kernel.weights)} weight stream(s), but needs {len(orders)}")
             for channels, span, order in zip(
-                accelerator.stream_channels(len(found)), kernel.weights, orders, strict=True
+                accelerator.family.weight_shares(kernel, accelerator), kernel.weights, orders, strict=True
             ):
                 found[channels] += self._weights.of(self._constant(span, "weights"), order)
         return mixed(found)
+
+
+def _opaque(shape: tuple[int, ...], inputs: list[np.ndarray], details: object) -> np.ndarray:
+    """Returns symbols of which each depends on its place and on every input, for what is never cut or reordered."""
+    digests = [(each.shape, hashlib.sha256(np.ascontiguousarray(each).data).digest()) for each in inputs]
+    return mixed(np.arange(math.prod(shape), dtype=np.uint64) + fingerprint(shape, digests, details)).reshape(shape)
 
 
 def _lies_within(feature_map: ops.FeatureMap, size: int) -> bool:
@@ -211,7 +267,7 @@ def _arithmetic_fields(kind: Any) -> list[str]:
 
 
 def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
-    maps = [*feature_maps(kernel).values(), getattr(kernel, "ifm2", kernel.ifm)]
+    maps = [*own_inputs(kernel).values(), kernel.ofm]
     # Padding changes how an average divides, even for elements far from the edge.
     is_padded_average = isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.AVG and any(kernel.padding)
     return (
@@ -219,7 +275,8 @@ def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
         [getattr(kernel, name) for name in _arithmetic_fields(cast(Any, type(kernel)))],
         [(each.dtype, each.zero_point) for each in maps],
         kernel.ifm.depth - ops.needed_ifm_shape(kernel)[2],
-        kernel.shram and kernel.shram.accumulator,
+        kernel.engine[:3] if kernel.engine else kernel.shram and kernel.shram.accumulator,
+        kernel.routing.is_clamped,
         is_padded_average,
     )
 

@@ -33,7 +33,7 @@ _DIRECT_WEIGHT = 0.05  # of the time with weights in flash, beside that with wei
 
 def choose_blocks(programs: Sequence[Program], target: Target) -> list[Program]:
     """Kernels with the same weights get the same block, so that the weights are still stored once."""
-    if not all(map(is_unstaged, programs)):
+    if not all(map(is_unstaged, programs)) or not programs[0].accelerator.family.has_block_rules:
         return list(programs)
     layers, groups = Layers(programs, target.is_thrifty), defaultdict(list)
     operations: list[list[Any]] = [list(program.operations) for program in programs]

@@ -17,7 +17,7 @@ _SHARES = (1, 0.85, 0.7, 0.5, 0.3)  # of the free bytes, which no layout can use
 
 def fuse_kernels(program: Program, target: Target) -> Program:
     """Each step is kept only if the region need not grow beyond its limit for it."""
-    if not target.buffer_of(program) or not is_unstaged(program):
+    if not target.buffer_of(program) or not is_unstaged(program) or not program.accelerator.family.has_block_rules:
         return program
     layers = Layers([program])
     steps: list[list[Callable[[Values], None]]] = [

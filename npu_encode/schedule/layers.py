@@ -8,17 +8,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from npu_encode.codec.decoder import decode_weights
-from npu_encode.codec.kernel_constants import records_of, weights_of
+from npu_encode.codec.fast import encode_fast
+from npu_encode.codec.kernel_constants import (
+    decode_stream,
+    encode_stream,
+    form_of,
+    records_of,
+    scale_stream,
+    weights_of,
+)
 from npu_encode.codec.order import to_stream_order
 from npu_encode.codec.scales import RECORD_BYTES
 from npu_encode.codec.search.encoder import searched
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.memory import Buffer, Space, Span, padded
+from npu_encode.npu.chains import is_regular, own_inputs
+from npu_encode.npu.memory import Buffer, Space, Span
 from npu_encode.npu.program import Program, stream_name
-from npu_encode.npu.weight_order import weight_shape
-from npu_encode.vela.compressor import MAX_WEIGHT, compress
+from npu_encode.npu.weight_order import StreamOrder, weight_shape
+from npu_encode.vela.compressor import MAX_WEIGHT
 
 AnyKernel = TypeVar("AnyKernel", bound=ops.Kernel)
 STREAM_OVERHEAD_BYTES = 32  # a palette, a header and padding
@@ -29,7 +37,8 @@ _MOST_GROWTH = 0.005
 def weights_key(kernel: ops.WeightedKernel) -> tuple[object, ...]:
     """Returns a key that is equal for kernels with the same weights in the same order."""
     order = kernel.block and min(kernel.block.depth, kernel.ofm.depth), kernel.traversal, kernel.ifm.element_bytes
-    return type(kernel), weight_shape(kernel), kernel.window[-2:], *order, *(span.content for span in kernel.weights)
+    reach = (kernel.window, kernel.engine) if kernel.engine else kernel.window[-2:]
+    return type(kernel), weight_shape(kernel), reach, *order, *(span.content for span in kernel.weights)
 
 
 def channels_of(feature_map: ops.FeatureMap, first: int, end: int) -> ops.FeatureMap:
@@ -45,10 +54,18 @@ def channels_of(feature_map: ops.FeatureMap, first: int, end: int) -> ops.Featur
 
 def depth_slice(kernel: AnyKernel, first: int, end: int) -> AnyKernel:
     """Returns the kernel for a range of output channels. Its streams are still those of the whole."""
-    ifm = kernel.ifm if ops.sums_channels(kernel) else channels_of(kernel.ifm, first, end)
-    return replace(
-        kernel, ifm=ifm, ofm=channels_of(kernel.ofm, first, end), awaits_previous=kernel.awaits_previous and not first
-    )
+    changes: dict[str, Any] = {name: channels_of(each, first, end) for name, each in maps_by_channel(kernel).items()}
+    chain = tuple(depth_slice(member, first, end) for member in kernel.chain)
+    return replace(kernel, awaits_previous=kernel.awaits_previous and not first, chain=chain, **changes)
+
+
+def maps_by_channel(member: ops.Kernel) -> dict[str, ops.FeatureMap]:
+    """Returns those of one member's feature maps that have a channel for each output channel."""
+    is_broadcast = isinstance(member, ops.Elementwise)
+    inputs = {} if ops.sums_channels(member) else own_inputs(member)
+    return {name: each for name, each in inputs.items() if not is_broadcast or each.depth == member.ofm.depth} | {
+        "ofm": member.ofm
+    }
 
 
 class Layers:
@@ -80,14 +97,13 @@ class Layers:
 
     def must_keep(self, kernel: ops.Operation) -> bool:
         """Whether to leave a kernel's streams whole. Vela's new core sometimes beats the compressor that we call."""
+        if isinstance(kernel, ops.Kernel) and not is_regular(kernel):
+            return True
         if not self._is_thrifty or not isinstance(kernel, ops.WeightedKernel) or kernel.weights[0].buffer.is_raw:
             return False
         if (key := weights_key(kernel)) not in self._growth:
             orders = self.accelerator.family.weight_orders(kernel, self.accelerator)
-            anew = [
-                compress(decode_weights(s.content, o.stream_length))
-                for s, o in zip(kernel.weights, orders, strict=True)
-            ]
+            anew = [encode_stream(decode_stream(s.content, o), o) for s, o in zip(kernel.weights, orders, strict=True)]
             self._growth[key] = sum(map(len, anew)) / sum(span.length for span in kernel.weights) - 1
         return self._growth[key] > _MOST_GROWTH
 
@@ -117,33 +133,39 @@ class Layers:
             codes = rows[:, :: rows.size // _SAMPLED_WEIGHTS | 1] + MAX_WEIGHT
             lengths = np.log2(codes.size / np.maximum(np.bincount(codes.ravel()), 1)).astype(np.float32)
             bits = lengths[codes].sum(axis=1, dtype=np.float64) * rows.size / codes.size
+            if kernel.engine and kernel.engine.weight_format & ops.WeightFormat.FAST:
+                bits[:] = 8 * len(encode_fast(rows.ravel(), False)) / len(rows)
             self._costs[key] = np.concatenate([[0], np.cumsum(bits * 1.03 / 8 + RECORD_BYTES)])
         return self._costs[key]
 
     def encoded(self, kernel: ops.WeightedKernel, first: int, end: int) -> dict[str, bytes]:
         """Returns the streams for a range of channels, by name. Those of a whole kernel stay as they are encoded."""
-        shares, records = self.accelerator.stream_channels(end - first), self.records(kernel)[first:end]
+        accelerator, records = self.accelerator, self.records(kernel)[first:end]
         if (key := (weights_key(kernel), first, end)) not in self._streams:
             if end - first == kernel.ofm.depth and not kernel.weights[0].buffer.is_raw:
                 self._streams[key] = [span.content for span in kernel.weights]
             else:
-                orders = self.accelerator.family.weight_orders(depth_slice(kernel, first, end), self.accelerator)
-                weights = self.weights(kernel)[first:end]
-                self._streams[key] = [
-                    self._shortest(to_stream_order(weights[s], o)) for s, o in zip(shares, orders, strict=True)
-                ]
+                part, family, weights = (
+                    depth_slice(kernel, first, end),
+                    accelerator.family,
+                    self.weights(kernel)[first:end],
+                )
+                pairs = zip(
+                    family.weight_shares(part, accelerator), family.weight_orders(part, accelerator), strict=True
+                )
+                self._streams[key] = [self._shortest(to_stream_order(weights[s], o), o) for s, o in pairs]
         found: dict[str, bytes] = {}
-        for number, (share, stream) in enumerate(zip(shares, self._streams[key], strict=True)):
-            found |= {
-                stream_name("scales", number): padded(records[share].tobytes()),
-                stream_name("weights", number): stream,
-            }
+        shares = accelerator.stream_channels(end - first)
+        for number, stream in enumerate(self._streams[key]):
+            for share in shares[number : number + 1]:
+                found[stream_name("scales", number)] = scale_stream(records[share].tobytes(), kernel, accelerator)
+            found[stream_name("weights", number)] = stream
         return found
 
-    def _shortest(self, values: np.ndarray) -> bytes:
-        if (digest := hashlib.sha256(values.data).digest()) not in self._known:
-            options = [compress(values)]
-            if self._searches:
+    def _shortest(self, values: np.ndarray, order: StreamOrder) -> bytes:
+        if (digest := _digest(values, order)) not in self._known:
+            options = [encode_stream(values, order)]
+            if self._searches and not order.is_fast:
                 with searched([values]) as found:
                     options += found
             self._known[digest] = min(options, key=len)
@@ -152,14 +174,16 @@ class Layers:
     @cached_property
     def _known(self) -> dict[bytes, bytes]:
         """The streams that the programs have already, by their values, so that equal weights stay one stream."""
-        streams: dict[bytes, int] = {}
+        streams: dict[bytes, StreamOrder] = {}
         for kernel in weighted_kernels(op for program in self._programs for op in program.operations):
             if not kernel.weights[0].buffer.is_raw:
                 orders = self.accelerator.family.weight_orders(kernel, self.accelerator)
-                streams |= {
-                    span.content: order.stream_length for span, order in zip(kernel.weights, orders, strict=True)
-                }
-        return {hashlib.sha256(decode_weights(*each).data).digest(): each[0] for each in streams.items()}
+                streams |= {span.content: order for span, order in zip(kernel.weights, orders, strict=True)}
+        return {_digest(decode_stream(stream, order), order): stream for stream, order in streams.items()}
+
+
+def _digest(values: np.ndarray, order: StreamOrder) -> bytes:
+    return hashlib.sha256(values.data).digest() + form_of(order)
 
 
 def weighted_kernels(operations: Iterable[ops.Operation]) -> list[ops.WeightedKernel]:

@@ -8,7 +8,7 @@ from npu_encode.constants.pack import constant_extents, merge_overlaps
 from npu_encode.constants.usage import direct_reads, stream_passes
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import ALIGNMENT, TABLES, Address, Buffer, aligned, padded
-from npu_encode.npu.program import with_operands
+from npu_encode.npu.program import operand_of, with_operands
 from npu_encode.schedule.layers import Layers, depth_slice, weights_key
 
 _MOST_SCALARS = 16
@@ -71,7 +71,7 @@ class Load:
     def point_at(self, places: list[Address]) -> None:
         """Tells the readers where each part lies."""
         for unit, operand, part, start, _ in self.readers:
-            old = getattr(unit.operation, operand, None)
+            old = None if operand.startswith(("scales", "weights")) else operand_of(unit.operation, operand)
             if isinstance(old, ops.FeatureMap):
                 unit.operands[operand] = old._replace(
                     tiles=tuple(t and places[part].plus(t.offset - start) for t in old.tiles)
@@ -121,7 +121,7 @@ def _add_other_constants(
         if not isinstance(unit.operation, ops.Copy) or unit.operation.destination.buffer is TABLES
         if constant_extents(unit.operation)
         for (operand, span), fetched in direct_reads(unit.operation).items()
-        if operand in ("ifm", "ifm2", "source") and not unit.end
+        if operand.startswith(("ifm", "source")) and not unit.end
     ]
     ranges: dict[Buffer, list[tuple[int, int]]] = defaultdict(list)
     for _, _, span, _ in reads:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from npu_encode.constants.trace import trace_constants
-from npu_encode.cycles.memory_system import MemorySystem, corstone_300
+from npu_encode.cycles.memory_system import MemorySystem, board_memories
 from npu_encode.cycles.model import NOISE, is_slower
 from npu_encode.npu.joining import split
 from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, FAST_REGION, Space
@@ -19,7 +19,7 @@ _LEAST_GAIN_IF_LARGE = 0.015
 class Placement(NamedTuple):
     fast_region: int | None = None  # None: the one to which the programs copy weights already
     region_bytes: int | None = None  # the size to which that region may grow, or must shrink
-    system: MemorySystem | None = None  # None: Corstone-300
+    system: MemorySystem | None = None  # None: the Corstone board's
     stored_bytes: int | None = None  # a limit on commands and constants; None: what their file had
 
 
@@ -30,7 +30,7 @@ def target_for(programs: Sequence[Program], placement: Placement) -> Target | No
     fast = _staging_region(programs) if placement.fast_region is None else placement.fast_region
     used = {address.buffer.region for program in programs for each in program.operations for address in addresses(each)}
     region = fast or (FAST_REGION if FAST_REGION in used else ARENA_REGION)
-    system = placement.system or corstone_300(programs[0].accelerator, region == FAST_REGION)
+    system = placement.system or board_memories(programs[0].accelerator, region == FAST_REGION)
     size = max((b.size_bytes for program in programs for b in program.parameters if b.region == region), default=0)
     limit = size if placement.region_bytes is None else placement.region_bytes
     dependencies = [
@@ -112,7 +112,7 @@ def _staging_region(programs: Sequence[Program]) -> int | None:
 
 
 def _is_scheduled(program: Program) -> bool:
-    return all(op.block and op.shram for op in program.operations if isinstance(op, Kernel)) and all(
+    return all(op.block and (op.shram or op.engine) for op in program.operations if isinstance(op, Kernel)) and all(
         buffer.region is not None or (buffer.space in (Space.CONSTANT, Space.TABLES) and not buffer.is_raw)
         for buffer in program.buffers()
     )

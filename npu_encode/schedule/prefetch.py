@@ -12,6 +12,7 @@ from npu_encode.constants.encode import repack_programs
 from npu_encode.constants.orders import with_orders
 from npu_encode.cycles.model import estimate
 from npu_encode.npu import operations as ops
+from npu_encode.npu.block_dependency import block_dependency
 from npu_encode.npu.joining import split
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import ARENA_REGION, Address, Buffer, Space, aligned, encoded_constant
@@ -80,7 +81,7 @@ def with_dependencies(program: Program, most: int) -> Program:
     operations, previous, accelerator = list(program.operations), None, program.accelerator
     for index, kernel in enumerate(operations):
         if isinstance(kernel, ops.Kernel):
-            value = accelerator.family.block_dependency(previous, kernel, accelerator, most) if previous else 0
+            value = block_dependency(previous, kernel, accelerator, most) if previous else 0
             operations[index] = kernel if value == kernel.block_dependency else replace(kernel, block_dependency=value)
         previous = kernel if isinstance(kernel, ops.Kernel) else previous if isinstance(kernel, ops.Copy) else None
     return replace(program, operations=tuple(operations))
@@ -111,12 +112,12 @@ class _Planner:
         def unhindered(operation: ops.Operation) -> ops.Operation:
             if isinstance(operation, ops.WeightedKernel):
                 cores, scale_bytes = (
-                    len(accelerator.stream_channels(operation.ofm.depth)),
+                    len(accelerator.family.weight_shares(operation, accelerator)),
                     RECORD_BYTES * operation.ofm.depth,
                 )
                 sizes = self._layers.estimated_bytes(operation)[-1] - scale_bytes + 1, scale_bytes
                 weights, scales = ((Address(near, 0).span(aligned(int(size / cores) + 1)),) * cores for size in sizes)
-                operation = replace(operation, weights=weights, scales=scales)
+                operation = replace(operation, weights=weights, scales=scales[: accelerator.cores])
             return relocated(
                 operation, lambda at: Address(near, at.offset) if at.buffer.space is Space.CONSTANT else at
             )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from npu_encode.npu import operations as ops
+from npu_encode.npu.chains import is_regular
 from npu_encode.npu.program import Program, feature_maps, input_maps
 
 _STRIPES = 8
@@ -12,6 +13,8 @@ _STRIPES = 8
 
 def can_be_striped(kernel: ops.Operation) -> bool:
     if not isinstance(kernel, ops.Kernel) or kernel.loop or kernel.upscale or kernel.ofm.height < 2 * _rows(kernel):
+        return False
+    if kernel.chain or not is_regular(kernel) or isinstance(kernel, ops.Resize | ops.MatrixProduct):
         return False
     # An average with padding divides in another way than one without.
     is_padded_average = isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.AVG and any(kernel.padding)

@@ -13,6 +13,7 @@ import numpy as np
 from npu_encode.constants.usage import stream_passes
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Space, aligned
+from npu_encode.npu.program import tables
 from npu_encode.schedule.holes import Holes, Stretch
 from npu_encode.schedule.layers import STREAM_OVERHEAD_BYTES, Layers
 from npu_encode.schedule.loads import Load, Unit
@@ -289,8 +290,9 @@ def _table_free_from(units: list[Unit], kernels_destroy_tables: bool) -> dict[Un
             if operation.source.buffer.space is Space.CONSTANT:
                 found[unit] = int(cells.max()) + 1
             cells[:] = unit.index
-        elif isinstance(operation, ops.Kernel) and (table := operation.table):
-            last_use[table.offset : table.end] = unit.index
+        elif isinstance(operation, ops.Kernel) and tables(operation):
+            for table in tables(operation).values():
+                last_use[table.offset : table.end] = unit.index
         elif kernels_destroy_tables or isinstance(operation, ops.HostStep):
             last_use[:] = unit.index
     return found

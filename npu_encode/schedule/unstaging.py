@@ -14,9 +14,10 @@ from npu_encode.constants.orders import with_orders
 from npu_encode.constants.trace import trace_constants
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import accesses, parts, place_of, tile_address
+from npu_encode.npu.chains import chained, members, output_map
 from npu_encode.npu.memory import aligned
-from npu_encode.npu.program import Program, feature_maps, with_operands
-from npu_encode.schedule.layers import Layers, channels_of, depth_slice
+from npu_encode.npu.program import Program, feature_maps, operand_of, with_operands
+from npu_encode.schedule.layers import Layers, channels_of, depth_slice, maps_by_channel
 
 _MOST_DEPTH = 1 << 16
 
@@ -35,7 +36,7 @@ def _reading_directly(program: Program) -> Program:
     for read in trace.streams:
         changes[read.kernel][read.operand] = read.origin
     for index, operand, span, origin, _ in trace.staged:
-        old = getattr(program.operations[index], operand)
+        old = operand_of(program.operations[index], operand)
         if isinstance(old, ops.FeatureMap):
             used = _in_plain_form(old).tiles
             changes[index][operand] = old._replace(
@@ -48,7 +49,7 @@ def _reading_directly(program: Program) -> Program:
         changed = with_operands(operation, changes.get(index, {}))
         if isinstance(changed, ops.Kernel):
             maps: dict[str, Any] = {name: _in_plain_form(each) for name, each in feature_maps(changed).items()}
-            changed = replace(changed, block_dependency=0, **maps)
+            changed = with_operands(changed, {"block_dependency": 0, **maps})
         if index not in trace.repeats or not isinstance(changed, ops.Copy) or changed.destination.buffer.region:
             operations.append(changed)
     return replace(program, operations=tuple(operations))
@@ -93,18 +94,27 @@ def _continued(first: ops.Operation, second: ops.Operation) -> ops.WeightedKerne
     done, depth = first.ofm.depth, first.ofm.depth + second.ofm.depth
     if done % ops.BRICK_DEPTH or depth > _MOST_DEPTH:
         return None
-    ifm = first.ifm if ops.sums_channels(first) else _deepened(first.ifm, second.ifm)
-    whole = replace(first, ifm=ifm, ofm=_deepened(first.ofm, second.ofm))
+    if [type(each) for each in first.chain] != [type(each) for each in second.chain]:
+        return None
+    whole = chained([_both(*pair) for pair in zip(members(first), members(second), strict=True)])
     rest = replace(depth_slice(whole, done, depth), weights=second.weights, scales=second.scales)
+    own, theirs = feature_maps(rest), feature_maps(second)
     is_same = (
-        replace(rest, ifm=second.ifm, ofm=second.ofm) == second
-        and all(_meaning(a) == _meaning(b) for a, b in ((rest.ifm, second.ifm), (rest.ofm, second.ofm)))
-        and place_of(channels_of(whole.ofm, 0, done)) == place_of(first.ofm)
+        {name: _meaning(each) for name, each in own.items()} == {name: _meaning(each) for name, each in theirs.items()}
+        and with_operands(rest, theirs) == second
+        and place_of(channels_of(output_map(whole), 0, done)) == place_of(output_map(first))
     )
     is_apart = not any(
         a.extent.overlaps(b.extent) for a in accesses(whole) for b in accesses(whole) if a.writes > b.writes
     )
-    return whole if is_same and is_apart and _is_ordinary(whole.ofm) and _is_ordinary(whole.ifm) else None
+    return whole if is_same and is_apart and all(map(_is_ordinary, feature_maps(whole).values())) else None
+
+
+def _both(first: ops.Kernel, second: ops.Kernel) -> Any:
+    maps: dict[str, Any] = {
+        name: _deepened(each, getattr(second, name)) for name, each in maps_by_channel(first).items()
+    }
+    return replace(first, **maps)
 
 
 def _meaning(fm: ops.FeatureMap) -> tuple[object, ...]:
@@ -112,6 +122,8 @@ def _meaning(fm: ops.FeatureMap) -> tuple[object, ...]:
 
 
 def _deepened(first: ops.FeatureMap, second: ops.FeatureMap) -> ops.FeatureMap:
+    if not (first.tiles[0] and second.tiles[0]):  # a link
+        return first._replace(depth=first.depth + second.depth)
     brick = first.stride_c_bytes
     if first.layout is ops.Layout.NHCWB16 and first.depth == ops.BRICK_DEPTH:
         brick = tile_address(second, 0).offset - tile_address(first, 0).offset

@@ -16,7 +16,7 @@ import numpy as np
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import Access, accesses, in_whole_bricks, run_of
 from npu_encode.npu.memory import ALIGNMENT, Address, Buffer
-from npu_encode.npu.program import Program, feature_maps, streams, with_buffers, with_operands
+from npu_encode.npu.program import Program, feature_maps, operand_of, with_buffers, with_operands
 
 FIRST, LAST, LOW, HIGH = range(4)  # a rectangle's operations, both included, and its bytes
 _MOST_STEPS = 32  # of one web's outline
@@ -107,7 +107,7 @@ def _touches(program: Program, buffer: Buffer) -> list[Touch]:
         padded = operation
         if isinstance(operation, ops.Kernel):
             maps: dict[str, Any] = {name: in_whole_bricks(each) for name, each in feature_maps(operation).items()}
-            padded = replace(operation, **maps) if maps != feature_maps(operation) else operation
+            padded = with_operands(operation, maps) if maps != feature_maps(operation) else operation
         for operand, group in groupby((a for a in accesses(operation) if a.buffer is buffer), lambda a: a.operand):
             extents = [access.extent for access in accesses(padded) if access.operand == operand]
             touch = Touch(index, operand, list(group), min(e.offset for e in extents), max(e.end for e in extents))
@@ -177,9 +177,9 @@ def shifted(operation: ops.Operation, distances: Mapping[str, int]) -> ops.Opera
             for side, tensors in (("read", operation.reads), ("written", operation.writes))
         )
         return replace(operation, reads=reads, writes=writes)
-    spans, changes = streams(operation) if isinstance(operation, ops.Kernel) else {}, {}
+    changes = {}
     for operand, distance in distances.items():
-        old: Any = spans.get(operand) or getattr(operation, operand)
+        old = operand_of(operation, operand)
         is_map = isinstance(old, ops.FeatureMap)
         tiles: list[Address | None] = [tile and tile.plus(distance) for tile in old.tiles] if is_map else []
         changes[operand] = old._replace(tiles=tuple(tiles)) if is_map else old._replace(offset=old.offset + distance)

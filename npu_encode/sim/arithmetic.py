@@ -9,7 +9,7 @@ from npu_encode.jit import compiled
 from npu_encode.npu.operations import Rounding
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
-_TRUNCATE, _TFL = int(Rounding.TRUNCATE), int(Rounding.TFL)
+_TFL, _TRUNCATE, _, _ASYMMETRIC, _SYMMETRIC, _FLOOR = map(int, Rounding)
 
 
 def rescale(
@@ -37,11 +37,11 @@ def _rescale_in_place(
     for row in range(rows.shape[0]):
         for column in range(rows.shape[1]):
             value, multiplier, shift = rows[row, column], multipliers[column], shifts[column]
-            flip = -1 if rounding == _TRUNCATE and value < 0 else 1
+            flip = -1 if rounding in (_TRUNCATE, _SYMMETRIC) and value < 0 else 1
             value *= flip
-            nudge = 0 if rounding == _TRUNCATE or shift == 0 else 1 << shift - 1
-            if rounding == _TFL and shift > first_bit:
-                nudge += (1 if value >= 0 else -1) << first_bit - 1
+            nudge = 0 if rounding in (_TRUNCATE, _FLOOR) or shift == 0 else 1 << shift - 1
+            if rounding in (_TFL, _ASYMMETRIC) and shift > first_bit > 0:
+                nudge += (1 if value >= 0 or rounding == _ASYMMETRIC else -1) << first_bit - 1
             # A 40-bit value times a 32-bit multiplier overflows int64, so the product is taken in two parts.
             high, low = (value >> 16) * multiplier, (value & 0xFFFF) * multiplier + nudge
             if shift >= 16:

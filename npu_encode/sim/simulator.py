@@ -8,15 +8,17 @@ from npu_encode.codec.kernel_constants import records_of, weights_of
 from npu_encode.codec.scales import ScaleRecords, unpack_records
 from npu_encode.errors import BoundsError, InputError
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import buffer_of, gather, perform_copy, scatter
+from npu_encode.npu.addressing import accesses, buffer_of, gather, perform_copy, scatter
+from npu_encode.npu.chains import as_stored, goes_on, members, output_map, own_inputs
 from npu_encode.npu.memory import TABLES, Buffer, Space, Span
-from npu_encode.npu.operations import Copy, FeatureMap, Kernel, WeightedKernel, kind_name
-from npu_encode.npu.program import input_maps, streams
+from npu_encode.npu.operations import NO_LINK, Copy, FeatureMap, IndexedCopy, Kernel, WeightedKernel, kind_name
+from npu_encode.npu.program import streams
 from npu_encode.npu.stream import Stream
 from npu_encode.progress import track
 from npu_encode.proof.races import Hazard, find_races
 from npu_encode.sim.device import HazardError, Memory, Regions, Runnable
-from npu_encode.sim.kernels import Assumption, Operands, Weights, compute
+from npu_encode.sim.kernels import compute
+from npu_encode.sim.operands import Assumption, Operands, Weights
 
 Observer = Callable[[str, int, Kernel, np.ndarray], None]  # the call's name, the word, the kernel, its output
 
@@ -48,24 +50,30 @@ class Simulator:
         machine = _Machine(stream, regions)
         hazards = []
         for word, step in zip(stream.positions, track(stream.steps, "simulating"), strict=True):
-            if isinstance(step, Copy):
+            if isinstance(step, IndexedCopy):
+                try:
+                    machine.indexed_copy(step, self.assumptions)
+                except InputError as error:
+                    hazards.append(Hazard(word, kind_name(step), str(error)))
+            elif isinstance(step, Copy):
                 source, destination = machine.memory[step.source.buffer], machine.memory[step.destination.buffer]
                 # Copies round their lengths up, so moving undefined bytes is harmless until a kernel reads them.
                 perform_copy(step, source.content, destination.content)
                 perform_copy(step, source.written, destination.written)
             elif isinstance(step, Kernel):
-                try:
-                    output = compute(step, self._operands(step, machine), self.assumptions)
-                except InputError as error:
-                    output = np.zeros(step.ofm.shape, step.ofm.dtype)
-                    hazards.append(Hazard(word, kind_name(step), str(error)))
-                machine.write(step, output)
-                if self._observer:
-                    self._observer(name, word, step, output)
+                for member in members(step):
+                    try:
+                        output = compute(member, self._operands(member, machine), self.assumptions)
+                    except InputError as error:
+                        output = np.zeros(member.ofm.shape, member.ofm.dtype)
+                        hazards.append(Hazard(word, kind_name(member), str(error)))
+                    machine.write(member, output)
+                    if self._observer:
+                        self._observer(name, word, member, output)
         return hazards
 
     def _operands(self, kernel: Kernel, machine: "_Machine") -> Operands:
-        maps = [machine.feature_map(name, feature_map) for name, feature_map in input_maps(kernel).items()]
+        maps = [machine.operand(kernel, name) for name in own_inputs(kernel)]
         if self.on_read:
             self.on_read(maps[0])
         contents = {name: machine.span(name, span).tobytes() for name, span in streams(kernel).items()}
@@ -75,8 +83,9 @@ class Simulator:
             maps[0],
             maps[1] if len(maps) > 1 else None,
             self._decoded(kernel, weights, accelerator) if isinstance(kernel, WeightedKernel) else None,
-            self._unpacked(kernel.ofm.depth, scales, accelerator) if scales else None,
+            self._unpacked(kernel, scales, accelerator) if scales else None,
             machine.span("table", table) if (table := kernel.table) else None,
+            machine.sums,
         )
 
     def _decoded(self, kernel: WeightedKernel, contents: list[bytes], accelerator: Accelerator) -> Weights:
@@ -85,15 +94,17 @@ class Simulator:
             self._weights[key] = Weights.of(weights_of(kernel, contents, accelerator))
         return self._weights[key]
 
-    def _unpacked(self, depth: int, contents: list[bytes], accelerator: Accelerator) -> ScaleRecords:
-        if (key := (depth, *contents)) not in self._records:
-            self._records[key] = unpack_records(records_of(depth, contents, accelerator))
+    def _unpacked(self, kernel: Kernel, contents: list[bytes], accelerator: Accelerator) -> ScaleRecords:
+        depth, layout = kernel.ofm.depth, accelerator.family.record_layout(kernel, accelerator)
+        if (key := (depth, layout, *contents)) not in self._records:
+            self._records[key] = unpack_records(records_of(depth, contents, accelerator), layout)
         return self._records[key]
 
 
 class _Machine:
     def __init__(self, stream: Stream, regions: Regions) -> None:
-        self.stream = stream
+        self.stream, self.sums = stream, [np.zeros(0, np.int64)]
+        self._links: dict[int, np.ndarray] = {}
         self.memory: dict[Buffer, Memory] = {TABLES: Memory.undefined(TABLES.size_bytes)}
         for region, buffer in stream.regions.items():
             if buffer.space is Space.CONSTANT:
@@ -110,17 +121,37 @@ class _Machine:
             raise InputError(f"its {operand} lie in bytes of the {span.buffer.name} that nothing wrote")
         return content
 
-    def feature_map(self, operand: str, feature_map: FeatureMap) -> np.ndarray:
+    def operand(self, kernel: Kernel, operand: str) -> np.ndarray:
+        feature_map: FeatureMap = getattr(kernel, operand)
+        if (link := getattr(kernel.routing, f"{operand}_link")) != NO_LINK:
+            return self._links[link].reshape(feature_map.shape).astype(feature_map.dtype)
+        if not feature_map.tiles[0]:
+            return np.full((1, 1, 1), getattr(kernel, "ifm_scalar" if operand == "ifm" else "scalar"))
         buffer = buffer_of(feature_map)
         content, written = self.memory[buffer]
         if buffer.space is not Space.CONSTANT and not gather(feature_map, written).all():
             raise InputError(f"its {operand.upper()} reads bytes of the {buffer.name} that nothing wrote")
         return gather(feature_map, content).view(feature_map.dtype)
 
+    def indexed_copy(self, copy: IndexedCopy, assumed: set[Assumption]) -> None:
+        source, listed, *_, destination = accesses(copy)
+        if not listed.view(np.ascontiguousarray(self.memory[listed.buffer].written)).all():
+            raise InputError(f"its indices lie in bytes of the {listed.buffer.name} that nothing wrote")
+        given = listed.view(self.memory[listed.buffer].content).copy().view("<i4")[..., 0]
+        assumed.update([Assumption.INDEX] * bool(given.min() < 0 or given.max() > copy.most_index))
+        chosen = np.arange(len(given))[:, None], given.clip(0, copy.most_index)
+        for read, written in zip(self.memory[source.buffer], self.memory[destination.buffer], strict=True):
+            rows = source.view(np.ascontiguousarray(read))
+            destination.view(written)[chosen if copy.is_scatter else ...] = rows if copy.is_scatter else rows[chosen]
+
     def write(self, kernel: Kernel, output: np.ndarray) -> None:
-        content, written = self.memory[buffer_of(kernel.ofm)]
-        data = np.ascontiguousarray(output).view(np.uint8)
-        scatter(kernel.ofm, content, data)
-        scatter(kernel.ofm, written, np.ones(data.shape, bool))
+        if goes_on(kernel) or (kernel.engine and not kernel.engine.has_output):
+            self._links[kernel.routing.ofm_link] = output
+            return
+        ofm = output_map(kernel)
+        content, written = self.memory[buffer_of(ofm)]
+        data = np.ascontiguousarray(as_stored(kernel, output) if kernel.engine else output).view(np.uint8)
+        scatter(ofm, content, data)
+        scatter(ofm, written, np.ones(data.shape, bool))
         if self.stream.accelerator.kernels_destroy_tables and not kernel.table:
             self.memory[TABLES].written[:] = False

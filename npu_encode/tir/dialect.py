@@ -7,6 +7,7 @@ keyword and its arguments, and is left out when it has its default.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -53,8 +54,14 @@ _KERNEL_KEYWORDS = {
     "clip_range": word_of(ops.ClipRange),
     "ifm_rounding": word_of(ops.Rounding),
     "zero_clamp": FLAG,
+    "engine": record_of(ops.Engine),
+    "routing": record_of(ops.Routing),
 }
-_WINDOW_KEYWORDS = {"traversal": word_of(ops.Traversal), **_KERNEL_KEYWORDS}
+_INPUT_SCALES = {"ifm_scalar": INTEGER, "ifm_scale": record_of(ops.InputScale), "ifm2_scale": record_of(ops.InputScale)}
+_MORE_WEIGHTS = {"weights2": RANGE, "weights3": RANGE}
+_REPEATS = {"rows": record_of(ops.Repeat), "planes": record_of(ops.Repeat)}
+_ENDS = {"source": ADDRESS, "length": INTEGER, "destination": ADDRESS}
+_WINDOW_KEYWORDS = {"traversal": word_of(ops.Traversal), **_KERNEL_KEYWORDS, "ifm2": FEATURE_MAP}
 _POOLING = Call(
     ops.Pooling,
     {**_MAPS, "mode": word_of(ops.PoolingMode), **_WINDOW, **_WINDOW_TAIL},
@@ -62,21 +69,22 @@ _POOLING = Call(
 )
 
 CALLS = {
-    "ethosu_copy": Call(
-        ops.Copy,
-        {"source": ADDRESS, "length": INTEGER, "destination": ADDRESS},
-        {"rows": record_of(ops.Repeat), "planes": record_of(ops.Repeat)},
+    "ethosu_copy": Call(ops.Copy, _ENDS, _REPEATS),
+    "ethosu_indexed_copy": Call(
+        ops.IndexedCopy,
+        {**_ENDS, "indices": ADDRESS, "most_index": INTEGER, "is_scatter": FLAG},
+        _REPEATS | dict.fromkeys(("source_row_bytes", "source_plane_bytes", "index_skip_bytes"), INTEGER),
     ),
     "ethosu_conv2d": Call(
         ops.Convolution,
         {**_MAPS, **_WINDOW, "weights": RANGE, "weights1": RANGE, "weight_zero_point": INTEGER}
         | {"scales": RANGE, "scales1": RANGE, **_WINDOW_TAIL},
-        _WINDOW_KEYWORDS,
+        _WINDOW_KEYWORDS | _MORE_WEIGHTS,
     ),
     "ethosu_depthwise_conv2d": Call(
         ops.Depthwise,
         {**_MAPS, **_WINDOW, "weights": RANGE, "weight_zero_point": INTEGER, "scales": RANGE, **_WINDOW_TAIL},
-        {"weights1": RANGE, "scales1": RANGE, **_WINDOW_KEYWORDS},
+        {"weights1": RANGE, "scales1": RANGE, **_WINDOW_KEYWORDS, **_MORE_WEIGHTS},
     ),
     "ethosu_pooling": _POOLING,
     "ethosu_identity": _POOLING._replace(operation=ops.Identity),
@@ -85,15 +93,22 @@ CALLS = {
         {"ifm": FEATURE_MAP, "ifm2": FEATURE_MAP, "ofm": FEATURE_MAP, "mode": word_of(ops.BinaryMode)}
         | {"reversed_operands": FLAG, **_ROUNDED, "block": BLOCK, "ofm_scale": RESCALE},
         {"scalar": INTEGER, "operand_scales": record_of(ops.OperandScales), "ifm2_start": INTEGER}
-        | {"unit_broadcast": INTEGER, **_UPSCALE, **_KERNEL_KEYWORDS},
+        | {"unit_broadcast": INTEGER, **_UPSCALE, **_KERNEL_KEYWORDS, **_INPUT_SCALES},
     ),
     "ethosu_unary_elementwise": Call(
         ops.Unary,
         {**_MAPS, "mode": word_of(ops.UnaryMode), **_ROUNDED, "block": BLOCK},
-        {**_OFM_SCALE, **_UPSCALE, **_KERNEL_KEYWORDS},
+        {**_OFM_SCALE, **_UPSCALE, **_KERNEL_KEYWORDS, **_INPUT_SCALES},
+    ),
+    "ethosu_matmul": Call(ops.MatrixProduct, {**_MAPS, **_ROUNDED, "block": BLOCK, **_OFM_SCALE}, _WINDOW_KEYWORDS),
+    "ethosu_resize": Call(
+        ops.Resize,
+        {**_MAPS, "mode": word_of(ops.ResizeMode), "down": record_of(ops.Sampling), "across": record_of(ops.Sampling)}
+        | {**_ROUNDED, "block": BLOCK, **_OFM_SCALE},
+        {"padding": record_of(ops.Padding), **_KERNEL_KEYWORDS},
     ),
 }
-_STREAMS = frozenset({"weights", "scales"})
+_STREAMS, _MOST_STREAMS = frozenset({"weights", "scales"}), 4
 _NAMES = {call.operation: name for name, call in CALLS.items()}
 _DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _NAMES}
 _MAPS_OF = {
@@ -154,10 +169,11 @@ def _read_settings(name: str, arguments: tuple[Argument, ...]) -> dict[str, Any]
         values[keyword] = _read(keyword, call.keywords[keyword], arguments, position + 1)
         position += 1 + call.keywords[keyword].width
     for kind_of_stream in _STREAMS.intersection(call.positional | call.keywords):
-        first, second = values.pop(kind_of_stream, None), values.pop(stream_name(kind_of_stream, 1), None)
-        if second and not first:
-            raise InputError(f"{stream_name(kind_of_stream, 1)}: the first core has no {kind_of_stream}")
-        values[kind_of_stream] = tuple(filter(None, (first, second)))
+        spans = [values.pop(stream_name(kind_of_stream, number), None) for number in range(_MOST_STREAMS)]
+        values[kind_of_stream] = tuple(takewhile(bool, spans))
+        if any(spans[(count := len(values[kind_of_stream])) :]):
+            which = "first core" if not count else "stream before it"
+            raise InputError(f"{stream_name(kind_of_stream, count + 1)}: the {which} has no {kind_of_stream}")
     return values
 
 

@@ -11,6 +11,7 @@ from tvm import ir, tirx
 from npu_encode import limits
 from npu_encode.errors import InputError, located
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
+from npu_encode.npu.chains import chained, goes_on
 from npu_encode.npu.loops import FEWEST_TIMES, looped, times_of
 from npu_encode.npu.memory import CONSTANT_REGION, Address, Buffer, Space
 from npu_encode.npu.operations import Kernel, Loop, Operation
@@ -76,6 +77,7 @@ class _FunctionReader:
         self._constants = constants  # by tensor, so that functions that share one share its buffer
         self._scope, self._calls = Scope(), CallReader()
         self._operations: list[Operation] = []
+        self._chain: list[Operation] = []  # the members of one that has not ended yet
         self._statements = self._calls_read = 0
 
     def program(self, name: str) -> Program:
@@ -101,6 +103,8 @@ class _FunctionReader:
         body = function.body
         for statement in track(body.seq if isinstance(body, tirx.SeqStmt) else [body], "reading TIR"):
             self._run(statement)
+        if self._chain:
+            raise InputError("its last call writes to a link, which nothing reads", "end the chain in memory")
         operations = tuple(with_named_tables(self._operations))
         keys = attributes.POOL, attributes.STORED_BYTES, attributes.ANY_FORM
         pool, stored_bytes, any_form = (self._scope.number(function.attrs.get(key, 0), key) for key in keys)
@@ -189,7 +193,12 @@ class _FunctionReader:
 
     def _add(self, name: str, arguments: tuple[Argument, ...], loop: Loop | None = None) -> None:
         with located(f"call {self._calls_read} ({name})"):
-            operation = self._calls.operation(name, arguments)
+            self._chain.append(operation := self._calls.operation(name, arguments))
+            if isinstance(operation, Kernel) and operation.engine and goes_on(operation):
+                return
+            if len(self._chain) > 1 and not isinstance(operation, Kernel):
+                raise InputError("a copy cannot stand in the middle of a chain", "put it before the chain's first call")
+            operation, self._chain = chained(self._chain), []
             self._accelerator.family.check_operation(operation, self._accelerator)
         for each in looped(operation, loop) if loop and isinstance(operation, Kernel) else [operation]:
             if each is not operation:

@@ -71,7 +71,8 @@ class _FunctionWriter:
         prototype = tirx.call_extern("handle", "")
         extern, handle, calls = prototype.op, prototype.ty, CallWriter(self._convert)
         statements = self._declarations
-        for operation in track(self._program.operations, "writing TIR"):
+        whole = track(self._program.operations, "writing TIR")
+        for operation in (each for own in whole for each in (own, *getattr(own, "chain", ()))):
             if (times := times_of(operation)) > 1:
                 self._counter = tirx.Var("i", "int32")
             call = tirx.Evaluate(ir.Call(extern, calls.arguments(operation), ret_ty=handle))

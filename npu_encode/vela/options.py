@@ -62,7 +62,7 @@ class VelaOptions:
     @property
     def suit_both_cores(self) -> bool:
         """Whether both of Vela's cores obey all the flags."""
-        is_plain = self.extra_value("--cop-format") in (None, "COP1")
+        is_plain = self.extra_value("--cop-format") in (None, "COP1") and "u85" not in (self.accelerator_config or "")
         return is_plain and not any(word.startswith(_NEW_CORE_ONLY) for word in self.extra)
 
     def on_other_core(self) -> "VelaOptions":

@@ -97,7 +97,8 @@ def test_flags_that_come_too_late_get_a_notice(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"), [([], "by operations"), (["--commands"], "OP_STOP"), (["--tir"], '"ethosu_conv2d"')]
+    ("flags", "expected"),
+    [(["--constants"], "by operations"), (["--commands"], "OP_STOP"), (["--tir"], '"ethosu_conv2d"')],
 )
 def test_inspect_views(flags, expected, capfd):
     assert main(["inspect", str(MODELS / "striped_vela.tflite"), *flags]) == 0

@@ -17,7 +17,7 @@ from npu_encode.containers.payload import Payload
 from npu_encode.corstone.board import Board
 from npu_encode.corstone.emulator.machine import Emulator
 from npu_encode.corstone.fvp import VARIABLE, Fvp, find_fvp
-from npu_encode.cycles.memory_system import corstone_300
+from npu_encode.cycles.memory_system import board_memories
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.sim.device import Memory
@@ -137,7 +137,7 @@ def test_the_golden_bare_stream_gives_its_expected_bytes(backend, encoder):
     if encoder:
         pool, [program] = link_constants(encode_programs([call.stream.program()], encoder))
         call = call_of(write_stream(program), pool)
-    board_of(backend, accelerator, corstone_300(accelerator, False)).run(call, [{1: arena}])
+    board_of(backend, accelerator, board_memories(accelerator, False)).run(call, [{1: arena}])
     assert arena.content[slice(*output)].tobytes() == files.expected
 
 

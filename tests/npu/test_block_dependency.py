@@ -5,8 +5,8 @@ import pytest
 
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.block_dependency import is_covered, safe_block_dependency
 from npu_encode.npu.operations import Block, Kernel, Padding, Window
-from npu_encode.npu.u55.block_dependency import is_covered, safe_block_dependency
 from npu_encode.npu.waits import KERNELS_DONE
 from tests.support.paths import shared, shared_files
 from tests.support.programs import dense_map, pooling

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.u55.commands import REGISTERS, read_commands
+from npu_encode.npu.u55.commands import COMMANDS
 from npu_encode.npu.u55.idle_registers import reuse_idle_registers
 from tests.support.operations import operation_lists
 from tests.support.programs import dense_map, pooling, program, read, write_stream
@@ -23,8 +23,8 @@ def test_the_stream_is_no_longer_repeats_no_value_touches_the_same_bytes_and_is_
     assert reuse_idle_registers(after) == after and len(commands) <= len(write_stream(before))
     assert addresses(read(commands, name).program().operations) == addresses(before.operations)
     held = {}
-    for _, register, value in read_commands(commands):
-        assert register not in REGISTERS or held.get(register) != value
+    for _, register, value in COMMANDS.read(commands):
+        assert register not in COMMANDS.registers or held.get(register) != value
         held[register] = value
 
 

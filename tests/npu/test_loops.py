@@ -3,7 +3,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_encode.cycles.memory_system import corstone_300
+from npu_encode.cycles.memory_system import board_memories
 from npu_encode.cycles.model import estimate
 from npu_encode.npu.loops import unrolled
 from npu_encode.npu.operations import Loop
@@ -32,7 +32,7 @@ _runs = st.builds(run_of, st.integers(1, 40), _places, _places, _steps, _steps)
 @given(st.lists(_runs | _places.map(lambda at: [dma(0, at)]), min_size=1, max_size=4))
 def test_loops_change_no_command_no_cycle_and_no_value(parts):
     flat = program([operation for part in parts for operation in part])
-    stream, system = read(write_stream(flat)), corstone_300(flat.accelerator, False)
+    stream, system = read(write_stream(flat)), board_memories(flat.accelerator, False)
     operations = [op if "awaits" not in repr(op) else replace(op, awaits_previous=False) for op in stream.operations]
     assert tuple(unrolled(operations)) == flat.operations
     rolled = assemble(program(operations))

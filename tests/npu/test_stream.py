@@ -10,7 +10,8 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Span
 from npu_encode.npu.program import input_maps
-from npu_encode.npu.u55.commands import OPCODES, read_commands
+from npu_encode.npu.u55.commands import COMMANDS as SET
+from npu_encode.npu.u55.commands import OPCODES
 from npu_encode.npu.waits import Wait
 from npu_encode.proof.races import find_races
 from tests.support.operations import operation_lists
@@ -46,7 +47,7 @@ def test_operations_read_back_equal_and_without_races(data, name):
 
 def register_states(commands):
     registers, states = {}, []
-    for _, name, value in read_commands(commands):
+    for _, name, value in SET.read(commands):
         registers[name] = value
         if name in ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE"):
             states.append((name, dict(registers)))

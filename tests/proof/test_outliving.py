@@ -11,7 +11,7 @@ from npu_encode.containers.container import CallContent
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.memory import Address
 from npu_encode.npu.operations import Copy, Kernel
-from npu_encode.npu.u55.commands import REGISTERS, read_commands
+from npu_encode.npu.u55.commands import COMMANDS
 from npu_encode.npu.waits import KERNELS_DONE
 from npu_encode.proof.files import read_back_and_prove
 from tests.support.builds import BUILDS
@@ -65,7 +65,7 @@ def test_a_change_to_any_command_fails_or_is_in_a_register_that_no_address_depen
     net = Tangle(2)
     model = open_model(build(net.serialise(net.random_logistic(net.conv(net.input(1, 4, 4, 8), 8)))))
     commands, accepted = model.calls[0].payload.commands, set()
-    names = [name for _, name, _ in read_commands(commands)]
+    names = [name for _, name, _ in COMMANDS.read(commands)]
     for position, name in enumerate(names):
         changed = edited(commands, name, lambda value: value ^ 1, names[:position].count(name))
         try:
@@ -73,7 +73,7 @@ def test_a_change_to_any_command_fails_or_is_in_a_register_that_no_address_depen
             accepted.add(name.partition("_")[2])
         except CheckError:
             pass
-    assert set(names) - REGISTERS >= {"CONV", "DMA_START", "DMA_WAIT", "STOP"}
+    assert set(names) - COMMANDS.registers >= {"CONV", "DMA_START", "DMA_WAIT", "STOP"}
     assert accepted <= {
         "BASE1",
         "BASE2",

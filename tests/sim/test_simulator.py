@@ -9,7 +9,7 @@ from npu_encode.codec.scales import pack_records
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Address, Span, encoded_constant
 from npu_encode.sim.device import HazardError, Memory
-from npu_encode.sim.kernels import Assumption
+from npu_encode.sim.operands import Assumption
 from npu_encode.sim.simulator import Simulator
 from tests.support.programs import (
     ARENA,

@@ -8,7 +8,7 @@ from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import Program
 from npu_encode.npu.stream import assemble, assemble_steps, read_stream
-from npu_encode.npu.u55.commands import command_words, read_commands
+from npu_encode.npu.u55.commands import COMMANDS
 
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
 POOL = encoded_constant("constants", np.random.default_rng(0).bytes(4096), 0)
@@ -59,10 +59,10 @@ def stream_of(operations, accelerator="ethos-u55-128"):
 
 def edited(commands, name, change, occurrence=0):
     """The commands with one `name` given the value `change(old)`, or removed if that is None."""
-    listed = [(command, value) for _, command, value in read_commands(commands)]
+    listed = [(command, value) for _, command, value in COMMANDS.read(commands)]
     index = [n for n, (command, _) in enumerate(listed) if command == name][occurrence]
     listed[index] = name, change(listed[index][1])
-    words = [word for command, value in listed if value is not None for word in command_words(command, value)]
+    words = [word for command, value in listed if value is not None for word in COMMANDS.words(command, value)]
     return np.array(words, "<u4").tobytes()
 
 

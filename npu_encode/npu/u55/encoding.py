@@ -3,12 +3,9 @@
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import buffer_of
-from npu_encode.npu.memory import TABLES, Buffer, Span
-from npu_encode.npu.u55.commands import TABLE_REGION
+from npu_encode.npu.memory import TABLES, Span
+from npu_encode.npu.registers import TABLE_REGION, Registers, place_registers, region_of, window_registers
 from npu_encode.npu.u55.decoding import DTYPES, GLOBAL_SCALE, REVERSED, SCALAR
-
-Registers = dict[str, int]
 
 _TYPE_BITS = {dtype: bits for bits, dtype in DTYPES.items()}
 
@@ -20,7 +17,7 @@ def encode_operation(operation: ops.Operation, accelerator: Accelerator) -> tupl
     assert isinstance(operation, ops.Kernel)
     registers = _kernel(operation, accelerator)
     if isinstance(operation, ops.WindowKernel):
-        registers |= _window(operation)
+        registers |= window_registers(operation)
         registers |= _streams("SCALE", operation.scales, accelerator)
     if isinstance(operation, ops.WeightedKernel):
         registers |= _streams("WEIGHT", operation.weights, accelerator)
@@ -37,21 +34,17 @@ def encode_operation(operation: ops.Operation, accelerator: Accelerator) -> tupl
     return registers, "ELEMENTWISE", operation.mode
 
 
-def _region(buffer: Buffer) -> int:
-    if buffer.region is None:
-        raise InputError(f"buffer {buffer.name!r} has no region: a command stream needs an address for every buffer")
-    return buffer.region
-
-
 def _scale(multiplier: int, shift: int) -> int:
     return shift << 32 | multiplier
 
 
 def _copy(copy: ops.Copy, accelerator: Accelerator) -> Registers:
     buffer, offset = copy.destination
-    region, offset = (TABLE_REGION, offset + accelerator.table_base) if buffer is TABLES else (_region(buffer), offset)
+    region, offset = (
+        (TABLE_REGION, offset + accelerator.table_base) if buffer is TABLES else (region_of(buffer), offset)
+    )
     registers = {
-        "DMA0_SRC_REGION": _region(copy.source.buffer),
+        "DMA0_SRC_REGION": region_of(copy.source.buffer),
         "DMA0_SRC": copy.source.offset,
         "DMA0_DST_REGION": region | (bool(copy.rows) + bool(copy.planes)) << 9,
         "DMA0_DST": offset,
@@ -71,33 +64,16 @@ def _type(name: str, feature_map: ops.FeatureMap) -> Registers:
     return {name + "_PRECISION": precision, name + "_ZERO_POINT": feature_map.zero_point}
 
 
-def _place(name: str, feature_map: ops.FeatureMap) -> Registers:
-    first, second, third, fourth = [tile.offset if tile else 0 for tile in feature_map.tiles]
-    return {
-        name + "_REGION": _region(buffer_of(feature_map)),
-        name + "_BASE0": first,
-        name + "_BASE1": second,
-        name + "_BASE2": third,
-        name + "_BASE3": fourth,
-        name + "_HEIGHT0_M1": feature_map.tile_height_0 - 1 & 0xFFFF,
-        name + "_HEIGHT1_M1": feature_map.tile_height_1 - 1 & 0xFFFF,
-        name + "_WIDTH0_M1": feature_map.tile_width_0 - 1 & 0xFFFF,
-        name + "_STRIDE_Y": feature_map.stride_y_bytes,
-        name + "_STRIDE_X": feature_map.stride_x_bytes,
-        name + "_STRIDE_C": feature_map.stride_c_bytes,
-    }
-
-
 def _kernel(kernel: ops.Kernel, accelerator: Accelerator) -> Registers:
     if kernel.block is None or kernel.shram is None:
         raise InputError(f"a {ops.kind_name(kernel)} kernel has no block configuration or no SHRAM layout")
     registers = {
         **({"PARALLEL_MODE": accelerator.cores - 1} if accelerator.product == "U65" else {}),
-        **_place("IFM", kernel.ifm),
+        **place_registers("IFM", kernel.ifm),
         **_type("IFM", kernel.ifm),
         "IFM_DEPTH_M1": kernel.ifm.depth - 1,
         "IFM_UPSCALE": kernel.upscale,
-        **_place("OFM", kernel.ofm),
+        **place_registers("OFM", kernel.ofm),
         **_type("OFM", kernel.ofm),
         "OFM_HEIGHT_M1": kernel.ofm.height - 1,
         "OFM_WIDTH_M1": kernel.ofm.width - 1,
@@ -118,27 +94,15 @@ def _kernel(kernel: ops.Kernel, accelerator: Accelerator) -> Registers:
     return registers
 
 
-def _window(kernel: ops.WindowKernel) -> Registers:
-    window, padding = kernel.window, kernel.padding
-    x, y = window.stride_x - 1, window.stride_y - 1
-    strides = x & 1 | (y & 1) << 1 | x >> 1 << 6 | y >> 1 << 9
-    dilations = window.dilation_x - 1 << 3 | window.dilation_y - 1 << 4
-    return {
-        "IFM_PAD_TOP": padding.top,
-        "IFM_PAD_LEFT": padding.left,
-        "IFM_PAD_BOTTOM": padding.bottom,
-        "IFM_PAD_RIGHT": padding.right,
-        "KERNEL_HEIGHT_M1": window.dilated_height - 1,
-        "KERNEL_WIDTH_M1": window.dilated_width - 1,
-        "KERNEL_STRIDE": strides | dilations | (kernel.traversal or 0) << 2,
-    }
-
-
 def _streams(name: str, spans: tuple[Span, ...], accelerator: Accelerator) -> Registers:
     if not spans:
         return {}
     first, second, *_ = *spans, None
-    registers = {name + "_REGION": _region(first.buffer), name + "_BASE": first.offset, name + "_LENGTH": first.length}
+    registers = {
+        name + "_REGION": region_of(first.buffer),
+        name + "_BASE": first.offset,
+        name + "_LENGTH": first.length,
+    }
     if second:
         if second.buffer.region != first.buffer.region:
             raise InputError(f"the two cores' {name.lower()} streams lie in different regions, but share one register")
@@ -151,7 +115,7 @@ def _streams(name: str, spans: tuple[Span, ...], accelerator: Accelerator) -> Re
 def _add_second_operand(registers: Registers, kernel: ops.Binary) -> None:
     registers |= _type("IFM2", kernel.ifm2)
     if kernel.scalar is None:
-        registers |= _place("IFM2", kernel.ifm2)
+        registers |= place_registers("IFM2", kernel.ifm2)
         broadcast = sum(1 << axis for axis in range(3) if kernel.ifm2.shape[axis] < kernel.ofm.shape[axis])
     else:
         registers["IFM2_SCALAR"], broadcast = kernel.scalar, SCALAR

@@ -1,20 +1,21 @@
 """Ethos-U55 and Ethos-U65, which share their registers."""
 
 from npu_encode.npu.family import Family
-from npu_encode.npu.u55 import block_dependency, checks, commands, decoding, encoding, idle_registers, weights
+from npu_encode.npu.u55 import checks, commands, decoding, encoding, idle_registers, weights
+from npu_encode.npu.weight_order import RecordLayout
 
 FAMILY = Family(
-    registers=commands.REGISTERS,
+    registers=commands.COMMANDS.registers,
     address_registers=commands.FIRST_BASES,
     kernels_in_flight=2,
-    read_commands=commands.read_commands,
-    command_words=commands.command_words,
+    read_commands=commands.COMMANDS.read,
+    command_words=commands.COMMANDS.words,
     decoder=decoding.Decoder,
     encode_operation=encoding.encode_operation,
     check_operation=checks.check_operation,
-    check_alignment=checks.check_alignment,
-    is_covered=block_dependency.is_covered,
-    block_dependency=block_dependency.block_dependency,
     reuse_idle_registers=idle_registers.reuse_idle_registers,
     weight_orders=weights.weight_orders,
+    weight_shares=lambda kernel, accelerator: accelerator.stream_channels(kernel.ofm.depth),
+    record_layout=lambda _kernel, _accelerator: RecordLayout(),
+    input_slice_depth=weights.input_slice_depth,
 )

@@ -1,7 +1,7 @@
 """How a kernel's weights are divided among the cores, and in which order each core reads its share."""
 
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.operations import Depthwise, Traversal, WeightedKernel
+from npu_encode.npu.operations import Depthwise, Kernel, Traversal, WeightedKernel, WindowKernel
 from npu_encode.npu.weight_order import WeightOrder, weight_shape
 
 
@@ -21,3 +21,8 @@ def weight_orders(kernel: WeightedKernel, accelerator: Accelerator) -> list[Weig
         )
         for channels in accelerator.stream_channels(depth)
     ]
+
+
+def input_slice_depth(kernel: Kernel, _accelerator: Accelerator) -> int:
+    is_part_kernel = isinstance(kernel, WindowKernel) and kernel.traversal is Traversal.PART_KERNEL_FIRST
+    return 16 if is_part_kernel or kernel.ifm.element_bytes > 1 else 32

@@ -12,17 +12,17 @@ import numpy as np
 
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.addressing import accesses, buffer_of, byte_addresses
+from npu_encode.npu.addressing import accesses, byte_addresses
+from npu_encode.npu.chains import is_regular, last_member, output_map
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.program import input_maps
 
-MOST_JOBS = 3
 _Box = tuple[range, range, range]  # rows, columns and channels
 
 
-def is_covered(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
+def is_covered(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator) -> bool:
     """Whether the kernel's BLOCKDEP alone keeps it from reading what `previous` has yet to write."""
-    return safe_block_dependency(previous, kernel, kernel.block_dependency) == kernel.block_dependency
+    return safe_block_dependency(previous, kernel, accelerator, kernel.block_dependency) == kernel.block_dependency
 
 
 def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator, most: int) -> int:
@@ -33,16 +33,16 @@ def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Acce
     previous, kernel = iteration(previous, -1), iteration(kernel, 0)
     if not most or (accelerator.kernels_destroy_tables and previous.table and not kernel.table):
         return 0
-    written = [access.extent for access in accesses(previous) if access.writes]
-    names = {a.operand for a in accesses(kernel) if not a.writes and any(map(a.extent.overlaps, written))}
-    if not names:
+    if last_member(previous).routing.transpose or last_member(previous).routing.reverse:
+        return 0
+    if not (names := _reading_output(previous, kernel)):
         return most
     for name, feature_map in input_maps(kernel).items():
-        is_broadcast = name == "ifm2" and feature_map.shape != kernel.ofm.shape
-        if name in names and (is_broadcast or not _have_one_shape(previous.ofm, feature_map)):
+        is_broadcast = (name != "ifm" or getattr(kernel, "ifm_scale", None)) and feature_map.shape != kernel.ofm.shape
+        if name in names and (is_broadcast or not _have_one_shape(output_map(previous), feature_map)):
             return 0
-    jobs = min(len(list(islice(each, most))) for each in (_blocks(previous), _jobs(kernel)))
-    return safe_block_dependency(previous, kernel, jobs)
+    jobs = min(len(list(islice(each, most))) for each in (_blocks(previous), _jobs(kernel, accelerator)))
+    return safe_block_dependency(previous, kernel, accelerator, jobs)
 
 
 def _have_one_shape(one: ops.FeatureMap, other: ops.FeatureMap) -> bool:
@@ -55,15 +55,18 @@ def _have_one_shape(one: ops.FeatureMap, other: ops.FeatureMap) -> bool:
     return is_alike and all(a == b > 0 for is_used, a, b in pairs if is_used)
 
 
-def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = MOST_JOBS) -> int:
+def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator, most: int) -> int:
     """Returns the largest BLOCKDEP, up to `most`, under which no job reads bytes that are still to be written."""
     previous, kernel = iteration(previous, -1), iteration(kernel, 0)
-    if not most or not _may_read_output(previous, kernel):
+    if not most or not (names := _reading_output(previous, kernel)):
         return most
-    buffer = buffer_of(previous.ofm)
-    written = [byte_addresses(previous.ofm, *box) for box in islice(_blocks(previous, last_first=True), most)]
-    for number, job in enumerate(islice(_jobs(kernel), most)):
-        for feature_map in (each for each in input_maps(kernel).values() if buffer_of(each) is buffer):
+    if not (is_regular(previous) and is_regular(kernel)) or isinstance(kernel, ops.Resize | ops.MatrixProduct):
+        return 0
+    output = output_map(previous)
+    written = [byte_addresses(output, *box) for box in islice(_blocks(previous, last_first=True), most)]
+    for name, feature_map in input_maps(kernel).items():
+        jobs = _jobs(kernel, accelerator) if name == "ifm" else _blocks(kernel)
+        for number, job in enumerate(islice(jobs, most) if name in names else ()):
             # An axis of length 1 is broadcast.
             box = (range(1) if size == 1 else axis for axis, size in zip(job, feature_map.shape, strict=True))
             read = byte_addresses(feature_map, *box)
@@ -74,10 +77,9 @@ def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, most: int = 
     return most
 
 
-def _may_read_output(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
-    writes = [access.extent for access in accesses(previous) if access.writes]
-    reads = [access.extent for access in accesses(kernel) if not access.writes]
-    return any(a.overlaps(b) for a, b in product(writes, reads))
+def _reading_output(previous: ops.Kernel, kernel: ops.Kernel) -> set[str]:
+    written = [access.extent for access in accesses(previous) if access.writes]
+    return {a.operand for a in accesses(kernel) if not a.writes and any(map(a.extent.overlaps, written))}
 
 
 def _cuts(size: int, step: int) -> list[range]:
@@ -90,18 +92,21 @@ def _blocks(kernel: ops.Kernel, last_first: bool = False) -> Iterator[_Box]:
     return product(rows[::-1], columns[::-1], channels[::-1]) if last_first else product(rows, columns, channels)
 
 
-def _jobs(kernel: ops.Kernel) -> Iterator[_Box]:
+def _jobs(kernel: ops.Kernel, accelerator: Accelerator) -> Iterator[_Box]:
     """Yields the part of the input that each job reads."""
     height, width, depth = ops.needed_ifm_shape(kernel)
-    for rows, columns, channels in _blocks(kernel):
+    for number, (rows, columns, channels) in enumerate(_blocks(kernel)):
         if not isinstance(kernel, ops.WindowKernel):
             yield rows, columns, channels
             continue
         window, padding, factor = kernel.window, kernel.padding, 2 if kernel.upscale else 1
         down = _reach(rows, window.stride_y, window.dilated_height, padding.top, factor, height)
         across = _reach(columns, window.stride_x, window.dilated_width, padding.left, factor, width)
-        is_shallow = kernel.traversal is ops.Traversal.PART_KERNEL_FIRST or kernel.ifm.element_bytes > 1
-        slices = _cuts(depth, 16 if is_shallow else 32) if ops.sums_channels(kernel) else [channels]
+        slices = [channels]
+        if ops.sums_channels(kernel):
+            slices = _cuts(depth, accelerator.family.input_slice_depth(kernel, accelerator))
+            if kernel.engine and number:  # it goes to and fro through the slices, and Vela counts one pass only
+                slices = [range(depth)] * len(slices) * (not channels.start)
         yield from ((down, across, each) for each in slices)
 
 

@@ -1,0 +1,22 @@
+"""Ethos-U85."""
+
+from npu_encode.npu.family import Family
+from npu_encode.npu.u85 import checks, commands, decoding, encoding, weights
+
+FAMILY = Family(
+    registers=commands.COMMANDS.registers,
+    address_registers={},
+    kernels_in_flight=2,
+    read_commands=commands.COMMANDS.read,
+    command_words=commands.COMMANDS.words,
+    decoder=decoding.Decoder,
+    encode_operation=encoding.encode_operation,
+    check_operation=checks.check_operation,
+    reuse_idle_registers=lambda program: program,  # no other compiler shows what its idle registers may hold
+    weight_orders=weights.weight_orders,
+    weight_shares=weights.weight_shares,
+    record_layout=weights.record_layout,
+    input_slice_depth=weights.input_slice_depth,
+    chain_registers=commands.CHAIN_REGISTERS,
+    has_block_rules=False,
+)
