@@ -38,16 +38,17 @@ GRIDS = {
         "copy_bursts": (8, 16, 24),
     },
     "u85": {
-        "bus_cycles": (0, 4, 8, 16),
-        "job_cycles": (0, 4, 8, 16),
-        "kernel_cycles": (0, 20, 40, 80),
-        "command_bursts": (1, 2, 4, 8),
-        "write_bursts": (8, 16, 32),
-        "depthwise_cycles": (4, 6, 8, 10, 12),
-        "least_channels": (8, 16, 32, 64),
+        "bus_cycles": (0, 4, 8),
+        "kernel_cycles": (20, 40, 60, 80),
+        "fill_cycles": (40, 80, 120),
+        "command_bursts": (2, 3, 4),
+        "write_bursts": (4, 8, 16),
+        "depthwise_cycles": (6, 8, 10),
+        "least_channels": (16, 32, 64),
     },
 }
 COLUMNS = ("npu_active", "axi0_rd_beats", "axi0_wr_beats", "axi1_rd_beats")
+_MOST_OF_A_TABLE = 18  # rows in the fit, so that the sweeps of one network do not outweigh the rest
 _TOTAL_EXCESS = 550  # a total is rounded up, and lies up to 1,100 above the active cycles
 
 
@@ -114,16 +115,20 @@ def main() -> None:
     for name, reduce in (("mean", np.nanmean), ("worst", np.nanmax)):
         print_row(name, "", *(f"{error:.1%}" for error in reduce(np.abs(found), axis=0)))
     for table in ("memory_modes", "sweeps") if (arguments.folder / "memory_modes.csv").exists() else ():
-        own = np.abs([errors(build)[0] for build in builds_in(arguments.folder, table)])
-        print(f"\n{table}.csv, which the fit does not see: {own.mean():.1%} on average, {own.max():.1%} at worst")
+        more = builds_in(arguments.folder, table)
+        own = np.abs([errors(build)[0] for build in more])
+        builds += more[:: -(-len(more) // _MOST_OF_A_TABLE)]
+        print(f"\n{table}.csv: {own.mean():.1%} on average, {own.max():.1%} at worst")
     if arguments.fit:
-        tried: dict[tuple[Hardware, int], float] = {}
+        tried, family = dict[tuple[Hardware, int], float](), builds[0].model.accelerator.family_package
         print(f"\nOn all networks: {fit(builds, tried, list(range(len(builds))))}\n")
         print_header("left out", "its mean error", "its worst", "parameters")
         for network in dict.fromkeys(build.network for build in builds):
             hardware = fit(builds, tried, [n for n, build in enumerate(builds) if build.network != network])
-            own = np.abs([errors(build, hardware)[0] for build in builds if build.network == network])
-            print_row(network, f"{own.mean():.1%}", f"{own.max():.1%}", tuple(hardware))
+            own = np.abs([errors(build, hardware)[0] for build in builds if build[:2] == ("counters", network)])
+            print_row(
+                network, f"{own.mean():.1%}", f"{own.max():.1%}", [getattr(hardware, name) for name in GRIDS[family]]
+            )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Plays tasks out in time, burst by burst, over two AXI ports with a timing adapter each."""
 
+from typing import Any
+
 import numpy as np
 
 from npu_encode.cycles.tasks import (
     AFTER,
     AFTER_TOO,
     AMOUNT,
-    BURST_BEATS,
     BURSTS,
     COMMANDS,
     PORT,
@@ -41,12 +42,14 @@ def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) ->
 
 @compiled(nogil=True)
 def play(
-    tasks: np.ndarray, adapters: np.ndarray, widths: np.ndarray, in_flight: np.ndarray, bus_cycles: int, steps: int
+    tasks: np.ndarray, adapters: np.ndarray, widths: np.ndarray, room: np.ndarray, hardware: Any, steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns when each step ends, how long each unit is busy with it, and its beats by port and direction.
 
-    `in_flight` is the most bursts that each unit may have outstanding. `widths` is the beats a cycle of each bus.
+    `room` has the most bursts, and the most beats, that each unit may have outstanding.
+    `widths` is the beats a cycle of each bus.
     """
+    in_flight, most_beats = room[0], room[1]
     following, current = np.zeros(len(tasks), np.int32), np.zeros(UNITS, np.int64)
     for task in range(len(tasks) - 1, 0, -1):
         following[task] = current[tasks[task, UNIT]]
@@ -57,6 +60,7 @@ def play(
     free, last_done = np.zeros(UNITS, np.int64), np.zeros(UNITS, np.int64)
     sent, sent_beats = np.zeros(UNITS, np.int64), np.zeros(UNITS, np.int64)
     unit_ring, unit_count = np.zeros((UNITS, _RING), np.int64), np.zeros(UNITS, np.int64)
+    beat_ring, oldest, outstanding = np.zeros_like(unit_ring), np.zeros_like(free), np.zeros_like(free)
     # By port, then reads, writes and both.
     port_ring, port_count = np.zeros((2, 3, _RING), np.int64), np.zeros((2, 3), np.int64)
     bus_free, windows = np.zeros((2, 2), np.int64), np.zeros((2, 2), np.int64)
@@ -80,7 +84,7 @@ def play(
             if bursts > 0:
                 beats = amount * (sent[unit] + 1) // bursts - sent_beats[unit]
             else:  # a stream: its bursts run on from one task to the next
-                beats = min(BURST_BEATS, amount - sent_beats[unit])
+                beats = min(hardware.burst_beats, amount - sent_beats[unit])
             writes, adapter, start = 1 if unit >= WRITE_OUTPUT else 0, adapters[port], time
             for kind in (writes, 2):
                 if 0 < adapter[kind] < _RING:
@@ -89,17 +93,27 @@ def play(
             cycles = -(-beats // widths[port])
             if writes:
                 bus_free[port, 1] = max(start, bus_free[port, 1]) + cycles
-                done = bus_free[port, 1] + adapter[_WLATENCY] + bus_cycles
+                done = bus_free[port, 1] + adapter[_WLATENCY] + hardware.bus_cycles
             else:
-                done = bus_free[port, 0] = max(start + adapter[_RLATENCY] + bus_cycles, bus_free[port, 0]) + cycles
+                done = bus_free[port, 0] = (
+                    max(start + adapter[_RLATENCY] + hardware.bus_cycles, bus_free[port, 0]) + cycles
+                )
             for kind in (writes, 2):
                 port_ring[port, kind, port_count[port, kind] % _RING] = done
                 port_count[port, kind] += 1
-            unit_ring[unit, unit_count[unit] % _RING] = done
+            unit_ring[unit, unit_count[unit] % _RING], beat_ring[unit, unit_count[unit] % _RING] = done, beats
             unit_count[unit] += 1
             busy[step, unit] += max(done - max(time, last_done[unit]), 0)
             moved[step, port, writes] += beats
             free[unit], last_done[unit] = start + 1, max(done, last_done[unit])
+            outstanding[unit] += beats
+            while most_beats[unit] and (
+                outstanding[unit] > max(most_beats[unit] - beats, 0)
+                or unit_count[unit] - oldest[unit] > in_flight[unit]
+            ):
+                free[unit] = max(free[unit], unit_ring[unit, oldest[unit] % _RING])
+                outstanding[unit] -= beat_ring[unit, oldest[unit] % _RING]
+                oldest[unit] += 1
             sent[unit], sent_beats[unit] = sent[unit] + 1, sent_beats[unit] + beats
             if sent_beats[unit] < amount:
                 continue

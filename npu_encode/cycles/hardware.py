@@ -17,29 +17,53 @@ class Hardware(NamedTuple):
     command_bursts: int = 1  # how far the command fetch runs ahead
     feature_map_bursts: int = 12  # that one core's input or output channel keeps in flight
     copy_bursts: int = 24  # that a copy keeps in flight
-    scale_bursts: int = 0  # how far the scale fetch runs ahead; 0 is as far as the weight fetch
-    write_bursts: int = 0  # that the output channel keeps in flight; 0 is as many as the input channel
+    scale_beats: int = 0  # how far the scale fetch runs ahead. If it is set, a short burst takes less room than a long.
+    write_bursts: int = 0  # that a channel keeps in flight, in that case
     kept_slices: int = 0  # of its input that a kernel still has when it turns to its next block of channels
-    depthwise_cycles: int = 0  # for one round of a micro-block
+    depthwise_cycles: int = 0  # for ten kernel elements of a micro-block
     least_channels: int = 0  # that a job of a convolution takes the time of
     weights_per_cycle: int = 8  # of one decoder
+    burst_beats: int = 8  # the longest
+    short_burst_beats: int = 8  # of commands and scales
+    fill_cycles: int = 0  # until the first result of a kernel, or of each member of a chain, leaves the output unit
 
 
-# What Ethos-U85's channels can hold, in bursts: copies, weights and inputs. From Vela's performance tables.
-_U85_BURSTS = {128: (8, 16, 13), 256: (13, 16, 16), 512: (16, 32, 16), 1024: (32, 52, 32), 2048: (32, 64, 32)}
+# The beats that Ethos-U85's channels can hold: for copies, weights and inputs. From Vela's performance tables.
+_CHANNEL_BEATS = {
+    128: (64, 128, 104),
+    256: (104, 128, 128),
+    512: (128, 256, 128),
+    1024: (256, 416, 256),
+    2048: (256, 512, 256),
+}
 FITTED = {
     "u55": Hardware(),
-    "u85": Hardware(4, 0, 20, 0, 4, 0, 0, 2, 16, 2, 10, 16, 8),
+    "u85": Hardware(
+        kernel_cycles=60,
+        command_bursts=3,
+        scale_beats=16,
+        write_bursts=8,
+        kept_slices=2,
+        depthwise_cycles=8,
+        least_channels=32,
+        burst_beats=16,
+        short_burst_beats=4,
+        fill_cycles=80,
+    ),
 }
 
 
+def channel_beats(accelerator: Accelerator, hardware: Hardware) -> tuple[int, int, int]:
+    """Returns how far copies, weights and inputs are fetched ahead. Each decoder holds the burst that it works on."""
+    copies, weights, inputs = _CHANNEL_BEATS[accelerator.macs]
+    return copies, weights - hardware.burst_beats * accelerator.weight_decoders, inputs
+
+
 def hardware_of(accelerator: Accelerator, fitted: Hardware | None = None) -> Hardware:
-    """Fills in what the fit leaves at 0, since it is known for each size of NPU."""
     hardware = fitted or FITTED[accelerator.family_package]
-    if not hardware.weight_bursts:
-        copies, weights, inputs = _U85_BURSTS[accelerator.macs]
-        return hardware._replace(copy_bursts=copies, weight_bursts=weights, feature_map_bursts=inputs)
-    return hardware
+    if not hardware.scale_beats:
+        return hardware
+    return hardware._replace(weight_bursts=channel_beats(accelerator, hardware)[1] // hardware.burst_beats)
 
 
 # Cycles of one core's output unit for one element, with 32, 64, 128 and 256 MACs. From Vela's performance tables.

@@ -9,9 +9,10 @@ from npu_encode import limits
 from npu_encode.cycles import tasks as units
 from npu_encode.cycles.counters import Counters
 from npu_encode.cycles.engine import play
-from npu_encode.cycles.hardware import Hardware, hardware_of
+from npu_encode.cycles.hardware import Hardware, channel_beats, hardware_of
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.steps import step_records
+from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.stream import Assembly, Stream
 from npu_encode.npu.waits import Wait
@@ -29,6 +30,7 @@ _BOUNDS = (
     "output",
     "copy",
 )
+_MOST_READS = 64  # that the driver lets Ethos-U85 have outstanding
 NOISE = 0.001  # less to read can cost a little, where a transfer now just misses a period of the flash's bandwidth
 
 
@@ -69,19 +71,28 @@ def estimate(stream: Stream | Assembly, system: MemorySystem, fitted: Hardware |
     limits.TRAFFIC_BYTES.check(
         beat * int(tasks[tasks[:, units.UNIT] >= units.COMMANDS, units.AMOUNT].sum(dtype=np.int64))
     )
-    in_flight = np.full(units.UNITS, hardware.weight_bursts)
-    in_flight[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
-    in_flight[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
-    in_flight[units.SCALES] = hardware.scale_bursts or hardware.weight_bursts
-    in_flight[units.WRITE_OUTPUT] = hardware.write_bursts or in_flight[units.INPUT]
     # Several ports towards one memory, each with such an adapter, count as one wide port.
     widths = np.array(accelerator.bus_widths)
     adapters = np.array([port.times(width) for port, width in zip(system.ports, accelerator.bus_widths, strict=True)])
-    finishes, busy, beats = play(tasks, adapters, widths, in_flight, hardware.bus_cycles, len(indices))
+    finishes, busy, beats = play(tasks, adapters, widths, _room(accelerator, hardware), hardware, len(indices))
     # A wait is charged to the operation that follows it.
     firsts = np.concatenate([[0], np.flatnonzero(is_operation)[:-1] + 1])
     cycles = np.diff(np.maximum.accumulate(finishes), prepend=0)
     return Estimate(*(np.add.reduceat(rows, firsts) for rows in (cycles, beats.reshape(-1, 4), busy)))
+
+
+def _room(accelerator: Accelerator, hardware: Hardware) -> np.ndarray:
+    """Returns how many bursts each unit may have outstanding, and how many beats, where 0 is any number."""
+    bursts = np.full(units.UNITS, hardware.weight_bursts)
+    bursts[[units.INPUT, units.WRITE_OUTPUT]] = hardware.feature_map_bursts * accelerator.cores
+    bursts[[units.READ_COPY, units.WRITE_COPY]] = hardware.copy_bursts
+    if not hardware.scale_beats:
+        return np.array([bursts, np.zeros_like(bursts)])
+    beats = np.zeros_like(bursts)
+    beats[[units.READ_COPY, units.WEIGHTS, units.INPUT]] = channel_beats(accelerator, hardware)
+    beats[units.SCALES] = hardware.scale_beats
+    bursts[:], bursts[[units.WRITE_OUTPUT, units.WRITE_COPY]] = _MOST_READS, hardware.write_bursts
+    return np.array([bursts, beats])
 
 
 def _most_jobs(records: np.ndarray) -> np.ndarray:

@@ -31,8 +31,9 @@ STEP = np.dtype(
         ("output_cycles", "f8"),
         ("ifm3", _MAP),
         ("round_elements", "i8"),
-        ("round_cycles", "f8"),
+        ("element_cycles", "f8"),
         ("round_decoding", "f8"),
+        ("members", "i8"),
     ]
 )
 _NO_MAP = (NO_PORT, 0, 0, 0, 0, 0, 0, 0)
@@ -120,7 +121,9 @@ def _on_engine(
         order, weights = orders[0], (system.port_of(kernel.weights[0].buffer.region), stored, 0)
         assert isinstance(order, RoundsOrder)
         count, bits = order.round_elements * max(slice_depth, 1), 8 * stored / (order.stream_length * len(orders))
-        cycles = hardware.depthwise_cycles * size if order.is_depthwise else count / 8 * size / (1 + order.is_sparse)
+        cycles = size * (
+            hardware.depthwise_cycles / 10 if order.is_depthwise else slice_depth / 8 / (1 + order.is_sparse)
+        )
         # Zeros take few bits, and are decoded faster.
         speed = hardware.weights_per_cycle * order.decoders * min(max(_MOST_SPEED_UP / bits, 1), _MOST_SPEED_UP)
         speed = _FAST_WEIGHTS_PER_CYCLE * (2 if bits < 8 else 1) if order.is_fast else speed
@@ -131,7 +134,7 @@ def _on_engine(
         maps,
         *(*kernel.block, slice_depth, _INPUT_BANKS.get(accelerator.macs, 16) + FIRST_INPUT_BANK, ALL_BANKS),
         *(*window, *padding[:2], bool(kernel.upscale), *plane, micro_depth, 0, *weights, *scales),
-        *(output_cycles(kernel, accelerator), [*others, _NO_MAP, _NO_MAP][1], *rounds),
+        *(output_cycles(kernel, accelerator), [*others, _NO_MAP, _NO_MAP][1], *rounds, 1 + len(kernel.chain)),
     )
 
 

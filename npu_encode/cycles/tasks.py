@@ -28,7 +28,6 @@ UNITS = 11
 # A task's columns. The amount is cycles, or beats for a transfer. Task 0 is done from the start.
 UNIT, STEP, PORT, AMOUNT, BURSTS, AFTER, AFTER_TOO = range(7)
 
-BURST_BEATS = 8
 _COPY_CHUNK_BYTES = 4096
 _SUB_KERNEL_SIDE = 8
 _REMEMBERED = 8
@@ -67,7 +66,7 @@ def _room_after(latest: np.ndarray, capacity: int, size: int, most: int) -> int:
 
 
 @compiled()
-def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> tuple[int, int]:
+def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int, burst_beats: int) -> tuple[int, int]:
     """Beats and bursts for a block of a feature map. A run that starts anywhere straddles more of both."""
     if height < 1 or width < 1:
         return 0, 0
@@ -77,7 +76,7 @@ def _block_traffic(fm: Any, height: int, width: int, depth: int, beat: int) -> t
         runs, length = height, width * depth * fm.element_bytes
     else:
         runs, length = height * width, depth * fm.element_bytes
-    grain, burst = min(fm.grain, beat), BURST_BEATS * beat
+    grain, burst = min(fm.grain, beat), burst_beats * beat
     length = _up(length, grain) * grain
     beats = _up(runs * (length + beat - grain), beat)
     return beats, min(beats, _up(runs * (length + burst - fm.grain), burst))
@@ -94,8 +93,8 @@ def _mac_cycles(s: Any, height: int, width: int, depth: int, channels: int, elem
     positions, columns = _up(height, s.micro_height) * _up(width, s.micro_width), _up(depth, s.micro_depth)
     if s.round_elements:
         share = min(max(8 * _up(channels, 8), least) / s.slice_depth, 1) if s.slice_depth else 1
-        each = max(positions * s.round_cycles * share, s.round_decoding)
-        return int(np.ceil(_up(elements, s.round_elements) * columns * each))
+        computing = positions * elements * s.element_cycles * share
+        return int(np.ceil(columns * max(computing, _up(elements, s.round_elements) * s.round_decoding)))
     # One step takes 32 weights for each output channel of a micro-block, which must be decoded in that time.
     step = max(4 * positions, s.decode_cycles if s.weight_bytes else 0)
     if s.kind == DEPTH_FIRST:
@@ -128,7 +127,14 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                         s.ofm.depth * beat
                     )
                     scales = _add(
-                        tasks, latest, SCALES, s.scale_port, beats, _up(beats, BURST_BEATS), issued, latest[_BLOCK, 1]
+                        tasks,
+                        latest,
+                        SCALES,
+                        s.scale_port,
+                        beats,
+                        _up(beats, hardware.short_burst_beats),
+                        issued,
+                        latest[_BLOCK, 1],
                     )
                 share = z * jobs
                 for first in range(0, s.ifm.depth, slice_depth):
@@ -145,7 +151,9 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                                 start_x, width, s.stride_x, (columns - 1) * s.dilation_x + 1, s.ifm.width, s.upscale
                             )
                             is_loaded = (z > 0 and (stays_loaded or first < kept_depth)) or s.ifm.port == NO_PORT
-                            beats, bursts = _block_traffic(s.ifm, 0 if is_loaded else tall, wide, channels, beat)
+                            beats, bursts = _block_traffic(
+                                s.ifm, 0 if is_loaded else tall, wide, channels, beat, hardware.burst_beats
+                            )
                             if job <= s.count:
                                 _add(tasks, latest, INPUT, 0, 0, 0, issued, earlier_blocks[s.count - job])
                             size = (
@@ -159,7 +167,7 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                             room = _room_after(latest, (s.ifm_end - FIRST_INPUT_BANK) * 1024, size, 3)
                             loaded = _add(tasks, latest, INPUT, s.ifm.port, beats, bursts, room, 0)
                             if s.kind == ELEMENTWISE or (s.ifm2.port != NO_PORT and (job + 1) % jobs == 0):
-                                loaded = _other_inputs(tasks, latest, s, (height, width, depth), loaded, beat)
+                                loaded = _other_inputs(tasks, latest, s, (height, width, depth), loaded, beat, hardware)
                             computed = loaded
                             if s.kind != ELEMENTWISE:
                                 cycles = (
@@ -173,6 +181,7 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                             job, share = job + 1, share + depth
                 lanes = 16 if s.kind == ELEMENTWISE and s.ofm.is_bricked else s.micro_depth
                 cycles = int(np.ceil(height * width * _up(depth, lanes) * lanes * s.output_cycles))
+                cycles += hardware.fill_cycles * s.members * (job <= jobs)
                 if s.kind == ELEMENTWISE:
                     _note(latest, _JOB, _add(tasks, latest, OUTPUT, 0, cycles, 0, computed, latest[_WRITTEN, 1]))
                     _note(latest, _BLOCK, latest[_JOB, 0])
@@ -180,7 +189,7 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
                     _add(tasks, latest, OUTPUT, 0, 0, 0, scales, latest[_WRITTEN, 1])
                     _note(latest, _BLOCK, _add(tasks, latest, OUTPUT, 0, cycles, 0, computed, 0))
                 # The output is written as it is made, so only its last burst comes after the output unit is done.
-                beats, bursts = _block_traffic(s.ofm, height, width, depth, beat)
+                beats, bursts = _block_traffic(s.ofm, height, width, depth, beat, hardware.burst_beats)
                 tail = _up(beats, bursts)
                 if bursts > 1:
                     _add(tasks, latest, WRITE_OUTPUT, s.ofm.port, beats - tail, bursts - 1, computed, latest[_BLOCK, 1])
@@ -190,13 +199,18 @@ def _kernel(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: in
 
 @compiled()
 def _other_inputs(
-    tasks: np.ndarray, latest: np.ndarray, s: Any, block: tuple[int, int, int], loaded: int, beat: int
+    tasks: np.ndarray, latest: np.ndarray, s: Any, block: tuple[int, int, int], loaded: int, beat: int, hardware: Any
 ) -> int:
     """Adds the reads of a block's elementwise operands, and returns the last read of all."""
     for fm in (s.ifm2, s.ifm3):
         if fm.port != NO_PORT:
             beats, bursts = _block_traffic(
-                fm, min(block[0], fm.height), min(block[1], fm.width), min(block[2], fm.depth), beat
+                fm,
+                min(block[0], fm.height),
+                min(block[1], fm.width),
+                min(block[2], fm.depth),
+                beat,
+                hardware.burst_beats,
             )
             loaded = _add(tasks, latest, INPUT, fm.port, beats, bursts, 0, 0)
     return loaded
@@ -218,13 +232,19 @@ def _mac_job(
     first = second = most = 0
     for core in range(2):
         length = s.weight1_bytes if core else s.weight_bytes
-        beats = length // beat * shares[1] // shares[2] - length // beat * shares[0] // shares[2]
+        start, end = length // beat * shares[0] // shares[2], length // beat * shares[1] // shares[2]
+        if s.round_elements:  # a job may be far smaller than a burst
+            start, end = (
+                _up(start, hardware.burst_beats) * hardware.burst_beats,
+                _up(end, hardware.burst_beats) * hardware.burst_beats,
+            )
+        beats = min(end, length // beat) - min(start, length // beat)
         if beats:
-            room = _room_after(latest, hardware.weight_bursts * BURST_BEATS, beats, 4)
+            room = _room_after(latest, hardware.weight_bursts * hardware.burst_beats, beats, 4)
             task = _add(tasks, latest, WEIGHTS + core, s.weight_port, beats, -1, issued, room)
             first, second, most = task, first, max(most, beats)
     # Weights stream in while the MACs work. Only what the last burst feeds must wait for the whole transfer.
-    tail = min(cycles, cycles * BURST_BEATS // most) if most else 0
+    tail = min(cycles, cycles * hardware.burst_beats // most) if most else 0
     done = _add(tasks, latest, MAC, 0, cycles - tail, 0, loaded, latest[_BLOCK, 1])
     if most:
         done = _add(tasks, latest, MAC, 0, tail, 0, first, second)
@@ -233,11 +253,11 @@ def _mac_job(
 
 
 @compiled()
-def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int) -> None:
+def _copy(tasks: np.ndarray, latest: np.ndarray, s: Any, issued: int, beat: int, burst_beats: int) -> None:
     done = 0
     for offset in range(0, s.count, _COPY_CHUNK_BYTES):
         beats = _up(min(_COPY_CHUNK_BYTES, s.count - offset), beat)
-        bursts = _up(beats, BURST_BEATS)
+        bursts = _up(beats, burst_beats)
         if s.ofm.port == NO_PORT:
             done = _add(tasks, latest, READ_COPY, s.ifm.port, beats, bursts, issued, 0)
             continue
@@ -263,7 +283,7 @@ def fill_tasks(
 ) -> int:
     """Returns how many tasks there are, even if `tasks` is too short. `ends` has each step's last command byte."""
     latest = np.zeros((_COUNT + 1, _REMEMBERED), np.int64)
-    burst = BURST_BEATS * beat
+    burst = hardware.short_burst_beats * beat
     readers = np.zeros(_up(ends[-1], burst) + 1, np.int64)  # the task that is done with each burst of commands
     ahead, fetched, parsed, arrived, accumulators = hardware.command_bursts, 0, 0, 0, ALL_BANKS
     for step, end in enumerate(ends):
@@ -297,6 +317,7 @@ def fill_tasks(
                 s,
                 _add(tasks, latest, CONTROL, 0, hardware.kernel_cycles, 0, latest[_COPY, copies - 1], 0),
                 beat,
+                hardware.burst_beats,
             )
         else:
             # SHRAM can be divided anew only once the previous kernel is done with it.
