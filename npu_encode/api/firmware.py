@@ -1,4 +1,4 @@
-"""Runs a user's own firmware for Corstone-300."""
+"""Runs a user's own firmware for a Corstone board."""
 
 import re
 from contextlib import suppress

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend",
         choices=BACKENDS,
         default="sim",
-        help="the simulator (the default), firmware on Arm's Corstone-300 FVP, or the same firmware on an emulator",
+        help="the simulator (the default), firmware on Arm's Corstone FVP, or the same firmware on an emulator",
     )
     board.add_argument("--accelerator-config", metavar="NAME", help="the board's NPU (default: that of the model)")
     board.add_argument("--fvp", metavar="PATH", help="the FVP or its folder (default: $NPU_ENCODE_FVP, then PATH)")

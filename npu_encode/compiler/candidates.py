@@ -13,11 +13,13 @@ from npu_encode.containers.detect import open_model
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import NOISE, estimate
 from npu_encode.files import FilePath
+from npu_encode.npu.operations import WeightFormat
 from npu_encode.schedule.place import Placement
 
 _TITLES = {
     "EncodeConstants": "constants encoded and stored once",
     "PlaceConstants": "arena, blocks and prefetching",
+    "SlowWeights": "fast weights in the standard form",
     "WaivePrecedent": "forms without a precedent",
 }
 
@@ -92,6 +94,25 @@ def _placement(container: Container, settings: Settings) -> Any:
 
     limits = settings.budgets.limits(settings.given)
     return placing(within(*settings.budgets), within(limits.sram_bytes, limits.file_bytes))
+
+
+def with_slower_weights(candidates: list[Candidate], settings: Settings) -> list[Candidate]:
+    """Returns the candidates with as few of their fast weights in the standard form as the flash budget needs."""
+    from npu_encode.passes.encode import SlowWeights
+
+    found = []
+    for each in candidates:
+        if len(each.modules) > 1 and has_fast_weights(each.baseline.container):
+            excess = each.cost.file_bytes - (settings.budgets.flash_bytes or each.cost.file_bytes)
+            # What a layer saves is known only roughly, so a little more is tried too.
+            for wanted in (excess, excess + each.cost.file_bytes // 100) if excess > 0 else ():
+                found.append(_after(each, SlowWeights(wanted, settings.encoder), settings.system))
+    return found
+
+
+def has_fast_weights(container: Container) -> bool:
+    engines = (getattr(each, "engine", None) for call in container.calls for each in call.stream.operations)
+    return any(engine and engine.weight_format & WeightFormat.FAST for engine in engines)
 
 
 def last_resorts(candidates: list[Candidate], settings: Settings) -> list[Candidate]:

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from npu_encode.compiler.baselines import Baseline, rescheduled
 from npu_encode.compiler.budgets import Cost, alternatives
-from npu_encode.compiler.candidates import Candidate, Settings, candidates_of, cost_of_build, last_resorts
+from npu_encode.compiler.candidates import (
+    Candidate,
+    Settings,
+    candidates_of,
+    cost_of_build,
+    last_resorts,
+    with_slower_weights,
+)
 from npu_encode.compiler.explaining import budget_failure, choice_notices, gains_of, rival_among
 from npu_encode.compiler.rewriting import can_be_rewritten, rewritten_at_once, rewritten_one_by_one
 from npu_encode.containers.container import Container
@@ -59,8 +66,9 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             candidates += _candidates(builds[1:], settings)
         if may_rewrite and not is_quick:
             candidates += rewritten_one_by_one(source, best(), first, settings)
-    if settings.may_waive_precedent and not budgets.allow(best().cost):
-        candidates += last_resorts([each for each in candidates if budgets.allow_sram(each.cost.sram_bytes)], settings)
+    for resort in (with_slower_weights, last_resorts)[: 1 + settings.may_waive_precedent]:
+        if not budgets.allow(best().cost):
+            candidates += resort([each for each in candidates if budgets.allow_sram(each.cost.sram_bytes)], settings)
     if not budgets.allow((winner := best()).cost):
         raise budget_failure(source, winner, settings)
     with threads(1) as pool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npu_encode.npu.addressing import buffer_of, gather, parts
 from npu_encode.npu.memory import Address, Space, aligned, encoded_constant
-from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout, Pooling, PoolingMode, sums_channels
+from npu_encode.npu.operations import BRICK_DEPTH, FeatureMap, Kernel, Layout, Pooling, sums_channels
 from npu_encode.npu.program import Program, input_maps, reads_constants, with_operands
 
 _TILING_COMMAND_BYTES = 80  # to set three more bases, the splits and a stride, and to set them back
@@ -104,8 +104,6 @@ def _find_fills(programs: Sequence[Program]) -> dict[bytes, list[_Fill]]:
     for number, program in enumerate(programs):
         for index, kernel in enumerate(program.operations):
             if not isinstance(kernel, Kernel) or not reads_constants(kernel):
-                continue
-            if isinstance(kernel, Pooling) and kernel.mode is PoolingMode.PASS:  # its two inputs must be one place
                 continue
             for operand, fm in input_maps(kernel).items():
                 if buffer_of(fm).space is Space.CONSTANT:

@@ -1,1 +1,1 @@
-"""Runs NPU operators on Corstone-300 under our own firmware: on Arm's FVP, or on an emulator of it."""
+"""Runs NPU operators on a Corstone board under our own firmware: on Arm's FVP, or on an emulator of it."""

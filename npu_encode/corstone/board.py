@@ -1,4 +1,4 @@
-"""A Corstone-300 as a device that runs NPU operators."""
+"""A Corstone board as a device that runs NPU operators."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Protocol
 
 from npu_encode.containers.container import NpuCall
 from npu_encode.corstone.job import Job, jobs_for
-from npu_encode.corstone.memory_map import SRAM
 from npu_encode.corstone.toolchain import Toolchain
 from npu_encode.corstone.transcript import Report, Transcript, read_report
 from npu_encode.cycles.counters import Counters
@@ -52,8 +51,8 @@ class Board:
                 report = self._boot(job)
             self._take_results(job, report)
             self._notices.update(
-                f"the {REGION_NAMES[region]} region does not fit Corstone-300's {SRAM.size_bytes >> 20} MiB of SRAM, "
-                "so it is in DDR, with the timing of SRAM"
+                f"the {REGION_NAMES[region]} region does not fit Corstone-{job.board.number}'s "
+                f"{job.board.sram.size_bytes >> 20} MiB of SRAM, so it is in DDR, with the timing of SRAM"
                 for region in job.spilled
                 if region in call.stream.regions_used
             )

@@ -1,4 +1,4 @@
-"""Finds and runs Arm's Corstone-300 Fixed Virtual Platform."""
+"""Finds and runs Arm's Fixed Virtual Platform of a Corstone board."""
 
 import math
 import os
@@ -14,21 +14,30 @@ from npu_encode.npu.accelerators import Accelerator
 
 VARIABLE = "NPU_ENCODE_FVP"
 
-_PARAMETERS = (
-    "mps3_board.visualisation.disable-visualisation=1",
-    *(f"mps3_board.telnetterminal{number}.start_telnet=0" for number in (0, 1, 2, 5)),
-    "mps3_board.uart0.out_file=-",
-    "mps3_board.uart0.unbuffered_output=1",
-    "mps3_board.uart0.shutdown_on_eot=1",
-    f"mps3_board.uart0.shutdown_tag={EXIT_TAG}",
-)
+_UART = ("out_file=-", "unbuffered_output=1", "shutdown_on_eot=1")
+_PROGRAMS = {"U55": "SSE-300_Ethos-U55", "U65": "SSE-300_Ethos-U65", "U85": "SSE-320"}
+_PARAMETERS = {
+    "Corstone-300": (
+        "ethosu.num_macs={macs}",
+        "mps3_board.visualisation.disable-visualisation=1",
+        *(f"mps3_board.telnetterminal{number}.start_telnet=0" for number in (0, 1, 2, 5)),
+        *(f"mps3_board.uart0.{setting}" for setting in (*_UART, f"shutdown_tag={EXIT_TAG}")),
+    ),
+    "Corstone-320": (
+        "mps4_board.subsystem.ethosu.num_macs={macs}",
+        "mps4_board.visualisation.disable-visualisation=1",
+        "vis_hdlcd.disable_visualisation=1",
+        "mps4_board.telnetterminal0.start_telnet=0",
+        *(f"mps4_board.uart0.{setting}" for setting in _UART),
+    ),
+}
 _GRACE_SECONDS = 5  # the FVP's own limit comes after ours, and ends it even if this process is killed outright
 _QUOTED_CHARACTERS = 200
 
 
 def find_fvp(accelerator: Accelerator, given: FilePath | None = None) -> str:
     """`given`, or else the environment variable, names the program or a folder that holds it. PATH comes last."""
-    names = [f"{prefix}_Corstone_SSE-300_Ethos-{accelerator.product}" for prefix in ("FVP", "VHT")]
+    names = [f"{prefix}_Corstone_{_PROGRAMS[accelerator.product]}" for prefix in ("FVP", "VHT")]
     origin, place = (VARIABLE, os.environ.get(VARIABLE) or None) if given is None else ("--fvp", os.fspath(given))
     if place is None:
         candidates = names
@@ -44,7 +53,7 @@ def find_fvp(accelerator: Accelerator, given: FilePath | None = None) -> str:
         )
     raise InputError(
         f"{names[0]} is not on PATH",
-        f"get the Corstone-300 FVP from developer.arm.com (Arm Ecosystem FVPs) and name it "
+        f"get the {accelerator.board} FVP from developer.arm.com (Arm Ecosystem FVPs) and name it "
         f"with --fvp or {VARIABLE}, or use --backend emulator",
     )
 
@@ -55,16 +64,17 @@ class Fvp:
     def __init__(self, accelerator: Accelerator, time_limit_seconds: float, program: FilePath | None = None) -> None:
         self.notices: set[str] = set()
         self._program = find_fvp(accelerator, program)
-        self._macs, self._time_limit_seconds = accelerator.macs, time_limit_seconds
+        self._accelerator, self._time_limit_seconds = accelerator, time_limit_seconds
 
     def boot(self, elf: bytes) -> Transcript:
         # No `--fast`: it would leave the counters without meaning.
-        parameters = [word for each in (f"ethosu.num_macs={self._macs}", *_PARAMETERS) for word in ("-C", each)]
+        settings = (each.format(macs=self._accelerator.macs) for each in _PARAMETERS[self._accelerator.board])
+        parameters = [word for each in settings for word in ("-C", each)]
         own_limit = str(math.ceil(self._time_limit_seconds) + _GRACE_SECONDS)
         command = [self._program, *parameters, "-a", "firmware.elf", "--timelimit", own_limit]
         with scratch_folder() as folder:
             (folder / "firmware.elf").write_bytes(elf)
-            outcome = run_program(command, folder, self._time_limit_seconds)
+            outcome = run_program(command, folder, self._time_limit_seconds, _with_own_python(Path(self._program)))
         errors = "".join(f"\n{line}" for line in outcome.errors.splitlines())
         return Transcript(outcome.output + errors, self._trouble(outcome))
 
@@ -78,6 +88,18 @@ class Fvp:
         else:
             ending = f"failed with exit code {outcome.exit_code}"
         return f"the FVP {ending}{_last_words(outcome)}; {LOOK_CLOSER}"
+
+
+def _with_own_python(program: Path) -> dict[str, str]:
+    """The Corstone-320 FVP needs the libpython that it ships, in `python/lib` two folders above its own."""
+    folders = [
+        str(each / "python" / "lib") for each in program.resolve().parents[:3] if (each / "python" / "lib").is_dir()
+    ]
+    return (
+        {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, (*folders, os.environ.get("LD_LIBRARY_PATH"))))}
+        if folders
+        else {}
+    )
 
 
 def _last_words(outcome: Outcome) -> str:

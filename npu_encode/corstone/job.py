@@ -1,12 +1,12 @@
-"""Places an NPU operator and the memory of its runs in Corstone-300, and describes that to the firmware."""
+"""Places an NPU operator and the memory of its runs in a Corstone board, and describes that to the firmware."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from npu_encode.containers.container import NpuCall
-from npu_encode.corstone.memory_map import DDR, SRAM
-from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.corstone.memory_map import DDR, MemoryMap, map_of
+from npu_encode.cycles.memory_system import Adapter, MemorySystem
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import CONSTANT_REGION, REGION_NAMES, aligned
 from npu_encode.sim.device import Regions
@@ -28,6 +28,7 @@ class Job:
     runs: Sequence[Regions]
     results: tuple[ResultSpan, ...]
     spilled: tuple[int, ...]  # regions that belong in SRAM, but did not fit
+    board: MemoryMap
 
 
 def jobs_for(call: NpuCall, runs: Sequence[Regions], system: MemorySystem) -> Iterator[Job]:
@@ -42,7 +43,9 @@ def jobs_for(call: NpuCall, runs: Sequence[Regions], system: MemorySystem) -> It
         )
     for first in range(0, len(runs), room):
         batch = runs[first : first + room]
-        yield Job(layout.source(len(batch)), layout.ddr(batch), batch, layout.results, tuple(layout.spilled))
+        yield Job(
+            layout.source(len(batch)), layout.ddr(batch), batch, layout.results, tuple(layout.spilled), layout.board
+        )
 
 
 def _room(size_bytes: int) -> int:
@@ -54,19 +57,25 @@ def _braced(items: Iterable[object]) -> str:
     return "{" + ", ".join(hex(item) if isinstance(item, int) else str(item) for item in items) + "}"
 
 
+def _as_registers(adapter: Adapter) -> Adapter:
+    """A limit on transactions has six bits, so 64 is written as 0, which is no limit."""
+    return adapter._replace(**{name: 0 for name in ("maxr", "maxw", "maxrw") if getattr(adapter, name) == 64})
+
+
 class _Layout:
     """DDR holds the constants, the regions that are not in SRAM, the commands, and then each run's images."""
 
     def __init__(self, call: NpuCall, system: MemorySystem) -> None:
-        self._call, self._system = call, system
+        self._call, self._system, self.board = call, system, map_of(call.payload.accelerator)
+        sram = self.board.sram
         self._sizes = {n: buffer.size_bytes for n, buffer in sorted(call.regions.items()) if n != CONSTANT_REGION}
         self._bases = {CONSTANT_REGION: DDR.base}
         self.spilled: list[int] = []
         sram_used, ddr_used = 0, _room(call.constants.size_bytes)
         for region, size in self._sizes.items():
             belongs_in_sram = system.port_of(region) == 0
-            if belongs_in_sram and sram_used + _room(size) <= SRAM.size_bytes:
-                self._bases[region] = SRAM.base + sram_used
+            if belongs_in_sram and sram_used + _room(size) <= sram.size_bytes:
+                self._bases[region] = sram.base + sram_used
                 sram_used += _room(size)
             else:
                 self._bases[region] = DDR.base + ddr_used
@@ -74,6 +83,12 @@ class _Layout:
                 self.spilled += [region] * belongs_in_sram
         self._commands_offset = ddr_used
         self.fixed_bytes = ddr_used + _room(len(call.payload.commands))
+        # Where the constants belong in SRAM, the firmware copies them there with the commands.
+        self._fixed_base = DDR.base
+        if not system.constants_port and not self.spilled and sram_used + self.fixed_bytes <= sram.size_bytes:
+            self._bases[CONSTANT_REGION] = self._fixed_base = sram.base + sram_used
+        elif not system.constants_port:
+            self.spilled.append(CONSTANT_REGION)
         self.run_bytes = sum(map(aligned, self._sizes.values()))
         self.results = tuple(
             ResultSpan(region, start, min(end, size) - start)
@@ -99,8 +114,9 @@ class _Layout:
             image += image_bytes
         fields = {
             "config": hex(self._call.payload.accelerator.config_word),
-            "adapters": _braced(map(_braced, self._system.ports)),
-            "commands": hex(DDR.base + self._commands_offset),
+            "adapters": _braced(_braced(_as_registers(port)) for port in self._system.ports),
+            "commands": hex(self._fixed_base + self._commands_offset),
+            "preloaded": _braced((self._fixed_base, 0, DDR.base, self.fixed_bytes * (self._fixed_base != DDR.base))),
             "command_bytes": len(self._call.payload.commands),
             "regions": _braced(regions),
             "runs": run_count,

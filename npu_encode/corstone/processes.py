@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,12 +28,20 @@ def scratch_folder() -> Iterator[Path]:
         raise InputError(f"cannot work in a temporary folder: {error.strerror}", "make room, or set TMPDIR") from None
 
 
-def run_program(command: Sequence[str], folder: Path, time_limit_seconds: float) -> Outcome:
+def run_program(
+    command: Sequence[str], folder: Path, time_limit_seconds: float, variables: Mapping[str, str] | None = None
+) -> Outcome:
     # Files, because a pipe stays open for as long as any child of the program lives.
     with tempfile.TemporaryFile(dir=folder) as output, tempfile.TemporaryFile(dir=folder) as errors:
         try:
             process = subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+                command,
+                cwd=folder,
+                env={**os.environ, **(variables or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                start_new_session=True,
             )
         except OSError as error:
             raise InputError(

@@ -11,7 +11,7 @@ from npu_encode.errors import InputError
 COMPILER = "arm-none-eabi-gcc"
 SOURCES = Path(__file__).resolve().with_name("firmware")
 
-# Corstone-300's Cortex-M55 runs Cortex-M33 code, and Unicorn runs nothing newer.
+# The boards' Cortex-M55 and M85 run Cortex-M33 code, and Unicorn runs nothing newer.
 _CPU_FLAGS = ("-mcpu=cortex-m33", "-mthumb", "-mfloat-abi=soft")
 # There is no C library, so loops must not become calls to memcpy.
 _C_FLAGS = ("-std=gnu11", "-O2", "-ffreestanding", "-fno-tree-loop-distribute-patterns", "-nostdlib")
@@ -31,18 +31,25 @@ class Toolchain:
     def build(self, job: Job) -> bytes:
         """An ELF file that holds the firmware and the job."""
         with scratch_folder() as folder:
-            (folder / "firmware.o").write_bytes(_firmware_object(self._compiler, self._sources))
+            (folder / "firmware.o").write_bytes(_firmware_object(self._compiler, self._sources, job.board.number))
             (folder / "job.c").write_text(job.source, encoding="ascii")
             (folder / DDR_FILE).write_bytes(job.ddr)
-            flags = ["-I", str(self._sources), "-T", str(self._sources / "corstone_300.ld")]
+            flags = [
+                "-I",
+                str(self._sources),
+                "-L",
+                str(self._sources),
+                "-T",
+                str(self._sources / f"corstone_{job.board.number}.ld"),
+            ]
             return _compile(self._compiler, [*flags, "firmware.o", "job.c"], folder)
 
 
 @cache
-def _firmware_object(compiler: str, sources: Path) -> bytes:
-    """All that is the same for every job."""
+def _firmware_object(compiler: str, sources: Path, board: int) -> bytes:
+    """All that is the same for every job on one board."""
     with scratch_folder() as folder:
-        return _compile(compiler, ["-r", *map(str, sorted(sources.glob("*.c")))], folder)
+        return _compile(compiler, ["-r", f"-DCORSTONE={board}", *map(str, sorted(sources.glob("*.c")))], folder)
 
 
 def _compile(compiler: str, arguments: list[str], folder: Path) -> bytes:

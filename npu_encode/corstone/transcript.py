@@ -10,7 +10,7 @@ from npu_encode.errors import CheckError, InputError, NpuEncodeError
 PREFIX = "firmware: "
 EXIT_TAG = "EXITTHESIM"  # the machine stops when the firmware prints this
 
-_WRONG_BOARD = "use the Corstone-300 FVP for the model's accelerator"
+_WRONG_BOARD = "use the FVP for the model's accelerator"
 _REMEDIES = {
     "no NPU": (InputError, _WRONG_BOARD),
     "wrong NPU": (InputError, _WRONG_BOARD),

@@ -9,6 +9,7 @@ import tvm
 
 from npu_encode.arguments import checked
 from npu_encode.constants.encode import encode_programs, without_precedent
+from npu_encode.constants.slowing import with_standard_weights
 from npu_encode.constants.weights import Encoder
 from npu_encode.errors import InputError
 from npu_encode.passes.program_pass import program_pass
@@ -24,6 +25,13 @@ def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tv
     each weight stream is the smaller of Vela's and our own.
     """
     return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
+
+
+def SlowWeights(wanted_bytes: int, encoder: str) -> tvm.transform.Pass:  # noqa: N802
+    """For a flash budget: saves so many bytes by storing the fast weights of some layers in the standard form."""
+    return program_pass(
+        "SlowWeights", partial(with_standard_weights, wanted_bytes=wanted_bytes, encoder=Encoder.named(encoder)), None
+    )
 
 
 def WaivePrecedent() -> tvm.transform.Pass:  # noqa: N802

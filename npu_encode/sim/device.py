@@ -1,4 +1,4 @@
-"""What runs a command stream: the simulator, or a Corstone-300 with its firmware."""
+"""What runs a command stream: the simulator, or a Corstone board with its firmware."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol

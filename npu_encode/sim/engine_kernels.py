@@ -28,7 +28,6 @@ _PLAIN: dict[ops.BinaryMode, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     _Mode.MAX: np.maximum,
     _Mode.AND: np.bitwise_and,
     _Mode.OR: np.bitwise_or,
-    _Mode.XOR: np.bitwise_xor,
     _Mode.AND_NOT: lambda a, b: a & ~b,
 }
 _COMPARISONS = {
@@ -69,12 +68,10 @@ def _window_kernel(
     else:
         assert operands.weights is not None
         sums = convolve(kernel, ifm, operands.weights).astype(np.int64)
-    if kernel.engine.start is not ops.Start.ZERO:
-        start = operands.sums[0] if kernel.engine.start is ops.Start.KEPT else np.asarray(ifm2)
-        if start.shape != sums.shape:
+    if kernel.engine.start is ops.Start.KEPT:
+        if operands.sums[0].shape != sums.shape:
             raise InputError("it goes on from sums that the kernel before it did not leave")
-        mode = getattr(kernel, "mode", None)
-        sums = {ops.PoolingMode.MAX: np.maximum, ops.PoolingMode.MIN: np.minimum}.get(mode, np.add)(sums, start)  # type: ignore[arg-type]
+        sums = sums + operands.sums[0]
     operands.sums[0] = sums
     limit = 1 << (47 if kernel.engine.accumulator is ops.Accumulator.INT48 else 31)
     if sums.min() < -limit or sums.max() >= limit:
@@ -91,13 +88,13 @@ def _window_kernel(
 def _pool(kernel: ops.Pooling, ifm: np.ndarray, assumed: set[Assumption]) -> np.ndarray:
     mode = kernel.mode
     if mode is ops.PoolingMode.PASS:
-        return np.zeros(kernel.ofm.shape, np.int64)
+        return ifm.astype(np.int64)
     if mode in (ops.PoolingMode.MAX, ops.PoolingMode.MIN):
         fill, extreme = (INT32_RANGE[0], np.max) if mode is ops.PoolingMode.MAX else (INT32_RANGE[1], np.min)
         return np.asarray(extreme(windows_of(kernel, surrounded(kernel, ifm, fill)), axis=(2, 3)), np.int64)
-    if mode in (ops.PoolingMode.ARGMAX_X, ops.PoolingMode.ARGMAX_Y):
+    if mode is ops.PoolingMode.ARGMAX_X:
         windows = windows_of(kernel, surrounded(kernel, ifm, INT32_RANGE[0]))
-        return np.asarray(windows.max(axis=2 if mode is ops.PoolingMode.ARGMAX_X else 3).argmax(axis=2) << _INDEX_SHIFT)
+        return np.asarray(windows.max(axis=2).argmax(axis=2) << _INDEX_SHIFT)
     sums = windows_of(kernel, surrounded(kernel, ifm)).sum(axis=(2, 3), dtype=np.int64)
     if mode is ops.PoolingMode.AVG:
         return averages(kernel, ifm, sums, assumed)
@@ -112,8 +109,7 @@ def _resized(kernel: ops.Resize, values: np.ndarray) -> np.ndarray:
             near, far = (values.take(index + n, axis, mode="clip") for n in (0, 1))
             values = near * parts + (far - near) * fraction.reshape(-1, *[1] * (2 - axis))
         else:
-            is_past_half = (2 * fraction >= parts) & (kernel.mode is ops.ResizeMode.NEAREST)
-            values = values.take(index + is_past_half, axis, mode="clip")
+            values = values.take(index + (2 * fraction >= parts), axis, mode="clip")
     return values
 
 
@@ -154,7 +150,7 @@ def _binary(kernel: ops.Binary, first: np.ndarray, second: np.ndarray | None, as
     assumed.update([Assumption.SHIFT] * bool(b.min() < 0 or b.max() > 31))
     if mode is _Mode.SHR:
         return rescale(a.reshape(1, -1), np.ones(a.size), np.clip(b, 0, 63).ravel(), kernel.rounding).reshape(a.shape)
-    return a << np.clip(b, 0, 31) if mode is _Mode.SHL else a % (1 << 8 * kernel.ifm.element_bytes) >> np.clip(b, 0, 63)
+    return np.asarray(a << np.clip(b, 0, 31))
 
 
 def _activated(

@@ -19,6 +19,7 @@ from npu_encode.proof.races import Hazard, find_races
 from npu_encode.sim.device import HazardError, Memory, Regions, Runnable
 from npu_encode.sim.kernels import compute
 from npu_encode.sim.operands import Assumption, Operands, Weights
+from npu_encode.sim.unconfirmed import refuse_unconfirmed
 
 Observer = Callable[[str, int, Kernel, np.ndarray], None]  # the call's name, the word, the kernel, its output
 
@@ -41,6 +42,7 @@ class Simulator:
         except BoundsError as error:
             raise HazardError(f"hazard in {error}") from None
         if call not in self._races:
+            refuse_unconfirmed(call.name, stream)
             self._races[call] = list(find_races(call.stream))
         for regions in runs:
             if hazards := sorted(self._races[call] + self._execute(call.name, stream, regions)):

@@ -1,6 +1,6 @@
 """Compiles random graphs, and judges each result by kernels from outside this project.
 
-python -m tests.support.campaign [COUNT [FIRST_SEED]]
+python -m tests.support.campaign [COUNT [FIRST_SEED [u55|u85]]]
 """
 
 import sys
@@ -21,9 +21,9 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-def options_for(seed):
+def options_for(seed, family="u55"):
     random = np.random.default_rng([seed, 1])
-    accelerator = str(random.choice(list(ACCELERATORS)))
+    accelerator = str(random.choice([name for name, each in ACCELERATORS.items() if each.family_package == family]))
     is_u65 = "u65" in accelerator
     options = {
         "accelerator_config": accelerator,
@@ -32,13 +32,16 @@ def options_for(seed):
         "memory_mode": "Dedicated_Sram" if is_u65 and random.random() < 0.7 else "Shared_Sram",
         "vela_args": ["--debug-force-legacy-core"] * (random.random() < 0.35),
     }
+    if "u85" in accelerator:
+        mode = str(random.choice(["Shared_Sram", "Dedicated_Sram", "Sram_Only"]))
+        options |= {"system_config": "Ethos_U85_SYS_DRAM_Mid", "memory_mode": mode, "vela_args": []}
     return (
         options
         | [{}, {}, {"optimise": "Size"}, {"arena_cache_size": int(random.integers(2000, 30000))}][random.integers(4)]
     )
 
 
-def judge(seed, **more):
+def judge(seed, family="u55", **more):
     """The inputs are not those of compile's own check."""
     source, layers = tangle(seed)
     runs = seeded_runs(source, 3, seed)
@@ -47,7 +50,7 @@ def judge(seed, **more):
     except OracleError as error:
         return Outcome("no oracle", " ".join(str(error).split()))
     try:
-        result = npu_encode.compile(source, **options_for(seed), **more)
+        result = npu_encode.compile(source, **options_for(seed, family), **more)
     except npu_encode.NpuEncodeError as error:
         return Outcome("refused", str(error))
     try:
@@ -68,10 +71,10 @@ def in_source_order(source, compiled, runs):
     return [[result[outputs.index(info.name)] for info in before.outputs] for result in results]
 
 
-def main(count=1000, first=0):
+def main(count=1000, first=0, family="u55"):
     verdicts = Counter()
     for seed in range(first, first + count):
-        outcome = judge(seed)
+        outcome = judge(seed, family)
         verdicts[outcome.verdict] += 1
         if outcome != Outcome("right"):
             print(seed, *outcome, sep="\t", flush=True)
@@ -80,4 +83,4 @@ def main(count=1000, first=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), *sys.argv[3:]))

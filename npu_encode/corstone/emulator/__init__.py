@@ -1,1 +1,1 @@
-"""Enough of Corstone-300 to boot the FVP's firmware: Unicorn is the CPU, and our simulator is the NPU."""
+"""Enough of a Corstone board to boot the FVP's firmware: Unicorn is the CPU, and our simulator is the NPU."""

@@ -1,4 +1,4 @@
-"""Runs a user's own firmware on the emulated Corstone-300, with the NPU's interrupt."""
+"""Runs a user's own firmware on the emulated Corstone board, with the NPU's interrupt."""
 
 import threading
 import time
@@ -10,20 +10,19 @@ from npu_encode.corstone.emulator.cpu import NO_END_ADDRESS, Cpu
 from npu_encode.corstone.emulator.driven_npu import DrivenNpu
 from npu_encode.corstone.emulator.engine import Engine
 from npu_encode.corstone.emulator.memory import PAGE_BYTES, BoardMemory
-from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError
+from npu_encode.corstone.emulator.peripherals import ProtocolError, by_page
 from npu_encode.corstone.emulator.system import SYSTEM_BASE, AnyAdapters, AnyUart, Plain, SystemControl
-from npu_encode.corstone.memory_map import ITCM, NPU_BASE, SECURE, TIMING_ADAPTERS_BASE, UART0_BASE
+from npu_encode.corstone.memory_map import SECURE, map_of
 from npu_encode.errors import InputError
 
 _DEVICES = range(0x4000_0000, 0x6000_0000), range(0xE000_0000, 0xE010_0000)
 _HANDLER_STACK, _HANDLER_STACK_BYTES = 0xF000_0000, 1 << 16
-_RETURN = ITCM.base + ITCM.size_bytes - 2  # no code lies there
 _MOST_HANDLER_INSTRUCTIONS = 10_000_000
 _NO_COPROCESSOR = 17
 _WAITS = (b"\x20\xbf", b"\x30\xbf", b"\xaf\xf3\x02\x80", b"\xaf\xf3\x03\x80")  # WFE and WFI, short and long
 _MOST_IDLE_WAITS = 10_000
 _PATIENCE_SECONDS = 0.05
-_NEWER_CPU = "build it with -mcpu=cortex-m33, whose code the board's Cortex-M55 runs too"
+_NEWER_CPU = "build it with -mcpu=cortex-m33, whose code the board's Cortex-M55 or M85 runs too"
 _EXCEPTIONS = {2: "made a supervisor call, as an RTOS does", 7: "hit a breakpoint, as semihosting does"}
 
 
@@ -34,10 +33,12 @@ class Application(Cpu):
     """
 
     def __init__(self, elf: bytes, engine: Engine) -> None:
-        memory, adapters = BoardMemory(elf, is_whole_board=True), AnyAdapters()
-        self.uart, self.npu, self._system = AnyUart(), DrivenNpu(engine, memory, adapters), SystemControl()
-        devices: dict[int, Peripheral] = {UART0_BASE: self.uart, NPU_BASE: self.npu, TIMING_ADAPTERS_BASE: adapters}
-        devices |= {base | SECURE: each for base, each in devices.items()} | {SYSTEM_BASE: self._system}
+        board = map_of(engine.accelerator)
+        memory, adapters = BoardMemory(elf, board, is_whole_board=True), AnyAdapters(board.adapter_stride)
+        self._return = board.code[0].base + board.code[0].size_bytes - 2  # no code lies there
+        self.uart, self.npu, self._system = AnyUart(), DrivenNpu(engine, memory, adapters), SystemControl(board)
+        devices = by_page(board, self.uart, self.npu, adapters)
+        devices |= {base ^ SECURE: each for base, each in devices.items()} | {SYSTEM_BASE: self._system}
         super().__init__(memory, devices, lambda: self.uart.has_ended or self._system.asks_for_reset)
         self.notices: set[str] = set()
         self._lock = threading.RLock()
@@ -53,8 +54,10 @@ class Application(Cpu):
 
     def _boot(self, entry: int) -> None:
         registers, idle = self._unicorn.arm_const, 0
-        if not any(not each.address & ~SECURE for each in self._memory.segments):
-            raise InputError(f"the firmware has no vector table at 0 or {ITCM.base:#x}", "link it for Corstone-300")
+        board = self._memory.board
+        if not any(each.address | SECURE == board.code[0].base for each in self._memory.segments):
+            places = f"{board.code[0].base ^ SECURE:#x} or {board.code[0].base:#x}".replace("0x0 ", "0 ")
+            raise InputError(f"the firmware has no vector table at {places}", f"link it for Corstone-{board.number}")
         while not (self._has_ended() or self._failure or self._stopping.is_set()):
             try:
                 self._core.emu_start(entry | 1, NO_END_ADDRESS)
@@ -96,12 +99,12 @@ class Application(Cpu):
                 return was_busy
             entry = int.from_bytes(self._memory.seen_by_cpu(vector)[:4].tobytes(), "little")
             core.reg_write(registers.UC_ARM_REG_SP, _HANDLER_STACK + _HANDLER_STACK_BYTES)
-            core.reg_write(registers.UC_ARM_REG_LR, _RETURN | 1)
+            core.reg_write(registers.UC_ARM_REG_LR, self._return | 1)
             try:
-                core.emu_start(entry | 1, _RETURN, count=_MOST_HANDLER_INSTRUCTIONS)
+                core.emu_start(entry | 1, self._return, count=_MOST_HANDLER_INSTRUCTIONS)
             except self._unicorn.UcError as error:
                 raise self._explained(error, core) from None
-            has_returned = core.reg_read(registers.UC_ARM_REG_PC) == _RETURN
+            has_returned = core.reg_read(registers.UC_ARM_REG_PC) == self._return
             if not (self._failure or self._has_ended()) and (self.npu.interrupts or not has_returned):
                 raise ProtocolError("has a handler for the NPU's interrupt that does not clear it and return")
             return True

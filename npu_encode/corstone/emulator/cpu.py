@@ -8,7 +8,6 @@ from typing import Any
 
 from npu_encode.corstone.emulator.memory import PAGE_BYTES, BoardMemory
 from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError
-from npu_encode.corstone.memory_map import ITCM
 from npu_encode.errors import InputError
 
 NO_END_ADDRESS = 0xFFFF_FFFE
@@ -38,7 +37,9 @@ class Cpu:
         core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         core.ctl_set_cpu_model(unicorn.arm_const.UC_CPU_ARM_CORTEX_M33)
         for bank, content in self._memory.banks.items():
-            rights = unicorn.UC_PROT_READ | (unicorn.UC_PROT_EXEC if bank is ITCM else unicorn.UC_PROT_WRITE)
+            rights = unicorn.UC_PROT_READ | (
+                unicorn.UC_PROT_EXEC if bank in self._memory.board.code else unicorn.UC_PROT_WRITE
+            )
             rights = unicorn.UC_PROT_ALL if self._memory.is_whole_board else rights
             core.mem_map_ptr(bank.base, len(content), rights, content.ctypes.data)
         for base, peripheral in peripherals.items():
@@ -71,7 +72,7 @@ class Cpu:
 
     def _execute(self, finished: threading.Event) -> None:
         registers = self._unicorn.arm_const
-        stack, entry = self._memory.banks[ITCM][:8].view("<u4").tolist()
+        stack, entry = self._memory.banks[self._memory.board.code[0]][:8].view("<u4").tolist()
         try:
             self._core.reg_write(registers.UC_ARM_REG_SP, stack)
             self._boot(entry)

@@ -9,7 +9,6 @@ from npu_encode.corstone.emulator.npu import (
     IRQ,
     PMCNTENSET,
     PMCR,
-    PMEVCNTRS,
     PMU_ON,
     RESET,
     RUNNING,
@@ -17,7 +16,7 @@ from npu_encode.corstone.emulator.npu import (
 )
 from npu_encode.corstone.emulator.peripherals import TimingAdapters
 
-_IDS = {"U55": 0x1010_4201, "U65": 0x1006_6001}
+_IDS = {"U55": 0x1010_4201, "U65": 0x1006_6001, "U85": 0x2000_7000}
 _PMCNTENCLR, _PMCCNTR, _PMCCNTR_HIGH = 0x188, 0x1A0, 0x1A4
 _PLAIN = (*range(0x18C, 0x1A0, 4), 0x1A8, 0x1AC)  # overflow flags, interrupt masks and the cycle counter's events
 _RESET_CYCLES, _COUNTS_CYCLES = 1 << 2, 1 << 31
@@ -43,16 +42,16 @@ class DrivenNpu(Npu):
         while self.is_busy:
             self._poll()
 
-    def read(self, offset: int) -> int:
+    def _read(self, offset: int) -> int:
         enabled = self._settings.get(PMCNTENSET, 0)
         own = self._others | {
             _PMCNTENCLR: enabled,
             _PMCCNTR: self._cycles & 0xFFFF_FFFF,
             _PMCCNTR_HIGH: self._cycles >> 32,
         }
-        return own[offset] if offset in own else super().read(offset)
+        return own[offset] if offset in own else super()._read(offset)
 
-    def write(self, offset: int, value: int) -> None:
+    def _write(self, offset: int, value: int) -> None:
         if offset in _PLAIN:
             self._others[offset] = 0 if offset < 0x194 else value  # no counter overflows
         elif offset == _PMCNTENCLR:
@@ -61,10 +60,10 @@ class DrivenNpu(Npu):
             self._cycles = (
                 self._cycles >> 32 << 32 | value if offset == _PMCCNTR else value << 32 | self._cycles & 0xFFFF_FFFF
             )
-        elif offset in PMEVCNTRS:
+        elif offset in self._counters:
             self._counts[offset] = value
         else:
-            super().write(offset, value)
+            super()._write(offset, value)
             self._others[CMD] = {CMD: value & GATING, RESET: GATING}.get(offset, self._others[CMD])
             if offset == RESET or (offset == PMCR and value & _RESET_CYCLES):
                 self._cycles = 0

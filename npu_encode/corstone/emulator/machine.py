@@ -1,4 +1,4 @@
-"""Boots an ELF file on the emulated Corstone-300."""
+"""Boots an ELF file on the emulated Corstone board."""
 
 import threading
 
@@ -7,8 +7,8 @@ from npu_encode.corstone.emulator.cpu import Cpu, load_unicorn
 from npu_encode.corstone.emulator.engine import Engine
 from npu_encode.corstone.emulator.memory import BoardMemory
 from npu_encode.corstone.emulator.npu import Npu
-from npu_encode.corstone.emulator.peripherals import Peripheral, ProtocolError, TimingAdapters, Uart
-from npu_encode.corstone.memory_map import NPU_BASE, TIMING_ADAPTERS_BASE, UART0_BASE
+from npu_encode.corstone.emulator.peripherals import ProtocolError, TimingAdapters, Uart, by_page
+from npu_encode.corstone.memory_map import map_of
 from npu_encode.corstone.transcript import EXIT_TAG, LOOK_CLOSER, Transcript
 from npu_encode.cycles.counters import Counters
 from npu_encode.errors import NpuEncodeError
@@ -31,9 +31,10 @@ class Emulator:
         return {assumption.value for assumption in self._engine.simulator.assumptions}
 
     def boot(self, elf: bytes) -> Transcript:
-        memory, uart, adapters = BoardMemory(elf), Uart(), TimingAdapters()
+        board = map_of(self._engine.accelerator)
+        memory, uart, adapters = BoardMemory(elf, board), Uart(), TimingAdapters(board.adapter_stride)
         npu = Npu(self._engine, memory, adapters)
-        peripherals: dict[int, Peripheral] = {UART0_BASE: uart, NPU_BASE: npu, TIMING_ADAPTERS_BASE: adapters}
+        peripherals = by_page(board, uart, npu, adapters)
         self._stopping.clear()
         trouble = None
         try:

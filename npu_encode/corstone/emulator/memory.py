@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.corstone.memory_map import BRAM, DDR, DTCM, ITCM, MORE_DDR, QSPI, SECURE, SRAM, Bank
+from npu_encode.corstone.memory_map import DDR, MORE_DDR, SECURE, Bank, MemoryMap
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import aligned
 from npu_encode.sim.device import Memory
@@ -45,11 +45,12 @@ def segments_of(elf: bytes) -> Iterator[Segment]:
 class BoardMemory:
     """For our own firmware, DDR ends with the file's content and nothing else is there, so a stray access faults."""
 
-    def __init__(self, elf: bytes, is_whole_board: bool = False) -> None:
+    def __init__(self, elf: bytes, board: MemoryMap, is_whole_board: bool = False) -> None:
+        self.board = board
         self.segments, self.is_whole_board = list(segments_of(elf)), is_whole_board
-        self.banks = {bank: Memory.undefined(bank.size_bytes).content for bank in (ITCM, DTCM, SRAM)}
+        self.banks = {bank: Memory.undefined(bank.size_bytes).content for bank in (*board.code, board.data, board.sram)}
         if is_whole_board:
-            self.banks |= {bank: Memory.undefined(bank.size_bytes).content for bank in (BRAM, QSPI)}
+            self.banks |= {bank: Memory.undefined(bank.size_bytes).content for bank in board.others}
             self.banks |= {bank._replace(base=bank.base ^ SECURE): cells for bank, cells in self.banks.items()}
             self.banks |= {bank: np.zeros(bank.size_bytes, np.uint8) for bank in (DDR, *MORE_DDR)}
         else:
@@ -59,7 +60,7 @@ class BoardMemory:
             place = self.seen_by_cpu(address)
             if len(place) < len(content):
                 raise InputError(
-                    f"the firmware has content at {address:#x}, outside memory", "link it for Corstone-300"
+                    f"the firmware has content at {address:#x}, outside memory", f"link it for Corstone-{board.number}"
                 )
             place[: len(content)] = np.frombuffer(content, np.uint8)
 
@@ -69,7 +70,7 @@ class BoardMemory:
 
     def seen_by_npu(self, address: int) -> np.ndarray:
         """It is empty where the NPU cannot reach, as in the CPU's TCMs."""
-        return self._from(address, *(bank for bank in self.banks if bank.name not in (ITCM.name, DTCM.name)))
+        return self._from(address, *(bank for bank in self.banks if not bank.name.endswith("TCM")))
 
     def _from(self, address: int, *banks: Bank) -> np.ndarray:
         for bank in banks:

@@ -1,7 +1,8 @@
 """The UART and the timing adapters, as the firmware sees them."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from npu_encode.corstone.memory_map import MemoryMap
 from npu_encode.corstone.transcript import EXIT_TAG
 from npu_encode.cycles.memory_system import Adapter
 
@@ -14,6 +15,24 @@ class Peripheral(Protocol):
     def read(self, offset: int) -> int: ...
 
     def write(self, offset: int, value: int) -> None: ...
+
+
+class Shifted(NamedTuple):
+    """A later page of a peripheral's registers."""
+
+    peripheral: Peripheral
+    distance: int
+
+    def read(self, offset: int) -> int:
+        return self.peripheral.read(offset + self.distance)
+
+    def write(self, offset: int, value: int) -> None:
+        self.peripheral.write(offset + self.distance, value)
+
+
+def by_page(board: MemoryMap, uart: Peripheral, npu: Peripheral, adapters: Peripheral) -> dict[int, Peripheral]:
+    pmu = {board.npu_base + board.pmu_offset: Shifted(npu, board.pmu_offset)}
+    return {**pmu, board.uart_base: uart, board.npu_base: npu, board.adapters_base: adapters}
 
 
 class Uart:
@@ -46,15 +65,16 @@ class Uart:
 
 
 class TimingAdapters:
-    _STRIDE, _MODE, _VERSION = 0x200, 0x28, 0x38
+    _MODE, _VERSION = 0x28, 0x38
     _SETTINGS = range(0, 4 * len(Adapter._fields), 4)
     _KNOWN_VERSION = 0x1117
 
-    def __init__(self) -> None:
-        self._values = {port * self._STRIDE + at: 0 for port in (0, 1) for at in (*self._SETTINGS, self._MODE)}
+    def __init__(self, stride: int) -> None:
+        self._stride = stride
+        self._values = {port * self._stride + at: 0 for port in (0, 1) for at in (*self._SETTINGS, self._MODE)}
 
     def read(self, offset: int) -> int:
-        if offset in (self._VERSION, self._STRIDE + self._VERSION):
+        if offset in (self._VERSION, self._stride + self._VERSION):
             return self._KNOWN_VERSION
         return self._values[self._known(offset)]
 
@@ -62,9 +82,9 @@ class TimingAdapters:
         self._values[self._known(offset)] = value
 
     def settings(self, port: int) -> Adapter:
-        if self._values[port * self._STRIDE + self._MODE] != 1:
+        if self._values[port * self._stride + self._MODE] != 1:
             raise ProtocolError(f"started the NPU with the timing adapter of AXI{port} off")
-        return Adapter(*(self._values[port * self._STRIDE + at] for at in self._SETTINGS))
+        return Adapter(*(self._values[port * self._stride + at] for at in self._SETTINGS))
 
     def _known(self, offset: int) -> int:
         if offset not in self._values:

@@ -26,6 +26,7 @@ struct job {
     uint32_t adapters[PORTS][TIMING_ADAPTER_SETTINGS];
     uint32_t commands;
     uint32_t command_bytes;
+    struct region preloaded; /* constants and commands that must be copied to SRAM once; mostly empty */
     struct region regions[REGIONS];
     uint32_t runs;
     uint32_t run_stride_bytes; /* from one run's images to the next run's */

@@ -21,13 +21,17 @@ static uint32_t image_of(const struct region *region, uint32_t run)
     return region->image + run * job.run_stride_bytes;
 }
 
+static void load(const struct region *region, uint32_t run)
+{
+    const uint32_t *image = (const uint32_t *)image_of(region, run);
+    for (uint32_t word = 0; word < region->image_bytes / 4; word++)
+        ((uint32_t *)region->base)[word] = image[word];
+}
+
 static void load_regions(uint32_t run)
 {
-    for (const struct region *region = job.regions; region < job.regions + REGIONS; region++) {
-        const uint32_t *image = (const uint32_t *)image_of(region, run);
-        for (uint32_t word = 0; word < region->image_bytes / 4; word++)
-            ((uint32_t *)region->base)[word] = image[word];
-    }
+    for (const struct region *region = job.regions; region < job.regions + REGIONS; region++)
+        load(region, run);
 }
 
 static bool can_write_to_axi1(void)
@@ -38,7 +42,7 @@ static bool can_write_to_axi1(void)
     return false;
 }
 
-/* There is one event more than there are counters. Where the last can happen, the run is repeated for it. */
+/* Ethos-U55 and U65 have one counter too few. Where the last event can happen, the run is repeated for it. */
 static void run_and_count(uint32_t run)
 {
     uint32_t wanted = can_write_to_axi1() ? EVENTS : EVENTS - 1, values[EVENTS];
@@ -92,6 +96,7 @@ int main(void)
             report_number(port);
             report_end();
         }
+    load(&job.preloaded, 0);
     for (uint32_t run = 0; run < job.runs; run++) {
         run_and_count(run);
         for (uint32_t result = 0; result < job.result_count; result++)

@@ -17,6 +17,10 @@
 #define CONFIG REGISTER(NPU_BASE + 0x28)
 #define REGIONCFG REGISTER(NPU_BASE + 0x3C)
 #define AXI_LIMIT(index) REGISTER(NPU_BASE + 0x40 + 4 * (index))
+#define MEM_ATTR(index) AXI_LIMIT(index) /* on Ethos-U85, as are the next three */
+#define POWER_CTRL REGISTER(NPU_BASE + 0x38)
+#define AXI_SRAM REGISTER(NPU_BASE + 0x50)
+#define AXI_EXT REGISTER(NPU_BASE + 0x54)
 #define BASEP(region) REGISTER(NPU_BASE + 0x80 + 8 * (region))
 #define BASEP_HIGH(region) REGISTER(NPU_BASE + 0x84 + 8 * (region))
 
@@ -27,16 +31,18 @@ enum {
     STATUS_RESETTING = 1 << 3,
     STATUS_PARSE_ERROR = 1 << 4,
     STATUS_END_REACHED = 1 << 5,
-    STATUS_WEIGHT_FAULT = 1 << 7,
+    STATUS_WEIGHT_FAULT = CORSTONE == 320 ? 0 : 1 << 7,
     STATUS_ECC_FAULT = 1 << 8,
-    STATUS_FAULTS = STATUS_BUS_FAULT | STATUS_PARSE_ERROR | STATUS_WEIGHT_FAULT | STATUS_ECC_FAULT,
+    STATUS_BRANCH_FAULT = CORSTONE == 320 ? 1 << 9 : 0,
+    STATUS_FAULTS =
+        STATUS_BUS_FAULT | STATUS_PARSE_ERROR | STATUS_WEIGHT_FAULT | STATUS_ECC_FAULT | STATUS_BRANCH_FAULT,
 };
 enum { CMD_STAY_AWAKE = 0, CMD_START = 1 << 0, CMD_CLEAR_IRQ = 1 << 1 };
 enum { PRIVILEGED_AND_SECURE = 1, SECURITY_BITS = 3 };
-enum { ARCHITECTURE = 1, PRODUCT_U65 = 1, AXI_LIMITS = 4, RESET_POLLS = 100000 };
+enum { ARCHITECTURE = CORSTONE == 320 ? 2 : 1, PRODUCT_U65 = 1, AXI_LIMITS = 4, RESET_POLLS = 100000 };
 
-/* Product, stream version and MAC count. */
-#define CONFIG_BITS_THAT_MUST_MATCH 0xF00000FFu
+/* Product, stream version and MAC count, and on Ethos-U85 the numbers of ports. */
+#define CONFIG_BITS_THAT_MUST_MATCH (CORSTONE == 320 ? 0xF00007FFu : 0xF00000FFu)
 
 /* As many outstanding reads and writes as each product has. Bursts are of 64 bytes on U55 and of 128 on U65, as in
  * Arm's evaluation kit, so that cycles compare with its builds. The driver's own default is 64 on both. */
@@ -55,6 +61,7 @@ static const struct {
     {STATUS_PARSE_ERROR, "command parse error,"},
     {STATUS_WEIGHT_FAULT, "weight decoder fault,"},
     {STATUS_ECC_FAULT, "ECC fault,"},
+    {STATUS_BRANCH_FAULT, "branch fault,"},
 };
 
 void npu_check_identity(uint32_t wanted_config)
@@ -78,12 +85,26 @@ static void reset(void)
         report_failure("NPU reset: it is not privileged and secure, with PROT", PROT);
 }
 
+static void set_up_ports(void)
+{
+    if (CORSTONE == 320) {
+        /* As in Arm's evaluation kit: two kinds of memory for each port, and bursts of 256 bytes. */
+        for (uint32_t index = 0; index < AXI_LIMITS; index++)
+            MEM_ATTR(index) = index < 2 ? 0x20 : 0x24;
+        AXI_SRAM = 0x00020F0B;
+        AXI_EXT = 0x00021F3F;
+        POWER_CTRL = 0;
+        return;
+    }
+    for (uint32_t index = 0; index < AXI_LIMITS; index++)
+        AXI_LIMIT(index) = CONFIG >> 28 == PRODUCT_U65 ? AXI_LIMIT_U65 : AXI_LIMIT_U55;
+}
+
 void npu_prepare(const struct job *work)
 {
     reset();
     /* The NPU stays powered from a reset until the first write to CMD, and Arm's driver sets these in between. */
-    for (uint32_t index = 0; index < AXI_LIMITS; index++)
-        AXI_LIMIT(index) = CONFIG >> 28 == PRODUCT_U65 ? AXI_LIMIT_U65 : AXI_LIMIT_U55;
+    set_up_ports();
     CMD = CMD_STAY_AWAKE;
 
     QBASE = work->commands;

@@ -1,4 +1,4 @@
-/* Drives an Ethos-U55 or Ethos-U65 by polling. Each function reports a failure itself, and then does not return. */
+/* Drives an Ethos-U by polling. Each function reports a failure itself, and then does not return. */
 #pragma once
 
 #include <stdint.h>

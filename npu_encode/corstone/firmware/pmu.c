@@ -2,10 +2,10 @@
 
 #include "registers.h"
 
-#define PMCR REGISTER(NPU_BASE + 0x180)
-#define PMCNTENSET REGISTER(NPU_BASE + 0x184)
-#define PMEVCNTR(counter) REGISTER(NPU_BASE + 0x300 + 4 * (counter))
-#define PMEVTYPER(counter) REGISTER(NPU_BASE + 0x380 + 4 * (counter))
+#define PMCR REGISTER(PMU_BASE + 0x180)
+#define PMCNTENSET REGISTER(PMU_BASE + 0x184)
+#define PMEVCNTR(counter) REGISTER(PMU_BASE + 0x300 + 4 * (counter))
+#define PMEVTYPER(counter) REGISTER(PMU_BASE + 0x380 + 4 * (counter))
 
 enum { PMCR_ON = 1 << 0, PMCR_RESET_EVENTS = 1 << 1 };
 

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum { PMU_COUNTERS = 4 };
+#include "registers.h"
 
 enum pmu_event {
     PMU_ACTIVE = 35,

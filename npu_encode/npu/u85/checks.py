@@ -114,7 +114,10 @@ def _check_window_kernel(kernel: ops.WindowKernel, accelerator: Accelerator) -> 
     assert kernel.engine and kernel.block
     is_product = isinstance(kernel, ops.MatrixProduct)
     shape = (kernel.ofm.height, kernel.ofm.depth, kernel.ifm.depth) if is_product else kernel.ofm.shape
-    if (kernel.ifm2 and kernel.ifm2.shape) != (shape if is_product or kernel.engine.start is ops.Start.IFM2 else None):
+    is_pass, is_started = getattr(kernel, "mode", None) is ops.PoolingMode.PASS, kernel.engine.start is ops.Start.IFM2
+    if is_pass and (not is_started or kernel.window != ops.Window() or any(kernel.padding) or kernel.upscale):
+        refuse("mode", "PASS has no window, and its sums start from IFM2")
+    if (kernel.ifm2 and kernel.ifm2.shape) != (shape if is_product or is_started > is_pass else None):
         refuse("ifm2", f"only a matrix product and sums that start from it have one, of the shape {shape}")
     if is_product and (kernel.window != ops.Window() or any(kernel.padding) or kernel.upscale):
         refuse("window", "a matrix product has none")

@@ -233,8 +233,13 @@ class Decoder(RegisterReader):
         return ops.MatrixProduct(**fields, ifm2=ifm2)
 
     def _pooling(self, mode: ops.PoolingMode) -> ops.Pooling:
-        """PASS reads its wide input as the sums to start from. Its IFM is the same place, said to be of bytes."""
-        return ops.Pooling(mode=mode, **self._window_kernel(bool(self.registers["OFM_PRECISION"] & codes.GLOBAL_SCALE)))
+        fields = self._window_kernel(bool(self.registers["OFM_PRECISION"] & codes.GLOBAL_SCALE))
+        if mode is ops.PoolingMode.PASS:  # its input comes as the sums to start from; the IFM calls that place bytes
+            ifm, wide = fields["ifm"], fields.pop("ifm2", None)
+            if not wide or (ifm.dtype, ifm.shape, ifm.tiles[0]) != ("int8", wide.shape, wide.tiles[0]):
+                raise InputError("Vela emits pooling NONE only with one place for its IFM and its IFM2")
+            fields["ifm"] = wide
+        return ops.Pooling(mode=mode, **fields)
 
     def _resize(self, mode: ops.ResizeMode) -> ops.Resize:
         r, fields = self.registers, self._common()

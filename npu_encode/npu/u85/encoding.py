@@ -34,6 +34,8 @@ def encode_operation(operation: ops.Operation, accelerator: Accelerator) -> tupl
     for buffer, offset, length in operation.scales:
         registers |= {"SCALE_REGION": region_of(buffer), "SCALE_BASE": offset, "SCALE_LENGTH": length}
     if isinstance(operation, ops.Pooling):
+        if operation.mode is ops.PoolingMode.PASS:
+            registers |= _operand("IFM", operation.ifm._replace(dtype="int8")) | _operand("IFM2", operation.ifm)
         return registers, "POOL", operation.mode
     if isinstance(operation, ops.WeightedKernel):
         command = "CONV" if isinstance(operation, ops.Convolution) else "DEPTHWISE"
