@@ -55,6 +55,9 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
     def best() -> Candidate:
         return min(candidates, key=lambda candidate: candidate.rank(settings))
 
+    def within_sram() -> list[Candidate]:
+        return [each for each in candidates if budgets.allow_sram(each.cost.sram_bytes)]
+
     is_quick = may_rewrite and settings.given.file_bytes > LARGE_MODEL_BYTES and budgets == (None, None)
     candidates = rewritten_at_once(source, first, settings) if is_quick else []
     if not candidates:
@@ -66,9 +69,10 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             candidates += _candidates(builds[1:], settings)
         if may_rewrite and not is_quick:
             candidates += rewritten_one_by_one(source, best(), first, settings)
-    for resort in (with_slower_weights, last_resorts)[: 1 + settings.may_waive_precedent]:
-        if not budgets.allow(best().cost):
-            candidates += resort([each for each in candidates if budgets.allow_sram(each.cost.sram_bytes)], settings)
+    if budgets.flash_bytes is not None:
+        candidates += with_slower_weights(within_sram(), settings)
+    if settings.may_waive_precedent and not budgets.allow(best().cost):
+        candidates += last_resorts(within_sram(), settings)
     if not budgets.allow((winner := best()).cost):
         raise budget_failure(source, winner, settings)
     with threads(1) as pool:
@@ -78,7 +82,7 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             return None
     rival, cost = rival_among(builds, settings)
     notices = choice_notices(winner, result, first, (rival, cost), candidates, settings)
-    smallest = min(each.cost.file_bytes for each in candidates if budgets.allow_sram(each.cost.sram_bytes))
+    smallest = min(each.cost.file_bytes for each in within_sram())
     return Choice(winner, result, rival, gains_of(winner, cost), notices, smallest)
 
 

@@ -53,7 +53,7 @@ def _settings(values: Values, index: int) -> tuple[object, ...]:
     kernel = values.operations[index]
     maps = [
         (each.dtype, each.zero_point, each.shape[:2])
-        for each in (*feature_maps(kernel).values(), getattr(kernel, "ifm2", kernel.ifm))
+        for each in (*feature_maps(kernel).values(), getattr(kernel, "ifm2", None) or kernel.ifm)
     ]
     others = [getattr(kernel, name) for name in kernel.__dataclass_fields__ if name not in _OWN]
     return type(kernel), values.streams[index], kernel.shram.accumulator, *maps, *others

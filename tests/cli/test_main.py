@@ -8,7 +8,6 @@ from models.layers import Network
 from npu_encode.cli.main import main
 from npu_encode.containers.tflite.builder import GraphBuilder
 from tests.support.paths import MODELS
-from tests.support.vela import build
 
 SOURCE, COMPILED = (MODELS / "keyword.tflite").read_bytes(), (MODELS / "striped_vela.tflite").read_bytes()
 
@@ -41,8 +40,6 @@ def crashing_model():
         (float_model, [], "float model"),
         (cpu_only_model, [], "no operator on the NPU (L2_NORMALIZATION"),
         (crashing_model, [], "Vela "),
-        (lambda: build(SOURCE, "ethos-u85-256"), [], "Ethos-U85 is not supported"),
-        (lambda: SOURCE, ["--accelerator-config", "ethos-u85-256"], "Ethos-U85 is not supported"),
         (lambda: SOURCE, ["--accelerator-config", "u55"], "choose one of ethos-u55-32"),
         (lambda: SOURCE, ["--memory-mode", "Shared"], "choose from: Sram_Only, Shared_Sram"),
         (lambda: SOURCE, ["--config", "absent.ini"], "cannot read --config absent.ini"),

@@ -124,9 +124,9 @@ def float_model():
     return graph.serialise([x], [y])
 
 
-@pytest.mark.parametrize("case", ["float", "U85", "bug"])
+@pytest.mark.parametrize("case", ["float", "bug"])
 def test_what_we_cannot_improve_comes_out_as_vela_made_it(case, capsys, monkeypatch):
-    line = f"m.tflite --output-dir D --accelerator-config ethos-u{'85-256' if case == 'U85' else '55-128'}"
+    line = "m.tflite --output-dir D --accelerator-config ethos-u55-128"
     if case == "float":
         Path("m.tflite").write_bytes(float_model())
     if case == "bug":

@@ -104,7 +104,7 @@ def test_a_module_name_pools_and_options_within_the_target(tmp_path, capsys):
         ("--target=llvm", "'llvm' cannot be honoured"),
         ("--target=cmsis-nn,c", "add ethos-u"),
         ("--target=ethos-u -colour=red", "is unknown"),
-        ("--target-ethos-u-accelerator_config=ethos-u85-128", "U85 is not supported"),
+        ("--target-ethos-u-accelerator_config=ethos-u85-64", "unknown accelerator"),
         ("--pass-config=tir.usmp.use_workspace_io=1", "cannot be honoured"),
         ("--input-shapes=features:[2,49,10,1]", "cannot change its inputs"),
         ("--module-name=a-b", "part of C names"),

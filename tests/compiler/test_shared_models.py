@@ -48,8 +48,3 @@ def test_the_audit_agrees_and_the_size_target_is_met(name, build, column, option
     if column and build in (None, "standard") and (target := size_target(name, column)):
         assert len(result.data) <= target
     assert npu_encode.verify(before, after, runs=1).equal
-
-
-def test_a_u85_file_is_refused_by_name():
-    with pytest.raises(npu_encode.InputError, match="ethos-u85-256, and Ethos-U85 is not supported"):
-        npu_encode.compile(shared("models/compiled/yolo_fastest_192_u85_256.tflite"))

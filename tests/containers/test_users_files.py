@@ -24,7 +24,7 @@ def test_a_c_array_is_its_model(form):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [name for name in shared_files("models/compiled/*") if "u85" not in name])
+@pytest.mark.parametrize("name", shared_files("models/compiled/*"))
 def test_vendors_files_as_c_arrays(name):
     data = shared(name).read_bytes()
     assert all(open_model(write(data)).data == data for write in files.C_FORMS.values())

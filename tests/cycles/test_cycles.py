@@ -71,3 +71,14 @@ def test_a_vela_system_configuration_replaces_the_default():
 def test_a_bad_adapter_value_is_refused():
     with pytest.raises(npu_encode.InputError, match="rlatency, wlatency"):
         npu_encode.inspect(STRIPED, timing_adapter={"axi1.speed": 3})
+
+
+def test_the_published_counters_of_ethos_u85():
+    cycles, *beats = np.abs([errors(build) for build in builds_in(shared("fvp/u85"))]).T
+    assert cycles.mean() <= 0.05 and cycles.max() <= 0.15
+    assert np.nanmax(beats) <= 0.07
+
+
+def test_the_published_sweeps_of_ethos_u85():
+    builds = [build for build in builds_in(shared("fvp/u85"), "sweeps") if "mobilenet" not in build.network]
+    assert len(builds) > 40 and max(abs(errors(build)[0]) for build in builds) <= 0.17

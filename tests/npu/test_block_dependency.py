@@ -13,6 +13,10 @@ from tests.support.programs import dense_map, pooling
 from tests.support.vela import example
 
 
+def most_overlap(previous, kernel):
+    return safe_block_dependency(previous, kernel, ACCELERATORS["ethos-u55-128"], 3)
+
+
 def rows(source, destination, height):
     """One row is one block."""
     ifm, ofm = (dense_map(offset, (height, 2, 8)) for offset in (source, destination))
@@ -21,24 +25,27 @@ def rows(source, destination, height):
 
 @pytest.mark.parametrize(("height", "expected"), [(1, 0), (2, 1), (3, 2), (4, 3), (9, 3)])
 def test_the_first_row_is_ready_once_the_others_are_all_that_is_unfinished(height, expected):
-    assert safe_block_dependency(rows(0, 1024, height), rows(1024, 2048, height)) == expected
+    assert most_overlap(rows(0, 1024, height), rows(1024, 2048, height)) == expected
 
 
 def test_a_window_reaches_rows_that_are_written_later():
     tall = replace(rows(1024, 2048, 4), window=Window(1, 3), padding=Padding(bottom=2))
-    assert safe_block_dependency(rows(0, 1024, 4), tall) == 1
+    assert most_overlap(rows(0, 1024, 4), tall) == 1
 
 
 def test_unrelated_kernels_overlap_freely():
-    assert safe_block_dependency(rows(0, 1024, 1), rows(512, 2048, 1)) == 3
+    assert most_overlap(rows(0, 1024, 1), rows(512, 2048, 1)) == 3
 
 
 @pytest.mark.parametrize("accelerator", ACCELERATORS)
 def test_velas_own_values_are_safe_by_our_rule(accelerator):
     stream = example("striped", accelerator, "--optimise=Size").calls[0].stream
     kernels = [step for step in stream.steps if isinstance(step, Kernel)]
-    assert all(is_covered(*pair) for pair in pairwise(kernels))
-    assert not all(is_covered(first, replace(second, block_dependency=3)) for first, second in pairwise(kernels))
+    assert all(is_covered(*pair, stream.accelerator) for pair in pairwise(kernels))
+    hasty = [
+        (first, replace(second, block_dependency=7 if second.engine else 3)) for first, second in pairwise(kernels)
+    ]
+    assert not all(is_covered(*pair, stream.accelerator) for pair in hasty)
 
 
 def uncovered(data):
@@ -46,7 +53,7 @@ def uncovered(data):
     for call in model.calls:
         steps = [step for step in call.stream.steps if isinstance(step, Kernel) or step == KERNELS_DONE]
         pairs = [pair for pair in pairwise(steps) if KERNELS_DONE not in pair]
-        found += [second for first, second in pairs if not is_covered(first, second)]
+        found += [second for first, second in pairs if not is_covered(first, second, model.accelerator)]
     return found
 
 
@@ -54,9 +61,8 @@ def uncovered(data):
     "name",
     [
         name
-        for pattern in ("models/compiled/*.*e", "fvp/builds/*.tflite", "golden/*/*.tflite")
+        for pattern in ("models/compiled/*.*e", "fvp/builds/*.tflite", "golden/*/*.tflite", "golden/u85/*/*.tflite")
         for name in shared_files(pattern)
-        if "u85" not in name
     ],
 )
 def test_the_rule_holds_for_velas_streams_in_the_shared_files(name):

@@ -16,5 +16,4 @@ def cases(pattern, *builds):
         pytest.param(name, build, marks=[] if any(part in name for part in QUICK) else [pytest.mark.exhaustive])
         for name in shared_files(pattern)
         for build in builds
-        if "u85" not in name
     ]

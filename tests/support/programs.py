@@ -10,6 +10,7 @@ from npu_encode.npu.program import Program
 from npu_encode.npu.stream import assemble, assemble_steps, read_stream
 from npu_encode.npu.u55.commands import COMMANDS
 
+HAND_WRITABLE = [name for name, each in ACCELERATORS.items() if each.family_package == "u55"]
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
 POOL = encoded_constant("constants", np.random.default_rng(0).bytes(4096), 0)
 SCHEDULED = {

@@ -6,6 +6,14 @@ from models.layers import SAME, VALID, Tensor
 from npu_encode.containers.tflite.builder import builtin_options as options
 from tests.support.tangles import Tangle
 
+SIZES = [f"ethos-u85-{128 << n}" for n in range(5)]
+MODES = ["Shared_Sram", "Dedicated_Sram", "Sram_Only"]
+
+
+def options_of(size, mode):
+    names = {"accelerator_config": size, "memory_mode": mode}
+    return names | {"config": "Arm/vela.ini", "system_config": "Ethos_U85_SYS_DRAM_Mid"}
+
 
 class U85Network(Tangle):
     def plain(self, shape, dtype):
@@ -80,6 +88,11 @@ class U85Network(Tangle):
         settings = options("GatherOptions", axis=axis, batchDims=axis)
         return self.apply("GATHER", [x, self.graph.constant(indices)], output, settings)
 
+    def random_wide_batched_gather(self, x):
+        indices, output = np.zeros((*x.shape[:2], 2), np.int64), self.like(x, (*x.shape[:2], 2, x.shape[3]))
+        settings = options("GatherOptions", axis=2, batchDims=2)
+        return self.apply("GATHER", [x, self.graph.constant(indices)], output, settings)
+
     def random_gather_best(self, x):
         """Its indices depend on the data."""
         rows = self.reshape(x, x.shape[1] * x.shape[2], x.shape[3])
@@ -149,9 +162,6 @@ class U85Network(Tangle):
         return self.apply(
             "FULLY_CONNECTED", operands, self.tensor((1, 64), x.scale * 3), options("FullyConnectedOptions")
         )
-
-
-U85_LAYERS = [name.removeprefix("random_") for name in vars(U85Network) if name.startswith("random_")]
 
 
 def single(seed, dtype, name):

@@ -9,10 +9,10 @@ import npu_encode
 from models.rotary import STEP, rotary_modulation, rotation_tables
 from npu_encode import Builder, InputError
 from npu_encode.containers.detect import open_model
-from npu_encode.npu.accelerators import ACCELERATORS
+from tests.support.programs import HAND_WRITABLE
 from tests.support.reference import convolution, random_integers, rounded, saturated, times, windows
 
-everywhere = pytest.mark.parametrize("accelerator", ACCELERATORS)
+everywhere = pytest.mark.parametrize("accelerator", HAND_WRITABLE)
 IMAGE, OTHER = random_integers((9, 11, 20)), random_integers((9, 11, 20), seed=1)
 WIDE = IMAGE.astype(np.int64)
 
