@@ -1,8 +1,10 @@
 """Opens the models that users pass, and puts their names into errors."""
 
+import importlib.util
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from pathlib import Path
@@ -15,6 +17,8 @@ from npu_encode.files import FilePath, protecting, read_file
 from npu_encode.vela.config import config_path
 
 ModelSource = FilePath | bytes
+# ONNX has no magic number. Its files start with the field of their small version, and then another field's tag.
+_ONNX_START = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -53,11 +57,22 @@ def content_of(model: ModelSource) -> bytes:
 
 
 @contextmanager
-def opened(model: ModelSource, data: bytes | None = None) -> Iterator[Container]:
-    """`data` is its content, if that has been read already."""
-    data = content_of(model) if data is None else data
+def opened(
+    model: ModelSource, data: bytes | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Iterator[Container]:
+    """`data` is its content, if that has been read already. An ONNX model becomes a TFLite one, with these `shapes`."""
+    data, path = (
+        content_of(model) if data is None else data,
+        Path(model) if isinstance(model, str | os.PathLike) else None,
+    )
     with naming(model):
-        yield open_model(data, Path(model) if isinstance(model, str | os.PathLike) else None)
+        if _ONNX_START.match(data):
+            if not importlib.util.find_spec("onnx"):
+                raise InputError("ONNX models need one more package", "pip install 'npu-encode[onnx]'")
+            from npu_encode.frontend.onnx_model import as_tflite
+
+            data = as_tflite(data, path, shapes or {})
+        yield open_model(data, path)
 
 
 def require_compiled(container: Container) -> None:

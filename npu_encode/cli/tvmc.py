@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from npu_encode import __version__
 from npu_encode.cli.console import DONE, Parser, guarded, print_aside, print_lines, printing_clear_of
 from npu_encode.cli.process import run_process
-from npu_encode.cli.tvmc_flags import DEFAULT_ACCELERATOR, Request, add_flags, read_flags
+from npu_encode.cli.tvmc_config import with_defaults
+from npu_encode.cli.tvmc_flags import Request, add_flags, read_flags
 from npu_encode.codegen.c_names import identifier, require_identifier
 from npu_encode.errors import CheckError, InputError
 from npu_encode.files import protecting, write_file
-from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR, accelerator_named
 from npu_encode.report.text import printable
 
 if TYPE_CHECKING:
@@ -25,25 +26,33 @@ _SYSTEM_CONFIGS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_Embed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    def dispatch() -> int:
+        words, configs = with_defaults(list(sys.argv[1:] if argv is None else argv))
+        arguments = parsed(words)
+        with protecting(configs), printing_clear_of(arguments.output):
+            summary, notices = write_archive(arguments)
+            for notice in notices:
+                print_aside(f"{PROGRAM}: notice: {printable(notice)}")
+            print_lines([printable(summary)])
+        return DONE
+
+    return guarded(PROGRAM, dispatch)
+
+
+def parsed(words: list[str]) -> argparse.Namespace:
+    if words and words[0] in _GONE:
+        raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`", f"{_GONE[words[0]]}")
     parser = Parser(prog=PROGRAM, description="Compiles a model for Ethos-U to Model Library Format, as TVM 0.18 did.")
     parser.add_argument("--version", action="version", version=f"{PROGRAM} from npu-encode {__version__}")
     parser.add_argument("-v", "--verbose", action="count", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     epilog = "TVM 0.18's other flags are honoured, listed as having no effect, or refused."
     add_flags(commands.add_parser("compile", help="write module.tar", epilog=epilog), words)
-
-    def dispatch() -> int:
-        if words and words[0] in _GONE:
-            raise InputError(f"only `tvmc compile` is provided, not `tvmc {words[0]}`", f"{_GONE[words[0]]}")
-        arguments = parser.parse_args(words)
-        with protecting([arguments.model]), printing_clear_of(arguments.output):
-            return _compile(arguments)
-
-    return guarded(PROGRAM, dispatch)
+    return parser.parse_args(words)
 
 
-def _compile(arguments: argparse.Namespace) -> int:
+def write_archive(arguments: argparse.Namespace) -> tuple[str, list[str]]:
+    """Returns a line that says what was written, and the notices."""
     request = read_flags(arguments)
     require_identifier(arguments.module_name, "module name")
     if odd := [pool for pool in request.pools if identifier(pool) != pool]:
@@ -55,7 +64,7 @@ def _compile(arguments: argparse.Namespace) -> int:
     from npu_encode.codegen.mlf import model_library
     from npu_encode.containers.detect import open_model
 
-    with opened(arguments.model) as source:
+    with opened(arguments.model, shapes=request.input_shapes) as source:
         _check_shapes(source, request)
         if source.calls and request.accelerator and accelerator_named(request.accelerator) != source.accelerator:
             raise InputError(
@@ -63,7 +72,7 @@ def _compile(arguments: argparse.Namespace) -> int:
                 "change --target-ethos-u-accelerator_config, or give the source model",
             )
         options = _compile_options(request, is_source=not source.calls)
-    result = compile_model(arguments.model, **options)
+    result = compile_model(source.data if request.input_shapes else arguments.model, **options)
     with naming(arguments.model):
         compiled = open_model(result.data)
         needed, limit = plan_inference(compiled).arena_bytes, request.arena_limit_bytes
@@ -73,13 +82,11 @@ def _compile(arguments: argparse.Namespace) -> int:
                 "enlarge the pool, or add --target-ethos-u-enable_striping=1",
             )
         archive = model_library(compiled, arguments.module_name, request.pools, request.arena_pool)
-    write_file(arguments.output, archive)
+    with protecting([arguments.model]):
+        write_file(arguments.output, archive)
     ignored = [f"these flags have no effect here: {', '.join(request.ignored)}"] if request.ignored else []
-    for notice in (*ignored, *result.notices):
-        print_aside(f"{PROGRAM}: notice: {printable(notice)}")
     summary = f"{arguments.model} -> {arguments.output} for {compiled.accelerator.name}, workspace {needed:,} bytes"
-    print_lines([printable(summary)])
-    return DONE
+    return summary, [*ignored, *result.notices]
 
 
 def _check_shapes(model: "Container", request: Request) -> None:
@@ -105,7 +112,7 @@ def _compile_options(request: Request, is_source: bool) -> dict[str, Any]:
 
     limit = request.arena_limit_bytes
     # TVM's code had one workspace, so the NPU shares the SRAM with the CPU.
-    accelerator = accelerator_named(request.accelerator or DEFAULT_ACCELERATOR)
+    accelerator = accelerator_named(request.accelerator or OLD_DEFAULT_ACCELERATOR)
     return options | {
         "accelerator_config": accelerator.name,
         "config": "Arm/vela.ini",

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR
 
-DEFAULT_ACCELERATOR = "ethos-u55-256"
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _TARGETS = ("ethos-u", "cmsis-nn", "c")
+_NO_LIMIT = "-1"
 _ALIGNMENTS = ("1", "2", "4", "8", "16")
 
 # What is generated. Any other value asks for something else.
@@ -22,7 +23,7 @@ _FIXED = {
     "--executor-aot-workspace-byte-alignment": _ALIGNMENTS,
     "--executor-aot-constant-byte-alignment": _ALIGNMENTS,
     "--output-format": ("mlf",),
-    "--model-format": ("tflite",),
+    "--model-format": ("tflite", "onnx"),
 }
 # These steered TVM's own passes, its CPU code or its dumps.
 _WITHOUT_MEANING = """--opt-level --disabled-pass --tuning-records --cross-compiler --cross-compiler-options
@@ -51,14 +52,15 @@ class Request:
 
 def add_flags(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
     """Some families of flags are too large to list, so those among `words` are added as they are found."""
-    parser.add_argument("model", metavar="FILE", help="a quantised .tflite file, or one that Vela compiled")
+    parser.add_argument("model", metavar="FILE", help="a quantised .tflite or .onnx file, or one that Vela compiled")
+    parser.add_argument("--config", metavar="FILE.json", help="defaults for the other flags")
     parser.add_argument("--target", required=True, help="ethos-u,cmsis-nn,c")
     parser.add_argument("-o", "--output", default="module.tar", help="the archive to write (default: module.tar)")
     parser.add_argument("--module-name", default="default", help="the NAME in tvmgen_NAME_run")
     names = (word.partition("=")[0] for word in words)
     found = [name for name in names if _FAMILIES_WITHOUT_MEANING.fullmatch(name)]
     shown = {
-        "--target-ethos-u-accelerator_config": f"default: {DEFAULT_ACCELERATOR}",
+        "--target-ethos-u-accelerator_config": f"default: {OLD_DEFAULT_ACCELERATOR}",
         "--workspace-pools": "memories that the application provides",
     }
     npu = [f"--target-ethos-u-{option}" for option in _NPU_OPTIONS]
@@ -76,7 +78,7 @@ def add_flags(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
 
 
 def read_flags(arguments: argparse.Namespace) -> Request:
-    given = _target_flags(arguments.target)
+    given = target_flags(arguments.target)
     given |= {flag: values for flag, values in vars(arguments).items() if flag.startswith("--") and values}
     request = Request()
     for flag, accepted in _FIXED.items():
@@ -101,17 +103,18 @@ def read_flags(arguments: argparse.Namespace) -> Request:
     return request
 
 
-def _target_flags(text: str) -> dict[str, list[str]]:
+def target_flags(text: str) -> dict[str, list[str]]:
     """`c -mcpu=cortex-m55` within `--target` means `--target-c-mcpu=cortex-m55`."""
     flags, kinds = {}, []
     try:
-        # A comma may also lie within an option's value, as in -mattr=+a,+b.
-        parts = [shlex.split(part) for part in re.split(r",(?=\s*[a-z][\w-]*\s*(?:\s-|,|$))", text)]
+        # A comma may also lie within an option's value, as in -keys=arm_cpu,cpu.
+        parts = [shlex.split(part) for part in re.split(rf",(?=\s|(?:{'|'.join(_TARGETS)})\s*(?:\s-|,|$))", text)]
     except ValueError as error:
         raise InputError(f"--target cannot be read ({error})", "use --target=ethos-u,cmsis-nn,c") from None
     for kind, *options in (part or [""] for part in parts):
         if kind not in _TARGETS:
-            raise InputError(f"the target {kind!r} cannot be honoured", "use --target=ethos-u,cmsis-nn,c")
+            other = next((each for each in kind.split(",") if each not in _TARGETS), kind)
+            raise InputError(f"the target {other!r} cannot be honoured", "use --target=ethos-u,cmsis-nn,c")
         kinds.append(kind)
         for option in options:
             name, _, value = option.lstrip("-").partition("=")
@@ -146,7 +149,7 @@ def _read_pools(request: Request, names: list[str], targets: list[str], sizes: l
         request.arena_pool = next((name for name in request.pools if "ethos-u" in users.get(name, "ethos-u")), None)
         if request.arena_pool is None:
             raise InputError("no workspace pool is open to the NPU", "add ethos-u to --workspace-pools-targets")
-        if (limit := limits.get(request.arena_pool)) is not None:
+        if (limit := limits.get(request.arena_pool, _NO_LIMIT)) != _NO_LIMIT:
             if not limit.isdecimal():
                 raise InputError(f"the size of the pool {request.arena_pool!r} is {limit!r}", "give a number of bytes")
             request.arena_limit_bytes = int(limit)

@@ -36,7 +36,7 @@ def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStrea
     """Weights get their content from `weight_streams.compress()`. Without `weight_streams`, they stay as they are."""
     pieces = []
     for (index, family), group in groupby(reads, lambda read: (read.kernel, read.kind)):
-        kernel, per_core = program.operations[index], list(group)
+        kernel, per_core = program.operations[index], _raw_halves_joined(list(group))
         with blaming(program, index), located(family):
             if family == "weights" and weight_streams is None:
                 pieces += [Piece(read, read.operand, read.origin.content, False) for read in per_core]
@@ -49,11 +49,24 @@ def find_pieces(program: Program, reads: list[Read], weight_streams: WeightStrea
     return pieces
 
 
+def _raw_halves_joined(reads: list[Read]) -> list[Read]:
+    """For two cores, TVM 0.18 names the two halves of a raw constant, and means that its channels are dealt out."""
+    if len(reads) != 2 or not reads[0].origin.buffer.is_raw:
+        return reads
+    first, second = reads
+    if second.origin.start != first.origin.start.plus(first.origin.length) or first.copies != second.copies:
+        return reads
+    length = first.origin.length + second.origin.length
+    return [first._replace(span=first.span.start.span(length), origin=first.origin.start.span(length))]
+
+
 def _weight_pieces(kernel: WeightedKernel, reads: list[Read], program: Program, known: WeightStreams) -> list[Piece]:
     orders = program.accelerator.family.weight_orders(kernel, program.accelerator)
     if any(read.origin.buffer.is_raw for read in reads):
         if len(reads) > 1:
-            raise InputError("raw weights are one range for all cores", "leave the second core's range absent")
+            raise InputError(
+                "raw weights are one range for all cores", "make the second range follow the first, or leave it absent"
+            )
         shares = program.accelerator.family.weight_shares(kernel, program.accelerator)
         streams = known.of_raw(reads[0].origin, weight_shape(kernel), kernel.weight_zero_point, orders, shares)
         return [Piece(reads[0], stream_name("weights", n), stream, True) for n, stream in enumerate(streams)]

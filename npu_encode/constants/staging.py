@@ -11,8 +11,8 @@ from typing import Any
 
 from npu_encode.constants.pieces import Piece
 from npu_encode.constants.trace import Trace
-from npu_encode.npu.addressing import buffer_of
-from npu_encode.npu.memory import ALIGNMENT, Address, Buffer, Space, aligned, encoded_constant, padded
+from npu_encode.npu.addressing import accesses, buffer_of
+from npu_encode.npu.memory import ALIGNMENT, Address, Buffer, Space, Span, aligned, encoded_constant, padded
 from npu_encode.npu.operations import Copy, Kernel, Operation
 from npu_encode.npu.program import Program, feature_maps, relocated, with_operands
 
@@ -143,18 +143,18 @@ class _Stager:
         return Copy(source=Address(constant, 0), length=constant.size_bytes, destination=destination)
 
     def _with_whole_bursts(self, operations: list[Operation]) -> tuple[Operation, ...]:
-        """Aligns a small constant's copy for the DMA, growing the allocation where the copy reaches its end."""
+        """Rounds a small constant's copy up for the DMA, where nothing else uses the bytes after it."""
         grown: dict[Buffer, Buffer] = {}
         for index, copy in enumerate(operations):
             if isinstance(copy, Copy) and copy.source.buffer.space is Space.CONSTANT and not copy.rows:
                 content, (buffer, offset) = copy.source.span(copy.length).content, copy.destination
-                if (
-                    copy.length % ALIGNMENT
-                    and buffer.space is Space.ALLOCATION
-                    and offset + copy.length == buffer.size_bytes
-                ):
-                    content = padded(content)
-                    grown.setdefault(buffer, Buffer(buffer.name, Space.ALLOCATION, (aligned(offset) + len(content),)))
+                if copy.length % ALIGNMENT and buffer.space is Space.ALLOCATION:
+                    tail = Span(buffer, offset + copy.length, aligned(copy.length) - copy.length)
+                    others = (each for operation in operations for each in accesses(operation))
+                    if not any(each.extent.overlaps(tail) for each in others):
+                        content, size = padded(content), max(buffer.size_bytes, aligned(tail.end))
+                        if size > grown.get(buffer, buffer).size_bytes:
+                            grown[buffer] = Buffer(buffer.name, Space.ALLOCATION, (size,))
                 if copy.source.offset % ALIGNMENT or len(content) != copy.length:
                     operations[index] = replace(copy, source=Address(self._constant(content), 0), length=len(content))
         if grown:

@@ -70,5 +70,5 @@ def _from_source(source: SourceText, path: Path | None) -> Envelope:
     if prefix := ruhmi.prefix_of(source):
         return ruhmi.ruhmi_model(source, prefix, path)
     raise InputError(
-        "this is no model", "pass a .tflite, .tosa, .pte or .bpte, a raw .npz from Vela, or C that holds one"
+        "this is no model", "pass a .tflite, .onnx, .tosa, .pte or .bpte, a raw .npz from Vela, or C that holds one"
     )

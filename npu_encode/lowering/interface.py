@@ -8,9 +8,10 @@ import numpy as np
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses, buffer_of, perform_copy
-from npu_encode.npu.memory import TABLES, Buffer, Space
+from npu_encode.npu.memory import TABLES, Buffer, Space, Span
 from npu_encode.npu.operations import Copy, FeatureMap, Kernel
 from npu_encode.npu.program import OperationError, Program, feature_maps
+from npu_encode.npu.spare_lanes import spare_lanes
 
 
 class Interface(NamedTuple):
@@ -31,9 +32,9 @@ def interface_of(program: Program, declared: Mapping[str, tuple[float, int]]) ->
         first, last = (TensorInfo(*info[:3], *found[end]) if found else info for end in (0, -1))
         if buffer in read_first or not written[buffer].any():
             interface.inputs[index] = first
-        elif buffer.spans_read_later and not written[buffer].all():
+        elif buffer.spans_read_later and (gap := _first_gap(program, buffer, written[buffer])) is not None:
             raise InputError(
-                f"{program.name}: nothing writes byte {written[buffer].argmin()} of the output {buffer.name!r}",
+                f"{program.name}: nothing writes byte {gap} of the output {buffer.name!r}",
                 "cover all of it, or make it smaller",
             )
         if written[buffer].any() and buffer.spans_read_later:
@@ -43,6 +44,13 @@ def interface_of(program: Program, declared: Mapping[str, tuple[float, int]]) ->
             f"{program.name}: no call writes a parameter, so there is no output", "write the result to one"
         )
     return interface
+
+
+def _first_gap(program: Program, output: Buffer, written: np.ndarray) -> int | None:
+    if written.all():
+        return None
+    covered = written | spare_lanes(program.operations, Span(output, 0, output.size_bytes))
+    return None if covered.all() else int(covered.argmin())
 
 
 def _feature_maps(program: Program) -> Iterator[FeatureMap]:

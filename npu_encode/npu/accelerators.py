@@ -88,6 +88,7 @@ ACCELERATORS = {
         _u85(2048, (2, 2, 64), 4, (4, 2)),
     )
 }
+OLD_DEFAULT_ACCELERATOR = "ethos-u55-256"  # TVM 0.18's
 
 
 def accelerator_named(name: object) -> Accelerator:

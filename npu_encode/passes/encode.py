@@ -11,18 +11,18 @@ from npu_encode.arguments import checked
 from npu_encode.constants.encode import encode_programs, without_precedent
 from npu_encode.constants.slowing import with_standard_weights
 from npu_encode.constants.weights import Encoder
-from npu_encode.errors import InputError
+from npu_encode.passes.old_forms import also_with_const_dict, beside_constants
 from npu_encode.passes.program_pass import program_pass
-from npu_encode.tir.attributes import attach_constants, detach_constants
-from npu_encode.tir.reader import dialect_functions
 
 
+@also_with_const_dict
 @checked
 def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tvm.transform.Pass:  # noqa: N802
     """Encodes each constant once, stores it once, and rewrites all that refers to it.
 
     `accelerator` is needed only for functions without the attribute `ethosu.accelerator`. With `encoder="search"`
     each weight stream is the smaller of Vela's and our own.
+    As in TVM 0.18, `EncodeConstants(const_dict)(mod)` returns the new module and its constants.
     """
     return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
 
@@ -47,12 +47,4 @@ def encode_constants(
 
     Both dictionaries map a parameter's index to its array. Neither argument is changed.
     """
-    functions = dialect_functions(mod)
-    if len(functions) != 1:
-        raise InputError(f"const_dict describes one function with Ethos-U calls, but the module has {len(functions)}")
-    [(name, function)] = functions.items()
-    attached = mod.clone()
-    attached[name] = attach_constants(function, const_dict)
-    encoded = EncodeConstants(accelerator, encoder)(attached)
-    encoded[name], new_const_dict = detach_constants(encoded[name])
-    return encoded, new_const_dict
+    return beside_constants(EncodeConstants(accelerator, encoder), mod, const_dict)

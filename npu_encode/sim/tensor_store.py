@@ -7,7 +7,8 @@ import numpy as np
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, tensor_bytes, tensor_dtype, tensor_info, text
 from npu_encode.errors import InputError
-from npu_encode.npu.memory import FAST_REGION
+from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, Span
+from npu_encode.npu.spare_lanes import spare_lanes
 from npu_encode.sim.device import HazardError, Memory
 
 
@@ -62,8 +63,16 @@ class TensorStore:
         if not data and (subgraph, tensor) in self._offsets:
             content, written = self.arena.part(self._offsets[subgraph, tensor], size)
             if not written.all():
+                self._clear_spare_lanes(self._offsets[subgraph, tensor], size)
+            if not written.all():
                 raise HazardError(f"hazard: tensor {text(details.name)!r} is read, but nothing wrote all of it")
             data = content.tobytes()
         if len(data) < size:
             raise InputError(f"tensor {text(details.name)!r} is read before it has a value", "export the model again")
         return np.frombuffer(data[:size], tensor_dtype(details)).reshape(indices(details.shape))
+
+    def _clear_spare_lanes(self, offset: int, size: int) -> None:
+        content, written = self.arena.part(offset, size)
+        for call in self._model.calls:
+            spare = spare_lanes(call.stream.operations, Span(call.regions[ARENA_REGION], offset, size)) & ~written
+            content[spare], written[spare] = 0, True

@@ -11,11 +11,11 @@ from npu_encode.api.compile import compile as compile_model
 from npu_encode.arguments import checked
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import InputError, NothingOffloadedError
+from npu_encode.frontend.graph import Graph, operator_name
+from npu_encode.frontend.partition import Division, Stage
+from npu_encode.frontend.writer import ModelWriter, Port
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.results import Compilation, CpuOperator
-from npu_encode.target.graph import Graph, operator_name
-from npu_encode.target.layers import ModelWriter
-from npu_encode.target.partition import Division, Stage
 from npu_encode.target.registration import OFFLOADED, RUN_FUNCTION, register
 from npu_encode.target.report import (
     REPORT_FUNCTION,
@@ -119,11 +119,11 @@ class _Offloader:
     def _program(self, stage: Stage, division: Division, refused: dict[ir.Var, str]) -> _Program | None:
         """None if the stage has no layers, or has some that must stay on the CPU. Those are added to `refused`."""
         results = [layer.output for layer in stage.layers]
-        if all(layer.kind == "RESHAPE" for layer in stage.layers):
-            refused |= dict.fromkeys(results, "a reshape between CPU operators is not worth a program")
+        if all(layer.kind in ("RESHAPE", "TRANSPOSE") for layer in stage.layers):
+            refused |= dict.fromkeys(results, "a new shape between CPU operators is not worth a program")
             return None
-        writer = ModelWriter(division.quantisations)
-        source = writer.model(stage.layers, stage.inputs, stage.outputs)
+        writer = ModelWriter(stage.layers, division.quantisations)
+        source = writer.model(list(map(Port, stage.inputs)), list(map(Port, stage.outputs)))
         try:
             if source not in self._compiled:
                 self._compiled[source] = compile_model(source, **self._options)
@@ -133,7 +133,8 @@ class _Offloader:
         compilation = self._compiled[source]
         for operator in compilation.cpu_operators:
             owner = writer.variables.get(operator.output)
-            refused |= dict.fromkeys(results if owner is None else [owner], f"Vela refuses it: {operator.reason}")
+            is_layer = any(result.same_as(owner) for result in results)  # and no change of an input's layout
+            refused |= dict.fromkeys([owner] if is_layer else results, f"Vela refuses it: {operator.reason}")
         if compilation.cpu_operators:
             return None
         model = open_model(compilation.data)

@@ -1,6 +1,7 @@
 """TVM's entry point. It runs inside every `import tvm`, so all real work is imported only when it is needed."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from npu_encode.errors import CheckError, InputError
@@ -20,6 +21,7 @@ def register() -> None:
     for error in (InputError, CheckError):
         tvm_ffi.register_error(error)
     tvm.register_global_func(RUN_FUNCTION, _run_program)
+    tvm.driver.__path__.append(str(Path(__file__).parents[1] / "tvm_driver"))
     # Python can add a tag but no kind of target, and a tag alone would compile for the CPU. Hence the wrappers.
     for name in ACCELERATORS:
         tvm.target.register_tag(name, {"kind": "llvm", "keys": [TARGET_KEY, "cpu"], "model": name})

@@ -23,6 +23,9 @@ from npu_encode.tir.writer import to_module
 
 _TYPES = ("int8", "uint8", "int16", "int32")
 
+# The builder writes for Ethos-U55 and U65, which have none of the later modes.
+_LAST_MODES = {type(last): last for last in (ops.PoolingMode.SUM, ops.BinaryMode.SHL, ops.UnaryMode.CLZ)}
+
 
 @checked
 class Builder:
@@ -263,8 +266,9 @@ def _is_type(dtype: DTypeLike, name: str) -> bool:
 
 
 def _mode(modes: Any, name: str) -> Any:
-    if name not in modes.__members__:
-        raise InputError(f"the mode must be one of {', '.join(modes.__members__)}, not {name!r}")
+    names = [each.name for each in modes if each <= _LAST_MODES[modes]]
+    if name not in names:
+        raise InputError(f"the mode must be one of {', '.join(names)}, not {name!r}")
     return modes[name]
 
 

@@ -123,6 +123,13 @@ def call_name(operation: ops.Operation) -> str:
     return _NAMES[type(operation)]
 
 
+def _in_full(name: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Adds the operands that earlier releases of TVM lacked: the second core's ranges, and a binary call's rescale."""
+    if (name, len(arguments)) == ("ethosu_conv2d", 57) and isinstance(arguments[43], Load):
+        return (*arguments[:42], -1, -1, *arguments[42:45], -1, -1, *arguments[45:])
+    return (*arguments, 0, 0, 0) if (name, len(arguments)) == ("ethosu_binary_elementwise", 60) else arguments
+
+
 class CallReader:
     """Stripes differ mostly in their feature maps, which come first, so the rest is converted once for all."""
 
@@ -130,7 +137,7 @@ class CallReader:
         self._settings: dict[tuple[str, tuple[Argument, ...]], dict[str, Any]] = {}
 
     def operation(self, name: str, arguments: tuple[Argument, ...]) -> ops.Operation:
-        call, width = CALLS[name], FEATURE_MAP.width
+        call, width, arguments = CALLS[name], FEATURE_MAP.width, _in_full(name, arguments)
         values = {
             operand: _read(operand, FEATURE_MAP, arguments, n * width) for n, operand in enumerate(_MAPS_OF[name])
         }

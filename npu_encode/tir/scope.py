@@ -53,7 +53,8 @@ class Scope:
         name, size = variable.name, _DTYPES[dtype]
         strides = tuple(self.integer(stride, f"a stride of {name!r}") for stride in variable.strides)
         strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        start = data.plus(size * self.integer(variable.elem_offset, f"the offset of {name!r}"))
+        is_free = isinstance(variable.elem_offset, ir.Var) and data.buffer.name == name  # as `match_buffer` leaves it
+        start = data.plus(0 if is_free else size * self.integer(variable.elem_offset, f"the offset of {name!r}"))
         self._views[variable.__chandle__()] = _View(name, start, shape, strides, size)
         self._pointers[variable.__chandle__()] = data
 
@@ -141,7 +142,9 @@ class Scope:
         indices = [self.integer(index, f"an index of {view.name!r}") for index in load.indices[:]]
         offset = 0
         for index, size, stride in zip(indices, view.shape, view.strides, strict=True):
-            if not 0 <= index < size:
+            # TVM 0.18's flat aliases are often shorter than the memory behind them.
+            is_behind = len(indices) == 1 and 0 <= index * view.element_bytes < view.start.buffer.size_bytes
+            if not (0 <= index < size or is_behind):
                 return f"{view.name}{indices}, outside its shape {view.shape}"
             offset += index * stride
         return Load(view.start.plus(offset * view.element_bytes), view.element_bytes)

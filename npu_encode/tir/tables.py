@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npu_encode.npu.memory import TABLES
-from npu_encode.npu.operations import CURVES, Copy, Function, Kernel, Operation
+from npu_encode.npu.operations import CURVES, FULL_CLAMP, Activation, ClipRange, Copy, Function, Kernel, Operation
 
 
 def with_named_tables(operations: Sequence[Operation]) -> list[Operation]:
@@ -21,6 +21,7 @@ def with_named_tables(operations: Sequence[Operation]) -> list[Operation]:
             continue
         elif operation.activation.function is Function.LUT:
             claimed.add(load)
+            result[index] = _with_index_type(operation)
         elif operation.activation.function in CURVES and load is not None and operation.shram is None:
             curves[index] = operation, load
     for index, (kernel, load) in curves.items():
@@ -30,4 +31,11 @@ def with_named_tables(operations: Sequence[Operation]) -> list[Operation]:
 
 
 def _looking_up(kernel: Kernel) -> Kernel:
-    return replace(kernel, activation=kernel.activation._replace(function=Function.LUT))
+    return _with_index_type(replace(kernel, activation=kernel.activation._replace(function=Function.LUT)))
+
+
+def _with_index_type(kernel: Kernel) -> Kernel:
+    """A table of int32 results has int8 indices, whatever bounds the call gives, unless it names another range."""
+    if kernel.ofm.dtype != "int32" or kernel.clip_range is not ClipRange.OFM or kernel.shram or kernel.engine:
+        return kernel
+    return replace(kernel, activation=Activation(Function.LUT, *FULL_CLAMP["int8"]), clip_range=ClipRange.INT8)

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from ethosu.vela import architecture_allocator as allocator
@@ -16,9 +17,11 @@ from ethosu.vela.shape4d import Shape4D
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.memory import aligned
 
 AnyKernel = TypeVar("AnyKernel", bound=ops.Kernel)
 Shape = tuple[int, int, int]
+_LARGEST_BLOCK = ops.Block(32, 64, 128)
 
 
 class _Query(NamedTuple):
@@ -54,6 +57,19 @@ def with_block(kernel: AnyKernel, accelerator: Accelerator) -> AnyKernel:
     chosen: dict[str, Any] = {"block": kernel.block or block}
     if lacks_traversal:
         chosen["traversal"] = traversal
+    return replace(kernel, **chosen)
+
+
+def with_deepest_block(kernel: AnyKernel, accelerator: Accelerator) -> AnyKernel:
+    """Does what `with_block` does, but chooses as TVM 0.18 did: the deepest block, then the largest and the tallest."""
+    if not isinstance(kernel, ops.WeightedKernel) or kernel.traversal is not None:
+        return kernel
+    depth, area, is_wide = kernel.ifm.depth, kernel.window.width * kernel.window.height, kernel.ifm.element_bytes > 1
+    # The lanes that either traversal would keep busy or idle. A tie goes to the parts of the kernel.
+    in_parts, in_depth = aligned(depth, 8) * aligned(area, 4 >> is_wide), aligned(depth, 32 >> is_wide) * area
+    is_part_kernel = isinstance(kernel, ops.Convolution) and (depth <= 8 or in_parts <= in_depth)
+    block = kernel.block or _deepest_block(_query(kernel, accelerator), accelerator.micro_block, is_part_kernel)
+    chosen: dict[str, Any] = {"block": block, "traversal": ops.Traversal(int(is_part_kernel))}
     return replace(kernel, **chosen)
 
 
@@ -117,6 +133,19 @@ def _best_block(query: _Query) -> tuple[ops.Block, ops.Traversal]:
     is_part_kernel = best.is_partkernel and query.kind is NpuBlockType.ConvolutionMxN
     block = ops.Block(int(best.ofm_block.height), int(best.ofm_block.width), int(best.ofm_block.depth))
     return block, ops.Traversal(int(is_part_kernel))
+
+
+@lru_cache(maxsize=1024)
+def _deepest_block(query: _Query, micro_block: Shape, is_part_kernel: bool) -> ops.Block:
+    steps = *(max(step, 2 if query.upscale else 1) for step in micro_block[:2]), micro_block[2]
+    limits = [min(pair) for pair in zip(query.ofm, _LARGEST_BLOCK, strict=True)]
+    sizes = (range(step, most + step, step) for step, most in zip(steps, limits, strict=True))
+    blocks = [ops.Block(*each) for each in product(*sizes) if each[2] >= limits[2] or each[2] % ops.BRICK_DEPTH == 0]
+    for block in sorted(blocks, key=lambda each: (each.depth, each.height * each.width, each.height), reverse=True):
+        with contextlib.suppress(InputError):
+            _layout(query, block, is_part_kernel)
+            return block
+    return _best_block(query)[0]
 
 
 @lru_cache(maxsize=1024)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from npu_encode import InputError
 from npu_encode.cli.tvmc import main
 from npu_encode.containers.detect import open_model
 from tests.support.firmware import Firmware, application
@@ -128,3 +129,57 @@ def test_it_runs_as_a_module_and_names_the_way_for_other_commands():
     command = [sys.executable, "-m", "npu_encode.tvmc", "run", "module.tar"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 2 and "use `npu-encode run`" in result.stderr
+
+
+def archive_of(tmp_path, *words):
+    assert main([*words, "-o", str(tmp_path / "module.tar")]) == 0
+    return (tmp_path / "module.tar").read_bytes()
+
+
+def test_a_config_file_and_the_other_spellings_give_the_same_archive(tmp_path):
+    model, npu, pool = str(MODELS / "keyword.tflite"), "accelerator_config=ethos-u55-64", "--workspace-pools=sram"
+    expected = archive_of(tmp_path, "compile", model, "--target=ethos-u,c", f"--target-ethos-u-{npu}", pool)
+    inline = f"--target=ethos-u -{npu}, c -keys=arm_cpu,cpu -mcpu=cortex-m55"
+    unlimited = ["--workspace-pools-targets=sram:ethos-u,c", "--workspace-pools-size-hint-bytes=sram:-1"]
+    settings = {
+        "targets": [{"kind": "ethos-u", "accelerator_config": "ethos-u55-32"}, {"kind": "c", "mcpu": "cortex-m55"}],
+        "executor": {"kind": "aot", "unpacked-api": True},
+        "runtime": {"kind": "crt"},
+        "pass-config": {"tir.disable_vectorize": True},
+        "workspace-pools": "sram",
+        "trials": 100,
+    }
+    (tmp_path / "board.json").write_text(json.dumps(settings), "utf-16")
+    config = f"--config={tmp_path / 'board'}"
+    assert archive_of(tmp_path, "compile", model, inline, *unlimited, config) == expected
+    assert archive_of(tmp_path, config, "compile", model) != expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("{", "no JSON"), ("[1]", "wrong form"), ('{"target": "ethos-u", "colour": 1}', "--colour")]
+)
+def test_a_bad_config_file_is_named(tmp_path, capsys, text, message):
+    (tmp_path / "board.json").write_text(text)
+    assert main(["compile", str(KEYWORD), "--config", str(tmp_path / "board.json")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_python_callers_get_the_archive_of_the_command(tmp_path):
+    from tvm.driver import tvmc
+
+    model, options = tvmc.load(KEYWORD), {"ethos-u": {"accelerator_config": "ethos-u55-64"}}
+    with pytest.warns(UserWarning, match="no effect here: --pass-config tir.usmp.enable"):
+        package = tvmc.compiler.compile_model(
+            model,
+            target="ethos-u, c -mcpu=cortex-m55",
+            runtime=tvmc.Runtime("crt"),
+            executor=tvmc.Executor("aot", {"unpacked-api": True}),
+            package_path=tmp_path / "python.tar",
+            pass_context_configs=["tir.usmp.enable=1"],
+            additional_target_options=options,
+            mod_name="kws",
+        )
+    line = "compile", str(KEYWORD), "--target=ethos-u -accelerator_config=ethos-u55-64", "--module-name=kws"
+    assert Path(package.package_path).read_bytes() == archive_of(tmp_path, *line)
+    with pytest.raises(InputError, match="--output-format=so cannot be honoured; use mlf"):
+        tvmc.compile(model, "ethos-u", output_format="so")

@@ -15,7 +15,7 @@ from npu_encode import InputError
 from npu_encode.api.exporting import export_files
 from npu_encode.codegen.mlf import model_library
 from npu_encode.containers.detect import open_model
-from npu_encode.report.text import inspection_text
+from npu_encode.report.inspection import inspection_text
 from tests.support.builds import BUILDS
 from tests.support.firmware import CORTEX_M55, Firmware, application, run_compiler
 from tests.support.oracles import old_litert, seeded_runs, simulated

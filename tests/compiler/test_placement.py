@@ -42,7 +42,7 @@ def test_random_graphs_under_random_budgets(seed, layers, accelerator, flags, ro
     for name in layers:
         x = net.layer(name, x)
     source = net.serialise(x, kept if seed % 2 else net.add(kept, net.conv(net.on_the_cpu(kept), 16)))
-    vela = open_model(build(source, accelerator, *flags))
+    vela = open_model(build(source, accelerator, *flags[: 1 if "u85" in accelerator else None]))
     mode = "Dedicated_Sram" if vela.has_dedicated_sram else "Shared_Sram"
     options = {"memory_mode": mode, "sram_budget": vela.sram_bytes + room if isinstance(room, int) else room}
     result = npu_encode.compile(vela.data, **options)

@@ -33,7 +33,7 @@ def under_qemu(elf):
 def test_the_same_elf_boots_under_qemu_finds_no_npu_says_so_and_exits(tmp_path):
     npu_encode.run(COMPILED, backend="emulator", keep=tmp_path)
     printed = under_qemu(tmp_path / "boot_1.elf")
-    with pytest.raises(InputError, match="no NPU: nothing answers at 0x48102000; use the Corstone-300 FVP"):
+    with pytest.raises(InputError, match="no NPU: nothing answers at 0x48102000; use the FVP"):
         read_report(Transcript(printed), 1)
 
 
@@ -44,8 +44,10 @@ def test_a_cpu_fault_is_reported_under_qemu(tmp_path):
     assert "error CPU fault: exception 0x3\n" in under_qemu(tmp_path / "boot_1.elf")
 
 
-def test_the_sources_compile_without_a_warning():
+@pytest.mark.parametrize("board", [300, 320])
+def test_the_sources_compile_without_a_warning(board):
     flags = "-mcpu=cortex-m55 -ffreestanding -std=c11 -Wall -Wextra -Wpedantic -Wshadow -fsyntax-only".split()
+    flags.append(f"-DCORSTONE={board}")
     result = subprocess.run([COMPILER, *flags, *SOURCES.glob("*.c")], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -53,7 +55,8 @@ def test_the_sources_compile_without_a_warning():
 def test_registers_and_events_have_the_numbers_in_velas_tables():
     """The firmware and the emulator are both ours, so they could agree on a wrong number."""
     text = "".join((SOURCES / name).read_text() for name in ("npu.c", "pmu.c", "pmu.h"))
-    ours = {name: int(at, 16) for name, at in re.findall(r"#define (\w+)\S* REGISTER\(NPU_BASE \+ (0x\w+)", text)}
+    ours = {name: int(at, 16) for name, at in re.findall(r"#define (\w+)\S* REGISTER\(..._BASE \+ (0x\w+)", text)}
+    assert [ours.pop(name) for name in ("POWER_CTRL", "AXI_SRAM", "AXI_EXT")] == [0x38, 0x50, 0x54]  # of Ethos-U85
     theirs = {each.name: each.value for table in (vela.BASE, vela.BASE_POINTERS, vela.PMU) for each in table}
     renamed = {"QBASE_HIGH": "QBASE1", "BASEP_HIGH": "BASEP1"}
     assert len(ours) == 19

@@ -10,8 +10,13 @@ _scales = st.builds(ops.Scale, st.integers(0, 2**32 - 1), st.integers(0, 63))
 _offsets = st.integers(0, 40).map(lambda n: 8192 + 256 * n)
 
 
+# The last code of each kind that Ethos-U55 has.
+_LAST = {ops.Function: 16, ops.Rounding: 2, ops.Accumulator: 2, ops.PoolingMode: 2, ops.UnaryMode: 7, ops.BinaryMode: 9}
+
+
 def _any(codes):
-    return st.sampled_from(list(codes))
+    last = _LAST.get(codes) if isinstance(codes, type) else None
+    return st.sampled_from([code for code in codes if last is None or code <= last])
 
 
 @st.composite

@@ -66,10 +66,10 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 class Graph:
-    def __init__(self, bindings: Iterable[Any]) -> None:
+    def __init__(self, bindings: Iterable[Any], outputs: Iterable[ir.Var] = ()) -> None:
         self.bindings = list(bindings)
         self._definitions = {each.var: each.value for each in self.bindings if isinstance(each, relax.VarBinding)}
-        self.outputs = [each.var for each in self.bindings if not isinstance(each.var, relax.DataflowVar)]
+        self.outputs = [*outputs, *(each.var for each in self.bindings if not isinstance(each.var, relax.DataflowVar))]
         self._uses = Counter([*self.outputs, *(used for each in self.bindings for used in variables_in(each.value))])
 
     def definition(self, value: Any) -> Any:
@@ -90,6 +90,10 @@ class Graph:
         name = operator_name(definition)
         if name in _REARRANGING and (source := self.constant(definition.args[0])) is not None:
             return _rearrangement(definition)(source)
+        if name == "quantize" and all(each is not None for each in map(self.constant, definition.args)):
+            values, scales, zero_points = _spread(definition, *map(self.constant, definition.args))
+            limits = np.iinfo(dtype_of(definition))
+            return (np.round(values / scales) + zero_points).clip(limits.min, limits.max).astype(limits.dtype)
         if name == "multiply" and (left := self.constant(definition.args[0])) is not None:
             right = self.constant(definition.args[1])
             return None if right is None else left * right
@@ -104,10 +108,7 @@ class Graph:
         values, scales, zero_points = map(self.constant, call.args)
         if values is None or scales is None or zero_points is None:
             return None
-        axis = call.attrs.axis % max(values.ndim, 1)
-        shape = [-1 if each == axis else 1 for each in range(values.ndim)]
-        spread = [np.broadcast_to(each.reshape(shape), values.shape) for each in (scales, zero_points)]
-        return QuantisedConstant(values, spread[0], spread[1], scales.size > 1)
+        return QuantisedConstant(*_spread(call, values, scales, zero_points), scales.size > 1)
 
     def quantisation(self, call: Any) -> Quantisation:
         """That of a `quantize` or a `dequantize` of a feature map."""
@@ -117,6 +118,12 @@ class Graph:
         if not 0 < scale.item() < np.inf:
             raise UnsupportedError("a feature map's scale is not a positive number")
         return Quantisation(float(scale.item()), int(zero_point.item()))
+
+
+def _spread(call: Any, values: Any, scales: Any, zero_points: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gives each value of a `quantize` or a `dequantize` a scale and a zero point of its own."""
+    shape = [-1 if each == call.attrs.axis % values.ndim else 1 for each in range(values.ndim)]
+    return values, *(np.broadcast_to(each.reshape(shape), values.shape) for each in (scales, zero_points))  # type: ignore[return-value]
 
 
 def _rearrangement(call: Any) -> Callable[[np.ndarray], np.ndarray]:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from tvm import ir, relax
 
-from npu_encode.report.results import CpuOperator
-from npu_encode.target.graph import (
+from npu_encode.frontend.graph import (
     QUANTISED_TYPES,
     Graph,
     Quantisation,
@@ -17,8 +16,9 @@ from npu_encode.target.graph import (
     operator_name,
     variables_in,
 )
-from npu_encode.target.layers import ACTIVATION_BOUNDS, FUSES_ACTIVATION, Layer
-from npu_encode.target.patterns import layer_ending_in
+from npu_encode.frontend.layers import ACTIVATION_BOUNDS, FUSES_ACTIVATION, Layer
+from npu_encode.frontend.patterns import layer_ending_in
+from npu_encode.report.results import CpuOperator
 
 _UNSTATED = Quantisation(1.0, 0)  # for integers that are only moved, whose meaning no operator gives
 
@@ -55,6 +55,10 @@ class Division:
             elif kind := operator_name(binding.value):
                 found.append(CpuOperator(kind, str(binding.var.name), self._reasons.get(binding.var)))
         return found
+
+    def reason_for(self, variable: ir.Var) -> str | None:
+        """Says why a result stays on the CPU."""
+        return self._reasons.get(variable)
 
     def _matched(self) -> list[Any]:
         """Layers and bindings, in order. It works from the results backwards, so what no step needs is left out."""
@@ -116,7 +120,7 @@ class Division:
             if clip.kind != "CLIP" or not isinstance(before, Layer) or self._graph.is_shared(source):
                 continue
             activation = _activation_of(clip, self.quantisations[source])
-            if activation and before.kind in FUSES_ACTIVATION and before.activation == "NONE":
+            if activation and before.kind in FUSES_ACTIVATION and before.activation == "NONE" and not before.inner:
                 steps[clip.output] = replace(before, output=clip.output, activation=activation)
                 del steps[source]
         return list(steps.values())

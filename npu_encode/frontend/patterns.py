@@ -1,12 +1,13 @@
-"""Recovers quantised layers from the form that TVM's TFLite frontend gives them: dequantize, operator, quantize."""
+"""Recovers quantised layers from the form that TVM's frontends give them: dequantize, operator, quantize."""
 
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 from tvm import ir
 
-from npu_encode.target.graph import (
+from npu_encode.frontend.graph import (
     QUANTISED_TYPES,
     Graph,
     Quantisation,
@@ -15,12 +16,13 @@ from npu_encode.target.graph import (
     operator_name,
     shape_of,
 )
-from npu_encode.target.layers import ACTIVATION_BOUNDS, FUSES_ACTIVATION, Activations, Constant, Layer
-from npu_encode.target.windows import pooling_layer, weighted_layer
+from npu_encode.frontend.layers import ACTIVATION_BOUNDS, FUSES_ACTIVATION, Activations, Constant, Layer
+from npu_encode.frontend.windows import pooling_layer, weighted_layer
 
 _BINARY = {"add": "ADD", "subtract": "SUB", "multiply": "MUL"}
 _RESHAPING = ("reshape", "flatten", "squeeze", "expand_dims")
 _WEIGHTED = ("nn.conv2d", "matmul")
+_REDUCTIONS = {"mean": "MEAN", "max": "REDUCE_MAX", "nn.adaptive_avg_pool2d": "MEAN"}
 _POOLING = ("nn.avg_pool2d", "nn.max_pool2d")
 # TFLite fixes the quantisation of these results: by operator, the real range that the output's type spans.
 _CURVES = {"nn.softmax": ("SOFTMAX", 0, 1), "sigmoid": ("LOGISTIC", 0, 1), "tanh": ("TANH", -1, 1)}
@@ -40,6 +42,8 @@ def layer_ending_in(graph: Graph, output: ir.Var) -> Layer:
         return _clipped(graph, call, output)
     if name in _RESHAPING:
         return _reshape(_integers(graph, call.args[0]), output)
+    if name == "permute_dims":
+        return _transpose(call, _integers(graph, call.args[0]), output)
     if name == "nn.max_pool2d":
         return pooling_layer(call, _integers(graph, call.args[0]), output, None)
     if name == "nn.pad":
@@ -95,7 +99,7 @@ def _quantised(graph: Graph, quantize: Any, output: ir.Var) -> Layer:
     layer = _real_operator(graph, clamp.args[0], output, quantisation)
     if layer.kind == "QUANTIZE":
         return replace(layer, kind=activation)
-    if layer.kind not in FUSES_ACTIVATION:
+    if layer.kind not in FUSES_ACTIVATION or layer.inner:
         raise UnsupportedError(f"{layer.kind} takes no activation before its result is quantised")
     return replace(layer, activation=activation)
 
@@ -103,8 +107,9 @@ def _quantised(graph: Graph, quantize: Any, output: ir.Var) -> Layer:
 def _real_operator(graph: Graph, value: Any, output: ir.Var, quantisation: Quantisation) -> Layer:
     call = graph.definition(value)
     name, bias = operator_name(call), None
-    if name == "add" and (product := graph.call(call.args[0], *_WEIGHTED)) is not None:
-        call, name, bias = product, operator_name(product), call.args[1]
+    for first, second in permutations(call.args) if name == "add" else ():
+        if (product := graph.call(first, *_WEIGHTED)) is not None:
+            call, name, bias = product, operator_name(product), second
     if name in _WEIGHTED:
         return weighted_layer(graph, call, _dequantised(graph, call.args[0]), bias, output, quantisation)
     if name in _POOLING:
@@ -117,34 +122,75 @@ def _real_operator(graph: Graph, value: Any, output: ir.Var, quantisation: Quant
         and isinstance(parts := graph.definition(call.args[0]), ir.Tuple)
         and call.attrs.axis is not None
     ):
-        options = {"axis": call.attrs.axis % len(shape_of(output))}
-        return Layer("CONCATENATION", _operands(graph, parts.fields, output), output, quantisation, options)
+        axes = (call.attrs.axis % len(shape_of(output)),)
+        return Layer("CONCATENATION", _operands(graph, parts.fields, output), output, quantisation, axes=axes)
     if name in _CURVES:
         return _curve(graph, call, output, quantisation)
-    if name in (*_RESHAPING, "nn.pad"):
-        source = _dequantised(graph, call.args[0])
-        if (source.quantisation, dtype_of(source.variable)) != (quantisation, dtype_of(output)):
-            raise UnsupportedError(f"{name} must keep its input's type, scale and zero point")
-        if name == "nn.pad":
-            return _pad(
-                call, source, np.round(call.attrs.pad_value / quantisation.scale) + quantisation.zero_point, output
-            )
-        return _reshape(source, output)
+    if name in _REDUCTIONS:
+        return _reduction(graph, call, output, quantisation)
+    if name in (*_RESHAPING, "nn.pad", "permute_dims"):
+        return _moving(graph, call, output, quantisation)
     if name == "dequantize":
         return Layer("QUANTIZE", (_dequantised(graph, value),), output, quantisation)
     raise UnsupportedError(f"the target does not offload {name}" if name else "the NPU does not read floats")
 
 
+def _moving(graph: Graph, call: Any, output: ir.Var, quantisation: Quantisation) -> Layer:
+    """A layer that only moves values, with what may lie between its `dequantize` and its `quantize`."""
+    name, value = operator_name(call), call.args[0]
+    while name in _RESHAPING and (earlier := graph.call(value, *_RESHAPING)) is not None:
+        value = earlier.args[0]
+    source = _dequantised(graph, value)
+    assert source.quantisation
+    (scale, zero_point), is_kept = source.quantisation, dtype_of(source.variable) == dtype_of(output)
+    inner = None if is_kept and source.quantisation == quantisation else source.quantisation
+    if name == "permute_dims":
+        if inner:
+            raise UnsupportedError("a transpose must keep its input's type, scale and zero point")
+        return _transpose(call, source, output)
+    is_pad = name == "nn.pad"
+    layer = (
+        _pad(call, source, np.round(call.attrs.pad_value / scale) + zero_point, output)
+        if is_pad
+        else _reshape(source, output)
+    )
+    return replace(layer, quantisation=quantisation, inner=inner)
+
+
+def _reduction(graph: Graph, call: Any, output: ir.Var, quantisation: Quantisation) -> Layer:
+    name, source = str(operator_name(call)), _dequantised(graph, call.args[0])
+    rank = len(shape_of(source.variable))
+    if name == "nn.adaptive_avg_pool2d":
+        axes = tuple(call.attrs.layout.find(axis) for axis in "HW")
+        if call.attrs.layout != call.attrs.out_layout or any(shape_of(output)[axis] != 1 for axis in axes):
+            raise UnsupportedError("adaptive pooling must give one pixel")
+    else:
+        axes = tuple(sorted(int(axis) % rank for axis in call.attrs.axis or range(rank)))
+    if dtype_of(source.variable) != dtype_of(output):
+        raise UnsupportedError("its input and its result differ in type")
+    inner = source.quantisation if name == "max" and source.quantisation != quantisation else None
+    options, order = {"keepDims": len(shape_of(output)) == rank}, (0, 2, 3, 1) if (rank, axes) == (4, (2, 3)) else None
+    return Layer(_REDUCTIONS[name], (source,), output, quantisation, options, order=order, inner=inner, axes=axes)
+
+
+def _transpose(call: Any, source: Activations, output: ir.Var) -> Layer:
+    rank = len(shape_of(output))
+    axes = tuple(int(axis) % rank for axis in call.attrs.axes or reversed(range(rank)))
+    return Layer("TRANSPOSE", (source,), output, source.quantisation, axes=axes)
+
+
 def _curve(graph: Graph, call: Any, output: ir.Var, quantisation: Quantisation) -> Layer:
     kind, low, high = _CURVES[str(operator_name(call))]
     limits = np.iinfo(dtype_of(output))
-    fixed = (2**-15, 0) if limits.bits == 16 else ((high - low) / 256, limits.min - low * 128)
-    if quantisation != fixed:
-        raise UnsupportedError(f"the result of {kind} must have scale {fixed[0]} and zero point {fixed[1]}")
-    if kind == "SOFTMAX" and call.attrs.axis not in (-1, len(shape_of(output)) - 1):
-        raise UnsupportedError("softmax must run along the last axis")
-    options = {"beta": 1.0} if kind == "SOFTMAX" else {}
-    return Layer(kind, (_dequantised(graph, call.args[0]),), output, quantisation, options)
+    fixed = Quantisation(2**-15, 0) if limits.bits == 16 else Quantisation((high - low) / 256, limits.min - low * 128)
+    source, axes = _dequantised(graph, call.args[0]), range(len(shape_of(output)))
+    # A much finer scale would show the steps of the fixed one.
+    if quantisation.scale < fixed.scale / 2 or dtype_of(source.variable) != dtype_of(output):
+        raise UnsupportedError(f"the result of {kind} must keep its type, with a scale of {fixed.scale / 2} or more")
+    layer = Layer(kind, (source,), output, quantisation, inner=None if quantisation == fixed else fixed)
+    if kind != "SOFTMAX":
+        return layer
+    return replace(layer, options={"beta": 1.0}, order=tuple(sorted(axes, key=axes[call.attrs.axis].__eq__)))
 
 
 def _reshape(source: Activations, output: ir.Var) -> Layer:

@@ -1,0 +1,62 @@
+"""Quantised layers in TFLite's terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from tvm import ir
+
+from npu_encode.frontend.graph import Quantisation
+
+ACTIVATION_BOUNDS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+OPTIONS = {
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "FULLY_CONNECTED": "FullyConnectedOptions",
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "ADD": "AddOptions",
+    "SUB": "SubOptions",
+    "MUL": "MulOptions",
+    "CONCATENATION": "ConcatenationOptions",
+    "SOFTMAX": "SoftmaxOptions",
+    "MEAN": "ReducerOptions",
+    "REDUCE_MAX": "ReducerOptions",
+}
+# TFLite's own CONCATENATION has the field, but refuses any activation in it.
+FUSES_ACTIVATION = frozenset(OPTIONS) - {"CONCATENATION", "SOFTMAX", "MEAN", "REDUCE_MAX"}
+
+Order = tuple[int, ...]  # a tensor's axes, from the outermost in memory to the innermost
+
+
+class Activations(NamedTuple):
+    """A tensor that is computed at run time, and how the layer reads it. None if it only moves its integers."""
+
+    variable: ir.Var
+    quantisation: Quantisation | None
+
+
+class Constant(NamedTuple):
+    values: np.ndarray
+    scale: Any = None
+    zero_point: Any = 0
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: str  # a TFLite operator, or CLIP
+    operands: tuple[Activations | Constant, ...]
+    output: ir.Var
+    quantisation: Quantisation | None = None  # None is the input's
+    options: Mapping[str, Any] = field(default_factory=dict)
+    activation: str = "NONE"
+    margins: tuple[int, int, int, int] | None = None  # padding that is neither SAME nor VALID: top, left, bottom, right
+    order: Order | None = None  # that in which it must find its input, if the input's own will not do
+    inner: Quantisation | None = None  # that of the operator's own result, if it must be quantised once more
+    axes: tuple[int, ...] = ()  # that it reduces or joins along, or a transpose's
+
+    @property
+    def inputs(self) -> list[Activations]:
+        return [operand for operand in self.operands if isinstance(operand, Activations)]

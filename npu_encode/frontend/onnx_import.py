@@ -1,0 +1,106 @@
+"""Reads an ONNX file into a Relax graph, with TVM's own frontend."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from tvm import ir, relax
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+from npu_encode.errors import InputError
+from npu_encode.frontend.graph import Graph, shape_of
+
+
+class Imported(NamedTuple):
+    graph: Graph
+    inputs: dict[str, ir.Var]
+    outputs: dict[str, Any]
+    nodes: dict[ir.Var, str]  # the kind of each ONNX node, by the variable of its result
+
+
+def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]]) -> Imported:
+    """`shapes` has those of some inputs. Without one, a first axis of any length gets the length 1."""
+    try:
+        model = onnx.load_from_string(data)
+        onnx.load_external_data_for_model(model, str(path.parent if path else "."))
+        onnx.checker.check_model(model)
+    except Exception as error:  # protobuf and ONNX raise several kinds, of no common base
+        raise InputError(f"this ONNX file is damaged or incomplete ({_first_line(error)})", "export it again") from None
+    constants = {each.name for each in model.graph.initializer}
+    known = {each.name: _shape(each, shapes) for each in model.graph.input if each.name not in constants}
+    importer = _Importer(known, "float32", sanitize=False)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(None):
+            warnings.simplefilter("ignore")
+            opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+            function = importer.from_onnx(model.graph, opset)["main"]
+        [block] = function.body.blocks
+        *bindings, last = block.bindings
+    except Exception as error:  # TVM's converters raise whatever comes to hand
+        remedy = "quantise it in the QDQ format, with only the operators that the manual lists"
+        raise InputError(f"TVM cannot import it ({_first_line(error)})", remedy) from None
+    results = list(last.value.fields) if isinstance(last.value, ir.Tuple) else [last.value]
+    outputs = dict(zip((each.name for each in model.graph.output), results, strict=True))
+    graph = Graph(bindings, [each for each in results if isinstance(each, ir.Var)])
+    return Imported(graph, dict(zip(known, function.params, strict=True)), outputs, importer.kinds)
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
+def _shape(value: Any, given: Mapping[str, Sequence[int]]) -> list[int]:
+    own = [each.dim_value for each in value.type.tensor_type.shape.dim]
+    wanted = list(given.get(value.name, [size or int(not axis) for axis, size in enumerate(own)]))
+    if not wanted or not all(wanted):
+        raise InputError(
+            f"the input {value.name!r} has no fixed shape", "export it with one, or give tvmc --input-shapes"
+        )
+    return [size or other for size, other in zip(own, wanted, strict=True)] if len(own) == len(wanted) else own
+
+
+class _Importer(ONNXGraphImporter):  # type: ignore[misc]
+    """Names each result after its node, and keeps as Relax operators what TVM would lower to loops at once."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.kinds: dict[ir.Var, str] = {}
+
+    def _convert_operator(self, kind: str, inputs: Any, attributes: dict[str, Any], opset: int) -> Any:
+        name, settings = attributes["tvm_custom"]["name"] or kind, [_value(each) for each in list(inputs)[1:]]
+        is_static = not any(each is ... for each in settings)
+        if kind == "Conv" and attributes.get("auto_pad", b"").startswith(b"SAME"):
+            attributes["pads"] = _same_padding(inputs, attributes)
+        if kind == "Clip" and is_static and opset >= 11:
+            pairs = zip([*settings, None, None], (-np.inf, np.inf), strict=False)
+            result = relax.op.clip(inputs[0], *(limit if bound is None else bound.item() for bound, limit in pairs))
+        elif (
+            kind == "Pad" and is_static and 0 < len(settings) < 3 and attributes.get("mode", b"constant") == b"constant"
+        ):
+            widths, value, *_ = *settings, None
+            value = 0.0 if value is None else float(value.item())
+            result = relax.op.nn.pad(inputs[0], widths.reshape(2, -1).T.ravel().tolist(), pad_value=value)
+        else:
+            result = super()._convert_operator(kind, inputs, attributes, opset)
+        if isinstance(result, ir.Call):
+            result = self.bb.emit(result, name)
+        if isinstance(result, ir.Var):
+            self.kinds.setdefault(result, kind)
+        return result
+
+
+def _value(operand: Any) -> Any:
+    """Returns None for an operand that was left out, and an ellipsis for one that is no constant."""
+    return None if operand is None else operand.value.numpy() if isinstance(operand, ir.GenericConst) else ...
+
+
+def _same_padding(inputs: Any, attributes: dict[str, Any]) -> list[int]:
+    lengths, sizes = (np.array(shape_of(each)[2:]) for each in list(inputs)[:2])
+    steps, gaps = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
+    totals = np.maximum((lengths - 1) // steps * steps + (sizes - 1) * gaps + 1 - lengths, 0)
+    before = (totals + (attributes.pop("auto_pad") == b"SAME_LOWER")) // 2
+    return [*before.tolist(), *(totals - before).tolist()]

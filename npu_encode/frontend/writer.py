@@ -1,0 +1,212 @@
+"""Writes layers as a TFLite model."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tvm import ir
+
+from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
+from npu_encode.frontend.graph import Quantisation, dtype_of, shape_of
+from npu_encode.frontend.layers import FUSES_ACTIVATION, OPTIONS, Activations, Constant, Layer, Order
+from npu_encode.frontend.orders import arranged, for_flattened, in_order, is_same_memory, natural, reading_order
+
+_ACTIVATION_CODES = {"NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
+
+
+class Port(NamedTuple):
+    """An input or an output of the model. A real one is float32 outside, and is converted on the CPU."""
+
+    variable: ir.Var
+    name: str | None = None
+    is_real: bool = False
+
+
+class ModelWriter:
+    """Each tensor is named after its Relax variable, so that what Vela says of it can be traced back."""
+
+    def __init__(self, layers: Sequence[Layer], quantisations: Mapping[ir.Var, Quantisation]) -> None:
+        self.variables: dict[str, ir.Var] = {}
+        self._layers, self._quantisations, self._graph = layers, quantisations, GraphBuilder()
+        self._tensors: dict[ir.Var, dict[Order, int]] = {}  # the first is the order in which it was made
+        self._flattened: dict[ir.Var, tuple[tuple[int, ...], Order]] = {}
+        self._outputs: set[ir.Var] = set()
+        self._port_names: set[str | None] = set()
+        # TFLite has no uint8 layer with int8 weights. With one of those, all uint8 tensors are kept as int8.
+        self._is_signed = any(
+            dtype_of(layer.output) == "uint8" and isinstance(each, Constant) and each.values.dtype == np.int8
+            for layer in layers
+            for each in layer.operands
+        )
+
+    def model(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> bytes:
+        self._outputs, self._port_names = {port.variable for port in outputs}, {p.name for p in (*inputs, *outputs)}
+        given: dict[object, int] = {}
+        for port in inputs:
+            self._input(port, given)
+        for layer in self._layers:
+            self._write(layer)
+        taken = list(given.values())
+        for port in outputs:
+            taken.append(self._output(port, taken))
+        return self._graph.serialise(taken[: len(given)], taken[len(given) :])
+
+    def _shift(self, variable: ir.Var) -> int:
+        return 128 * (self._is_signed and dtype_of(variable) == "uint8")
+
+    def _new(self, like: ir.Var, shape: Sequence[int], owner: ir.Var, quantisation: Quantisation | None = None) -> int:
+        scale, zero_point = quantisation or self._quantisations[like]
+        dtype = "int8" if self._shift(like) else dtype_of(like)
+        return self._graph.tensor(shape, dtype, scale, zero_point - self._shift(like), name=self._name(owner))
+
+    def _name(self, owner: ir.Var) -> str:
+        name = str(owner.name)
+        while name in self.variables or name in self._port_names:
+            name += "_"
+        self.variables[name] = owner
+        return name
+
+    def _outside(self, port: Port) -> int:
+        variable, name = port.variable, port.name or self._name(port.variable)
+        details = ("float32",) if port.is_real else (dtype_of(variable), *self._quantisations[variable])
+        return self._graph.tensor(shape_of(variable), *details, name=name)
+
+    def _input(self, port: Port, given: dict[object, int]) -> None:
+        variable, shape = port.variable, shape_of(port.variable)
+        if (key := port.name or variable) not in given:
+            given[key] = self._outside(port)
+        tensor = given[key]
+        if port.is_real or self._shift(variable):
+            self._graph.operator("QUANTIZE", [given[key]], [tensor := self._new(variable, shape, variable)])
+        self._tensors[variable] = {natural(len(shape)): tensor}
+
+    def _output(self, port: Port, taken: list[int]) -> int:
+        variable, shape = port.variable, shape_of(port.variable)
+        tensor = self._read(variable, natural(len(shape)))
+        details = self._graph.tensors[tensor]
+        if port.is_real or self._shift(variable):
+            self._graph.operator(
+                "DEQUANTIZE" if port.is_real else "QUANTIZE", [tensor], [tensor := self._outside(port)]
+            )
+        elif tensor in taken or not self.variables[details.name].same_as(variable):
+            self._reshape(tensor, tensor := self._outside(port))
+        else:
+            details.name = port.name or details.name
+        return tensor
+
+    def _reshape(self, source: int, result: int) -> None:
+        shape = self._graph.constant(np.array(self._graph.tensors[result].shape, np.int32))
+        self._graph.operator("RESHAPE", [source, shape], [result])
+
+    def _own(self, variable: ir.Var) -> tuple[Order, int]:
+        return next(iter(self._tensors[variable].items()))
+
+    def _read(self, variable: ir.Var, order: Order) -> int:
+        if order not in self._tensors[variable]:
+            (own, source), shape = self._own(variable), shape_of(variable)
+            result = self._tensors[variable][order] = self._new(variable, arranged(shape, order), variable)
+            if is_same_memory(shape, own, order):
+                self._reshape(source, result)
+            else:
+                self._transpose(variable, source, [own.index(axis) for axis in order], result)
+        return self._tensors[variable][order]
+
+    def _transpose(self, variable: ir.Var, source: int, axes: list[int], result: int) -> None:
+        graph, (scale, zero_point) = self._graph, self._quantisations[variable]
+        if dtype_of(variable) != "uint8" or self._is_signed:
+            graph.operator("TRANSPOSE", [source, graph.constant(np.array(axes, np.int32))], [result])
+            return
+        # Vela gets most transposes of uint8 wrong.
+        shapes = (graph.tensors[each].shape for each in (source, result))
+        before, after = (graph.tensor(s, "int8", scale, zero_point - 128, name=self._name(variable)) for s in shapes)
+        graph.operator("QUANTIZE", [source], [before])
+        graph.operator("TRANSPOSE", [before, graph.constant(np.array(axes, np.int32))], [after])
+        graph.operator("QUANTIZE", [after], [result])
+
+    def _constant(self, constant: Constant) -> int:
+        if self._is_signed and constant.values.dtype == np.uint8:
+            zero_point = np.asarray(constant.zero_point, np.int64) - 128
+            constant = constant._replace(values=(constant.values ^ 128).view(np.int8), zero_point=zero_point)
+        return self._graph.constant(*constant)
+
+    def _write(self, layer: Layer) -> None:
+        source, output = layer.inputs[0].variable, layer.output
+        if layer.kind == "TRANSPOSE":  # the same memory, with its axes numbered anew
+            own = self._tensors[source].items()
+            self._tensors[output] = {tuple(map(layer.axes.index, order)): tensor for order, tensor in own}
+            return
+        if source in self._flattened:
+            layer = for_flattened(layer, *self._flattened[source])
+        order = reading_order(layer, [self._own(each.variable)[0] for each in layer.inputs])
+        if layer.kind == "RESHAPE":
+            order = self._reshaping_order(layer)
+        inputs = {each: self._read(each, order or natural(len(shape_of(each)))) for each, _ in layer.inputs}
+        made = natural(len(shape_of(output)))
+        if layer.kind not in ("RESHAPE", "FULLY_CONNECTED"):
+            layer, made = in_order(layer, order or natural(max(len(shape_of(each)) for each in (source, output))))
+        shape = arranged(shape_of(output), made)
+        result = self._new(output, shape, output)
+        self._tensors[output] = {made: result}
+        inner = self._new(source, shape, output, layer.inner) if layer.inner else result
+        operands = [inputs[e.variable] if isinstance(e, Activations) else self._constant(e) for e in layer.operands]
+        if layer.kind == "CONCATENATION" and (self._shift(output) or dtype_of(output) != "uint8"):
+            operands = [self._rescaled(*pair, output) for pair in zip(layer.operands, operands, strict=True)]
+        self._operator(layer, operands, inner)
+        if layer.inner:
+            self._graph.operator("QUANTIZE", [inner], [result])
+
+    def _rescaled(self, operand: Activations | Constant, tensor: int, output: ir.Var) -> int:
+        """TFLite joins signed tensors only if they have the result's scale."""
+        own = self._quantisations[operand.variable] if isinstance(operand, Activations) else operand[1:3]
+        if own == self._quantisations[output]:
+            return tensor
+        self._graph.operator(
+            "QUANTIZE", [tensor], [result := self._new(output, self._graph.tensors[tensor].shape, output)]
+        )
+        return result
+
+    def _reshaping_order(self, layer: Layer) -> Order | None:
+        """Returns the input's own order if a reshape can keep that, as it can before fully connected layers."""
+        source, output = layer.inputs[0].variable, layer.output
+        own, shape = self._own(source)[0], shape_of(source)
+        if is_same_memory(shape, own, natural(len(shape))):
+            return own
+        readers = {each.kind for each in self._layers if output in {read.variable for read in each.inputs}}
+        keeps_batches = own[0] == 0 and shape_of(output)[:-1] == shape[:1]
+        if readers != {"FULLY_CONNECTED"} or output in self._outputs or not keeps_batches:
+            return None
+        self._flattened[output] = shape, own
+        return own
+
+    def _operator(self, layer: Layer, operands: list[int], result: int) -> None:
+        graph, source = self._graph, layer.inputs[0].variable
+        shape, (scale, zero_point) = graph.tensors[operands[0]].shape, self._quantisations[source]
+
+        def level(value: int) -> int:
+            return self._constant(Constant(np.array([value], dtype_of(source)), scale, zero_point))
+
+        def pad(operands: list[int], value: int, result: int) -> None:
+            is_plain = value == zero_point
+            graph.operator(
+                "PAD" if is_plain else "PADV2", operands if is_plain else [*operands, level(value)], [result]
+            )
+
+        if layer.margins:
+            top, left, bottom, right = layer.margins
+            widths = np.array([(0, 0), (top, bottom), (left, right), (0, 0)], np.int32)
+            padded = self._new(source, (widths.sum(axis=1) + shape).tolist(), layer.output)
+            value = np.iinfo(dtype_of(source)).min if layer.kind == "MAX_POOL_2D" else zero_point
+            pad([operands[0], graph.constant(widths)], value, padded)
+            operands[0] = padded
+        if layer.kind == "CLIP":
+            raised = self._new(source, shape, layer.output)
+            graph.operator("MAXIMUM", [operands[0], level(layer.options["low"])], [raised])
+            graph.operator("MINIMUM", [raised, level(layer.options["high"])], [result])
+        elif layer.kind == "PAD":
+            pad(operands, layer.options["value"], result)
+        elif layer.kind in OPTIONS:
+            fused = {"fusedActivationFunction": _ACTIVATION_CODES[layer.activation]}
+            options = {**layer.options, **(fused if layer.kind in FUSES_ACTIVATION else {})}
+            graph.operator(layer.kind, operands, [result], builtin_options(OPTIONS[layer.kind], **options))
+        else:
+            graph.operator(layer.kind, operands, [result])
