@@ -3,7 +3,7 @@
     python -m benchmarks.gains FOLDER_OR_MODEL... [--build NAME] [--encoder search] [--sram-budget min] [--plot SVG]
 
 Targets, as geometric means over the 22 public models: cycles 0.81 (0.83 on the larger NPUs), flash 0.91 (0.87 with the
-search). It fails if a model is worse in any cost, unless a budget was given.
+search, and 0.95 on U85). It fails if a model is worse in any cost, unless a budget was given.
 """
 
 import argparse
@@ -21,7 +21,10 @@ from npu_encode.cycles.model import NOISE
 from npu_encode.report.charts import COLOURS
 
 COSTS = {"flash": "file_bytes", "SRAM": "sram_bytes", "cycles": "cycles"}
-_BUILDS = BUILDS | {"u55-256": STANDARD_OPTIONS | {"accelerator_config": "ethos-u55-256"}}
+_BUILDS = BUILDS | {
+    "u55-256": STANDARD_OPTIONS | {"accelerator_config": "ethos-u55-256"},
+    "u85": STANDARD_OPTIONS | {"accelerator_config": "ethos-u85-256", "system_config": "Ethos_U85_SYS_DRAM_Mid"},
+}
 _NAMES, _PANEL, _ROW, _TOP = 190, 230, 16, 34
 
 

@@ -12,25 +12,34 @@ import pytest
 
 from npu_encode import npu_vela
 from npu_encode.cli import main as npu_encode_cli
+from npu_encode.cli import tvmc
 from tests.support.paths import MODELS, ROOT, require
 
-COMMANDS = {"npu-encode": npu_encode_cli.main, "npu-vela": npu_vela.main}
+COMMANDS = {"npu-encode": npu_encode_cli.main, "npu-vela": npu_vela.main, "tvmc": tvmc.main}
 PAGES = {
     path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+def examples(page, language):
+    """Returns each block of code, with the text that follows it at once as its output, or else ''."""
+    pattern = rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, PAGES[page], re.DOTALL | re.MULTILINE)
+
+
+def shows(shown, printed):
+    """A line of dots stands for any lines, and dots in a line for any text."""
+    lines = [r"(?:.*\n)*?" if line.strip() == "..." else f"{re.escape(line)}\n" for line in shown.splitlines()]
+    return re.fullmatch("".join(lines).replace(re.escape("..."), ".*"), printed)
 
 
 def _is_here(words):
     return not any(word == "fvp" or word.startswith(("vendor/", "exported/", "yours/")) for word in words)
 
 
-def commands(page):
+def commands(script):
     """Ours, on the example models. Those for the FVP or for the reader's own files cannot run here."""
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines = script.replace("\\\n", " ").splitlines()
     found = [shlex.split(part, comments=True) for line in lines for part in line.split("&&")]
     return [words for words in found if words and Path(words[0]).name in COMMANDS and _is_here(words)]
 
@@ -47,9 +56,9 @@ def needs_of(text):
         require(shutil.which("arm-none-eabi-gcc"), "arm-none-eabi-gcc is not installed")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
 def test_python(page, checkout):
-    code = "\n".join(blocks(page, "python"))
+    code, shown = map("".join, zip(*examples(page, "python"), strict=True))
     needs_of(code)
     (checkout / "example.py").write_text(code, encoding="utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
@@ -57,22 +66,37 @@ def test_python(page, checkout):
         [sys.executable, "example.py"], env=environment, capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stderr
+    assert shows(shown, result.stdout), result.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_commands(page, checkout):
-    for words in commands(page):
-        needs_of(words)
-        assert COMMANDS[Path(words[0]).name](words[1:]) == 0, words
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(code) for code, _ in examples(page, "sh"))])
+def test_commands(page, checkout, capsys):
+    for script, shown in examples(page, "sh"):
+        needs_of(script)
+        exit_codes = {COMMANDS[Path(words[0]).name](words[1:]) for words in commands(script)}
+        printed = capsys.readouterr()
+        assert exit_codes <= {int(": error: " in shown)}, printed.err
+        assert not (exit_codes and shown) or shows(shown, printed.err + printed.out), printed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_opens_with_a_command_and_its_output(page):
+    assert re.findall(r"^```(\w+)", PAGES[page], re.MULTILINE)[:2] in (["sh", "text"], ["python", "text"])
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_right"), [("a 1\n...\n", True), ("...\nb ...\n", True), ("a 2\n...\n", False), ("a 1\n", False)]
+)
+def test_an_outdated_output_is_noticed(shown, is_right):
+    assert bool(shows(shown, "a 1\nb 2\n")) is is_right
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     prose = re.sub(r"^```.*?^```", "", PAGES[page], flags=re.DOTALL | re.MULTILINE)
-    assert [target for target in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (folder / target).exists()] == []
-
-
-def test_the_readme_shows_what_its_command_prints(checkout, capsys):
-    assert npu_encode_cli.main(commands("README.md")[0][1:]) == 0
-    assert capsys.readouterr().out == blocks("README.md", "text")[0]
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        assert (folder / file).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", PAGES[Path(file).name or page], re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

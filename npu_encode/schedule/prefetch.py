@@ -39,6 +39,7 @@ _SRAM_WEIGHT = 0.04  # a quarter of the SRAM is worth a percent of the cycles
 class _Plan(NamedTuple):
     programs: list[Program]
     least_bytes: int
+    is_choosy: bool
     cost: Cost
 
 
@@ -51,22 +52,25 @@ def prefetch_constants(programs: Sequence[Program], target: Target) -> list[Prog
     is_large = sum(layers.estimated_bytes(kernel)[-1] for kernel in kernels.values()) > LARGE_MODEL_BYTES
     planners, seen = [_Planner(program, layers, target) for program in programs], list[object]()
 
-    def plan(least_bytes: int, share: float) -> list[_Plan]:
-        timelines = [planner.timeline(least_bytes, share) for planner in planners]
+    def plan(least_bytes: int, share: float, is_choosy: bool = False) -> list[_Plan]:
+        timelines = [planner.timeline(least_bytes, share, is_choosy) for planner in planners]
         if (outline := [_outline(each) for each in timelines]) in seen:
             return []
         seen.append(outline)
         found = repack_programs([planner.program(each) for planner, each in zip(planners, timelines, strict=True)])
-        return [_Plan(found, least_bytes, cost_of(found, target))]
+        return [_Plan(found, least_bytes, is_choosy, cost_of(found, target))]
 
     def rank(each: _Plan) -> tuple[bool, float]:
         return is_too_large(each.cost, target), each.cost.relative_to(plans[0].cost, _SRAM_WEIGHT * target.saves_sram)
 
     sizes = _LARGE_SLICE_BYTES if is_large else _SLICE_BYTES
     plans = [each for least_bytes in track(sizes, "planning fetches") for each in plan(least_bytes, 1)]
+    if not layers.accelerator.family.has_block_rules:  # Vela's blocks stay, and many suit weights in flash
+        plans += plan(min(plans, key=rank).least_bytes, 1, is_choosy=True)
     if target.saves_sram and any(planner.has_spare_room for planner in planners):
-        least_bytes = min(plans, key=rank).least_bytes
-        plans += [each for share in _ROOM_SHARES[: 1 if is_large else None] for each in plan(least_bytes, share)]
+        _, least_bytes, is_choosy, _ = min(plans, key=rank)
+        for share in _ROOM_SHARES[: 1 if is_large else None]:
+            plans += plan(least_bytes, share, is_choosy)
     return [with_orders(program) for program in min(plans, key=rank).programs]
 
 
@@ -130,7 +134,7 @@ class _Planner:
             for each in self._program.operations
         ]
 
-    def timeline(self, least_bytes: int, share: float) -> Timeline:
+    def timeline(self, least_bytes: int, share: float, is_choosy: bool) -> Timeline:
         limit = min(self._limit, int(self._size + share * (self._limit - self._size)))
         holes, layers = Holes(self._rectangles, limit), self._layers
         units = [
@@ -141,7 +145,7 @@ class _Planner:
         rate = cycles_per_byte(layers.accelerator, self._target.system, self._target.region)
         system = self._target.system
         loads = find_loads(units, layers, system.ports[system.constants_port].rlatency / rate)
-        timeline = Timeline(units, with_residents(loads, holes), holes, layers, rate, least_bytes)
+        timeline = Timeline(units, with_residents(loads, holes), holes, layers, rate, least_bytes, is_choosy)
         timeline.run()
         return timeline
 

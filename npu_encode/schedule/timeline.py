@@ -20,6 +20,7 @@ from npu_encode.schedule.loads import Load, Unit
 
 _COPY_CYCLES = 150  # for a copy's commands, and its latency
 _SHORTEST_IDLE_CYCLES = 200
+_EASY_SHARE = 0.8  # of a kernel's time, within which its weights count as no hindrance
 
 
 @dataclass
@@ -33,9 +34,20 @@ class Transfer:
 
 class Timeline:
     def __init__(
-        self, units: list[Unit], loads: list[Load], holes: Holes, layers: Layers, rate: float, least_bytes: int
+        self,
+        units: list[Unit],
+        loads: list[Load],
+        holes: Holes,
+        layers: Layers,
+        rate: float,
+        least_bytes: int,
+        is_choosy: bool,
     ) -> None:
-        """`rate` is the flash's cycles for a byte. No slice is cut that has fewer than `least_bytes`."""
+        """`rate` is the flash's cycles for a byte. No slice is cut that has fewer than `least_bytes`.
+
+        If `is_choosy`, weights that the flash can deliver in time stay there, and leave the room to later layers.
+        """
+        self._is_choosy = is_choosy
         self._holes, self._layers, self._rate, self._least = holes, layers, rate, least_bytes
         self._units, self.result = deque(units), list[Unit | Transfer]()
         order = {unit: number for number, unit in enumerate(units)}
@@ -104,20 +116,23 @@ class Timeline:
     def _fetch_ahead(self, running: Unit) -> None:
         while self._hoist_table(running) or (self._queue and self._prefetch(self._queue[0], running)):
             pass
+        # A double buffer keeps two copies in flight. With more, a table can pass weights that still wait for room.
+        while self._layers.accelerator.copies_in_flight > 2 and self._hoist_table(running, may_overtake=True):
+            pass
 
-    def _hoist_table(self, running: Unit) -> bool:
+    def _hoist_table(self, running: Unit, may_overtake: bool = False) -> bool:
         if not self._barriers or self._flash_free > self._now - _SHORTEST_IDLE_CYCLES:
             return False
         unit = self._barriers[0]
         is_next = not self._queue or self._queue[0].units[0].index >= unit.index
         if (
-            not is_next
+            not (is_next or may_overtake)
             or self._table_free.get(unit, unit.index) > running.index
             or any(each.offset is not None for each in unit.loads)
         ):
             return False
-        while self._queue and self._queue[0].units[0] is unit:
-            self._queue.popleft()
+        for load in (each for each in unit.loads if each.units[0] is unit and each in self._queue):
+            self._queue.remove(load)
         self._hoisted.add(self._barriers.popleft())
         self.result.append(unit)
         self._flash_free += unit.operation.length * self._rate + _COPY_CYCLES
@@ -129,6 +144,9 @@ class Timeline:
         is_tiny = load.parts and not unit.end and self._direct_cycles(load) < _COPY_CYCLES
         if (isinstance(unit.operation, ops.Copy) or is_tiny) and load.offset is None:
             self._read_directly(self._queue.popleft())  # a table's own copy is all that it needs
+            return True
+        if self._is_choosy and not load.parts and self._direct_cycles(load) < _EASY_SHARE * unit.cycles:
+            self._read_directly(self._queue.popleft())
             return True
         last = self.result[-1] if isinstance(self.result[-1], Transfer) else None
         is_idle = self._flash_free < self._now - _SHORTEST_IDLE_CYCLES

@@ -54,9 +54,16 @@ def _flags(title, parser):
 
 
 def flags():
+    parse_known_args = argparse.ArgumentParser.parse_known_args
+
+    def until_the_main_parser(parser, *arguments):
+        if parser._subparsers:
+            raise SystemExit
+        return parse_known_args(parser, *arguments)
+
     for program, module in (("npu-encode", "npu_encode.cli.main"), ("tvmc", "npu_encode.cli.tvmc")):
         with mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse:
-            parse.side_effect = SystemExit
+            parse.side_effect = until_the_main_parser
             with contextlib.suppress(SystemExit):
                 importlib.import_module(module).main(["compile", "model.tflite"])
         yield from _flags(program, parse.call_args.args[0])
