@@ -9,13 +9,14 @@ from npu_encode.containers.tflite.builder import pack_model
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.stream import assemble
+from tests.support.builds import in_ci_if
 from tests.support.paths import MODELS
 from tests.support.programs import edited
 
 
 @pytest.mark.parametrize(
     ("model", "options"),
-    [("keyword", {"accelerator_config": name}) for name in ACCELERATORS]
+    [in_ci_if(n % 3 == 0, "keyword", {"accelerator_config": name}) for n, name in enumerate(ACCELERATORS)]
     + [
         ("striped", {"accelerator_config": "ethos-u55-128", "optimise": "Size"}),
         ("striped", {"accelerator_config": "ethos-u65-512", "vela_args": ["--debug-force-legacy-core"]}),

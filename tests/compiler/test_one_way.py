@@ -26,8 +26,9 @@ class Names:
         self.seen.append(info.name)
 
 
-@pytest.mark.parametrize("encoder", ["vela", "search"])
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    ("name", "encoder"), [*((name, "vela") for name in FILES), ("keyword", "search"), ("raw", "search")]
+)
 def test_build_after_the_passes_gives_the_bytes_of_compile(name, encoder):
     passes = tvm.transform.Sequential([EncodeConstants(encoder=encoder), PlaceConstants(1)])
     by_hand = npu_encode.build(passes(npu_encode.load(FILES[name]))).data

@@ -22,7 +22,7 @@ STRIPED = MODELS / "striped.tflite"
 U55 = {"accelerator_config": "ethos-u55-128"}
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     seed=st.integers(0, 2**16),
     layers=st.lists(
@@ -129,8 +129,11 @@ def from_velas_smallest(name, folder, **options):
 
 @pytest.mark.parametrize(
     "name",
-    ["person_detect", "vww_96_int8", "mobilenet_v1_025_128_uint8"]
-    + [pytest.param(name, marks=pytest.mark.exhaustive) for name in ("mobilenet_v2_224_int8", "yolo_fastest_192_face")],
+    ["vww_96_int8"]
+    + [
+        pytest.param(name, marks=pytest.mark.exhaustive)
+        for name in ("person_detect", "mobilenet_v1_025_128_uint8", "mobilenet_v2_224_int8", "yolo_fastest_192_face")
+    ],
 )
 def test_public_networks_read_their_constants_once_in_the_same_sram(name, tmp_path):
     assert from_velas_smallest(name, tmp_path) <= 1

@@ -22,6 +22,7 @@ from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.sim.device import Memory
 from tests.corstone.rig import COMPILED, TIME_LIMIT_SECONDS, outputs_on, require_compiler
+from tests.support.builds import in_ci_if
 from tests.support.files import pte
 from tests.support.oracles import installed_litert, largest_error, seeded_runs
 from tests.support.paths import MODELS, shared, shared_files
@@ -114,8 +115,14 @@ def test_several_inputs_share_one_boot_for_each_npu_operator(backend, tmp_path):
     assert len(list(tmp_path.glob("*.elf"))) == 2 and len(board.counters) == 6
 
 
-@pytest.mark.parametrize("build", BUILDS)
-@pytest.mark.parametrize("name", shared_files("golden/*/model.tflite"))
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        in_ci_if(build == "before" or "cp_kws_cnn_small" in name, name, build)
+        for name in shared_files("golden/*/model.tflite")
+        for build in BUILDS
+    ],
+)
 def test_golden_models_give_their_expected_bytes(backend, name, build):
     model = shared(name)
     [output] = npu_encode.run(built(model.read_bytes(), build), [model.with_name("input.bin")], backend=backend).outputs

@@ -58,7 +58,9 @@ def stored(x, scale):
     return relax.op.quantize(x, relax.const(scale, "float32"), relax.const(0, "int32"), out_dtype="int8")
 
 
-@pytest.mark.parametrize("name", ["ad01_int8", "kws_int8", "resnet8_int8", "vww_96_int8"])
+@pytest.mark.parametrize(
+    "name", ["ad01_int8", "kws_int8", "resnet8_int8", pytest.param("vww_96_int8", marks=pytest.mark.exhaustive)]
+)
 def test_mlperf_tiny_is_one_exact_program_with_the_constants_of_compile(name):
     source = shared(f"models/source/{name}.tflite").read_bytes()
     executable = tvm.compile(imported(source), target=U55)

@@ -9,6 +9,7 @@ from npu_encode.containers.detect import open_model
 from npu_encode.npu import operations as ops
 from npu_encode.npu.chains import members
 from npu_encode.sim.simulator import Simulator
+from tests.support.builds import in_ci_if
 from tests.support.graphs import EXACT_LAYERS, side_by_side
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated
 from tests.support.paths import shared, shared_files
@@ -50,10 +51,7 @@ def features(data):
 
 def golden():
     quick = ("kws", "rnnoise", "vww4_128_128_INT8_u85-512")
-    return [
-        pytest.param(name, marks=[] if any(part in name for part in quick) else [pytest.mark.exhaustive])
-        for name in shared_files("golden/u85/*/model.tflite")
-    ]
+    return [in_ci_if(any(part in name for part in quick), name) for name in shared_files("golden/u85/*/model.tflite")]
 
 
 @pytest.mark.parametrize("name", golden())
