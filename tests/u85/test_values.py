@@ -1,6 +1,7 @@
 """Ethos-U85's results, against published outputs and LiteRT's reference kernels."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -12,7 +13,7 @@ from npu_encode.sim.simulator import Simulator
 from tests.support.builds import in_ci_if
 from tests.support.graphs import EXACT_LAYERS, side_by_side
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated
-from tests.support.paths import shared, shared_files
+from tests.support.paths import SHARED, shared, shared_files
 from tests.support.u85_graphs import MODES, SIZES, options_of, single
 from tests.support.vela import build
 
@@ -80,13 +81,19 @@ def test_the_common_operators_on_every_size_and_memory_mode(group):
     assert largest_error(simulated(compiled, runs), old_litert(source, runs)) == 0
 
 
+def source_builds():
+    """Every model in the usual build, and the small ones in all of them."""
+    return [
+        (name, size, mode)
+        for name, size, mode in product(shared_files("models/source/*.tflite"), SIZES, MODES)
+        if (size, mode) == (SIZES[1], MODES[0]) or ((SHARED / name).is_file() and (SHARED / name).stat().st_size < 1e5)
+    ]
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("name", shared_files("models/source/*.tflite"))
+@pytest.mark.parametrize(("name", "size", "mode"), source_builds())
 def test_source_models_equal_the_reference(name, size, mode):
-    if shared(name).stat().st_size < 100_000 or (size, mode) == (SIZES[1], MODES[0]):
-        assert npu_encode.verify(shared(name), npu_encode.compile(shared(name), **options_of(size, mode)).data).equal
+    assert npu_encode.verify(shared(name), npu_encode.compile(shared(name), **options_of(size, mode)).data).equal
 
 
 @pytest.mark.parametrize(
