@@ -32,7 +32,9 @@ def require_unprotected(paths: Iterable[FilePath]) -> None:
         for source in _protected.get():
             with suppress(OSError):  # a file that does not exist yet is no input
                 if os.path.samefile(os.path.realpath(path), source):
-                    raise InputError(f"writing {path} would destroy the input {source}", "choose another output")
+                    raise InputError(
+                        f"writing {path} would destroy the input {source}", "choose an output in another folder"
+                    )
 
 
 def is_stream(path: FilePath) -> bool:
