@@ -21,7 +21,7 @@ def with_defaults(words: list[str]) -> tuple[list[str], list[str]]:
     found, rest = parser.parse_known_args(words)
     if found.config is None or "compile" not in rest:
         return rest, []
-    path = found.config if found.config.endswith(".json") else f"{found.config}.json"
+    path = found.config if found.config.lower().endswith(".json") else f"{found.config}.json"
     parser.add_argument("--target", default="ethos-u")
     given = {word.partition("=")[0] for word in rest} | target_flags(parser.parse_known_args(rest)[0].target).keys()
     content = read_file(path)
@@ -32,6 +32,8 @@ def with_defaults(words: list[str]) -> tuple[list[str], list[str]]:
             raise InputError(f"it is no JSON ({error})", "correct it") from None
         except (AttributeError, KeyError, TypeError):
             raise InputError("it has the wrong form", 'write it as {"targets": [{"kind": "ethos-u"}], ...}') from None
+        if spaced := [flag for flag, _ in flags if " " in flag]:  # argparse would take it for the model
+            raise InputError(f"it gives the flag {spaced[0]!r}", "take the spaces out of its keys and kinds")
     defaults = [f"{flag}={value}" for flag, value in flags if flag not in given or flag == "--pass-config"]
     at = rest.index("compile") + 1
     return [*rest[:at], *defaults, *rest[at:]], [path]

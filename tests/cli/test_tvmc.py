@@ -156,11 +156,17 @@ def test_a_config_file_and_the_other_spellings_give_the_same_archive(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("{", "no JSON"), ("[1]", "wrong form"), ('{"target": "ethos-u", "colour": 1}', "--colour")]
+    ("text", "message"),
+    [
+        ("{", "no JSON"),
+        ("[1]", "wrong form"),
+        ('{"target": "ethos-u", "colour": 1}', "--colour"),
+        ('{"executor": {"kind": "aot ", "unpacked-api": 1}}', "take the spaces out"),
+    ],
 )
 def test_a_bad_config_file_is_named(tmp_path, capsys, text, message):
-    (tmp_path / "board.json").write_text(text)
-    assert main(["compile", str(KEYWORD), "--config", str(tmp_path / "board.json")]) == 2
+    (tmp_path / "BOARD.JSON").write_text(text)
+    assert main(["compile", str(KEYWORD), "--config", str(tmp_path / "BOARD.JSON")]) == 2
     assert message in capsys.readouterr().err
 
 
