@@ -65,7 +65,7 @@ def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Rep
     try:
         result = _compiled(model, "raw" if name.endswith(".npz") else "tflite", options)
         if result.data == run.files[name]:
-            return Replacement(run, None, "nothing in it can be improved")
+            return Replacement(run, None, "; ".join(["no change is a clear gain", *result.notices]))
         is_old_core = VelaOptions(extra=options["vela_args"]).uses_old_core
         return Replacement(_with_model(run, name, result, is_old_core), result)
     except NothingOffloadedError:

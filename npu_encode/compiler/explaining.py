@@ -1,8 +1,9 @@
 """What the user is told about a choice, or about a budget that nothing keeps."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from operator import attrgetter
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.budgets import Cost
@@ -18,6 +19,7 @@ from npu_encode.report.results import Gain
 from npu_encode.vela.options import VelaOptions
 
 _NOTABLE_SAVING = 0.01  # of the cycles
+_NOTABLE_SHRINKING = 0.05  # of the file
 _SHOWN = 4
 
 
@@ -70,16 +72,27 @@ def choice_notices(
             "to meet --flash-budget, the file uses tiled fills or idle registers in forms that Vela never emits and "
             "no NPU has run; test it on your board"
         )
-    most_sram = max(budgets.limits(settings.given).sram_bytes, cost.sram_bytes)
-    fastest = min((each.cost for each in candidates if each.cost.sram_bytes <= most_sram), key=lambda c: c.cycles)
-    is_over = fastest.file_bytes > budgets.limits(settings.given).file_bytes
-    if is_over and fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
-        notices.append(
+    return [*notices, *_offers(cost, candidates, settings)]
+
+
+def _offers(cost: Cost, candidates: list[Candidate], settings: Settings) -> Iterator[str]:
+    """Names the trades between flash and cycles that are not made unless a flash budget asks for them."""
+    limits = settings.budgets.limits(settings.given)
+    others = [each.cost for each in candidates if each.cost.sram_bytes <= max(limits.sram_bytes, cost.sram_bytes)]
+    fastest, smallest = min(others, key=attrgetter("cycles")), min(others, key=attrgetter("file_bytes"))
+    if fastest.file_bytes > limits.file_bytes and fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
+        yield (
             f"{fastest.file_bytes - cost.file_bytes:,} more bytes of flash would save "
             f"{1 - fastest.cycles / cost.cycles:.0%} of the modelled cycles; allow them with "
             f"--flash-budget {fastest.file_bytes}"
         )
-    return notices
+    is_much_smaller = smallest.file_bytes < (1 - _NOTABLE_SHRINKING) * cost.file_bytes
+    if settings.budgets.flash_bytes is None and is_much_smaller and smallest.cycles > cost.cycles:
+        yield (
+            f"{smallest.cycles / cost.cycles - 1:.1%} more modelled cycles would save "
+            f"{cost.file_bytes - smallest.file_bytes:,} bytes of flash; allow them with "
+            f"--flash-budget {smallest.file_bytes}"
+        )
 
 
 def budget_failure(source: Container, nearest: Candidate, settings: Settings) -> CheckError:
