@@ -18,6 +18,7 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Span
 from npu_encode.npu.u55.commands import COMMANDS
+from tests.support.builds import in_ci_if
 from tests.support.paths import ROOT
 from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, pooling, program, write_stream
 
@@ -82,7 +83,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [in_ci_if(case != "tables", case) for case in CASES])
 def test_just_past_a_limit(case, tmp_path):
     (limit, make), path = CASES[case], tmp_path / "model"
     path.write_bytes(make() if make else b"")

@@ -27,7 +27,7 @@ def test_inputs_by_name_and_a_lone_output_by_suffix(suffix, tmp_path):
 
 
 def test_velas_flags_as_one_string_and_a_size_as_a_whole_float():
-    result = npu_encode.compile(KEYWORD, vela_args="--cop-format COP2", sram_budget=0.5 * 2**20, **U55)
+    result = npu_encode.compile(KEYWORD, vela_args="--cop-format COP2", sram_budget=0.5 * 2**20, placement=False, **U55)
     assert open_model(result.data).calls[0].payload.format == "COP2"
 
 
@@ -54,5 +54,7 @@ def test_a_mistake_names_its_remedy(mistake, message):
 
 
 def test_a_budget_says_what_it_leaves_out_when_all_memory_is_fast():
-    [notice] = npu_encode.compile(KEYWORD, memory_mode="Sram_Only", sram_budget="64K", **U55).notices[:1]
+    [notice] = npu_encode.compile(KEYWORD, memory_mode="Sram_Only", sram_budget="64K", placement=False, **U55).notices[
+        :1
+    ]
     assert "counts the arena" in notice

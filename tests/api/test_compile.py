@@ -16,9 +16,9 @@ from tests.support.programs import edited
 
 @pytest.mark.parametrize(
     ("model", "options"),
-    [in_ci_if(n % 3 == 0, "keyword", {"accelerator_config": name}) for n, name in enumerate(ACCELERATORS)]
+    [in_ci_if(n % 5 == 0, "keyword", {"accelerator_config": name}) for n, name in enumerate(ACCELERATORS)]
     + [
-        ("striped", {"accelerator_config": "ethos-u55-128", "optimise": "Size"}),
+        in_ci_if(False, "striped", {"accelerator_config": "ethos-u55-128", "optimise": "Size"}),
         ("striped", {"accelerator_config": "ethos-u65-512", "vela_args": ["--debug-force-legacy-core"]}),
         ("mixed", {"accelerator_config": "ethos-u55-64", "vela_args": ["--cop-format", "COP2"]}),
         ("mixed", {"accelerator_config": "ethos-u65-256", "vela_args": ["--cop-format=COP2", "--separate-io-regions"]}),

@@ -21,6 +21,7 @@ from tests.support.vela import example
 
 KEYWORD, COMPILED = str(MODELS / "keyword.tflite"), str(MODELS / "striped_vela.tflite")
 U55 = ["--accelerator-config", "ethos-u55-128"]
+QUICK = "--no-placement"  # these tests are about files and processes, and scheduling takes most of the time
 
 
 def start(*arguments, **options):
@@ -32,7 +33,7 @@ def test_one_failure_among_several_models_loses_no_other(tmp_path, capfd):
     (broken := tmp_path / "broken.tflite").write_bytes(b"")
     (array := tmp_path / "vendor.tflite.cc").write_text(files.xxd((MODELS / "striped_vela.tflite").read_bytes()))
     twin = shutil.copy(MODELS / "mixed.tflite", tmp_path / "keyword.tflite")
-    command = ["compile", KEYWORD, str(broken), str(array), str(twin), "-o", str(tmp_path / "out"), *U55]
+    command = ["compile", KEYWORD, str(broken), str(array), str(twin), "-o", str(tmp_path / "out"), *U55, QUICK]
     assert main(command) == 2
     out, error = capfd.readouterr()
     assert out.count("failed") == error.count("\n") == 2 and "is taken by" in error
@@ -51,14 +52,14 @@ def test_one_failure_among_several_models_loses_no_other(tmp_path, capfd):
     ],
 )
 def test_output_formats(name, flags, written, tmp_path):
-    assert main(["compile", KEYWORD, "-o", str(tmp_path / name), *U55, *flags]) == 0
+    assert main(["compile", KEYWORD, "-o", str(tmp_path / name), *U55, QUICK, *flags]) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == written
     if name != "m.tar":
         assert npu_encode.verify(KEYWORD, tmp_path / written[0]).equal
 
 
 def test_a_c_pair_replaces_its_own_other_half_but_not_a_users_file(tmp_path, capfd):
-    command = ["compile", COMPILED, "-o", str(tmp_path / "net.h")]
+    command = ["compile", COMPILED, "-o", str(tmp_path / "net.h"), QUICK]
     assert main(command) == main(command) == 0
     (tmp_path / "net.c").write_text("int main(void) { return 0; }")
     assert main(command) == 2 and "did not generate" in capfd.readouterr().err
@@ -67,7 +68,7 @@ def test_a_c_pair_replaces_its_own_other_half_but_not_a_users_file(tmp_path, cap
 
 def test_the_c_of_several_models_links_together_and_is_also_cpp(tmp_path):
     twins = [shutil.copy(COMPILED, tmp_path / name) for name in ("net-1.tflite", "net_1.tflite")]
-    assert main(["compile", *map(str, twins), "-o", str(tmp_path / "c"), "--format", "c"]) == 0
+    assert main(["compile", *map(str, twins), "-o", str(tmp_path / "c"), "--format", "c", QUICK]) == 0
     (tmp_path / "c/both.c").write_text(
         '#include "net-1.h"\n#include "net_1.h"\nconst void* both[] = {default_net_1_model, default_net_1_1_model};\n'
     )
@@ -111,16 +112,21 @@ def test_the_input_is_never_overwritten(tmp_path, capfd):
 
 def test_a_report_that_cannot_be_written_leaves_the_output_as_it_was(tmp_path, capfd):
     (output := tmp_path / "out.tflite").write_bytes(b"precious")
-    assert main(["compile", COMPILED, "-o", str(output), "--report", str(output / "report.html")]) == 2
+    assert main(["compile", COMPILED, QUICK, "-o", str(output), "--report", str(output / "report.html")]) == 2
     assert "cannot write" in capfd.readouterr().err
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"precious"]
 
 
 def test_a_full_disk_leaves_nothing_half_written(tmp_path):
-    npu_encode.compile(COMPILED)  # so that Numba has no cache left to write
+    npu_encode.compile(COMPILED, placement=False)  # so that Numba has no cache left to write
     (output := tmp_path / "out.tflite").write_bytes(b"precious")
     process = start(
-        "compile", COMPILED, "-o", output, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+        "compile",
+        COMPILED,
+        QUICK,
+        "-o",
+        output,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
     )
     error = process.communicate()[1]
     assert process.returncode == 2 and error.count("\n") == 1 and "cannot write" in error
@@ -149,7 +155,7 @@ def test_an_interrupt_leaves_no_file_and_no_process(sent, tmp_path):
 
 
 def test_two_runs_at_once_leave_one_whole_file(tmp_path):
-    processes = [start("compile", model, "-o", tmp_path / "out", *U55) for model in (KEYWORD, COMPILED)]
+    processes = [start("compile", model, "-o", tmp_path / "out", *U55, QUICK) for model in (KEYWORD, COMPILED)]
     assert [process.communicate()[1] for process in processes] == ["", ""]
     [output] = tmp_path.iterdir()
     assert open_model(output.read_bytes()).calls[0].stream.steps

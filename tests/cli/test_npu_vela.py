@@ -19,6 +19,7 @@ from npu_encode.compiler.comparing import Comparison
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import GraphBuilder
 from npu_encode.npu.operations import Kernel, kind_name
+from tests.support.builds import in_ci_if
 from tests.support.paths import MODELS, shared
 from tests.support.tangles import Tangle
 
@@ -79,9 +80,13 @@ def summary(folder):
     return row
 
 
-@pytest.mark.parametrize("caller", CALLERS)
-def test_a_caller_gets_velas_files_and_lines_with_a_smaller_model(caller, capsys):
-    assert npu_vela.main(CALLERS[caller].split()) == vela(CALLERS[caller]).returncode == 0
+@pytest.mark.parametrize(
+    ("caller", "flags"),
+    [in_ci_if("old core" in caller or caller == "CMSIS", caller, []) for caller in CALLERS]
+    + [(caller, ["--no-placement"]) for caller in CALLERS if "old core" not in caller],
+)
+def test_a_caller_gets_velas_files_and_lines_with_a_smaller_model(caller, flags, capsys):
+    assert npu_vela.main([*CALLERS[caller].split(), *flags]) == vela(CALLERS[caller]).returncode == 0
     out = capsys.readouterr().out
     assert sorted(path.name for path in Path("D").iterdir()) == sorted(path.name for path in Path("V").iterdir())
     ours, theirs = (open_model(Path(folder, "m_vela.tflite").read_bytes()) for folder in "DV")
@@ -96,7 +101,7 @@ def test_a_caller_gets_velas_files_and_lines_with_a_smaller_model(caller, capsys
     assert ("Vela chose ethos-u55-256" in out) == (caller == "NXP")
 
 
-@pytest.mark.parametrize("core", ["", "--debug-force-legacy-core"])
+@pytest.mark.parametrize("core", ["", pytest.param("--debug-force-legacy-core", marks=pytest.mark.exhaustive)])
 def test_the_debug_files_offsets_are_those_of_our_commands(core):
     assert npu_vela.main(f"m.tflite {U55} --enable-debug-db {core}".split()) == 0
     root, model = (

@@ -13,6 +13,7 @@ from npu_encode import InputError
 from npu_encode.cli.tvmc import main
 from npu_encode.containers.detect import open_model
 from tests.support.firmware import Firmware, application
+from tests.support.graphs import RandomNetwork
 from tests.support.oracles import old_litert, seeded_runs
 from tests.support.paths import MODELS, shared
 
@@ -136,8 +137,15 @@ def archive_of(tmp_path, *words):
     return (tmp_path / "module.tar").read_bytes()
 
 
-def test_a_config_file_and_the_other_spellings_give_the_same_archive(tmp_path):
-    model, npu, pool = str(MODELS / "keyword.tflite"), "accelerator_config=ethos-u55-64", "--workspace-pools=sram"
+@pytest.fixture
+def one_layer(tmp_path):
+    net = RandomNetwork(0)
+    (path := tmp_path / "layer.tflite").write_bytes(net.serialise(net.conv(net.input(1, 8, 8, 16), 16)))
+    return str(path)
+
+
+def test_a_config_file_and_the_other_spellings_give_the_same_archive(one_layer, tmp_path):
+    model, npu, pool = one_layer, "accelerator_config=ethos-u55-64", "--workspace-pools=sram"
     expected = archive_of(tmp_path, "compile", model, "--target=ethos-u,c", f"--target-ethos-u-{npu}", pool)
     inline = f"--target=ethos-u -{npu}, c -keys=arm_cpu,cpu -mcpu=cortex-m55"
     unlimited = ["--workspace-pools-targets=sram:ethos-u,c", "--workspace-pools-size-hint-bytes=sram:-1"]
@@ -170,10 +178,10 @@ def test_a_bad_config_file_is_named(tmp_path, capsys, text, message):
     assert message in capsys.readouterr().err
 
 
-def test_python_callers_get_the_archive_of_the_command(tmp_path):
+def test_python_callers_get_the_archive_of_the_command(one_layer, tmp_path):
     from tvm.driver import tvmc
 
-    model, options = tvmc.load(KEYWORD), {"ethos-u": {"accelerator_config": "ethos-u55-64"}}
+    model, options = tvmc.load(one_layer), {"ethos-u": {"accelerator_config": "ethos-u55-64"}}
     with pytest.warns(UserWarning, match="no effect here: --pass-config tir.usmp.enable"):
         package = tvmc.compiler.compile_model(
             model,
@@ -185,7 +193,7 @@ def test_python_callers_get_the_archive_of_the_command(tmp_path):
             additional_target_options=options,
             mod_name="kws",
         )
-    line = "compile", str(KEYWORD), "--target=ethos-u -accelerator_config=ethos-u55-64", "--module-name=kws"
+    line = "compile", one_layer, "--target=ethos-u -accelerator_config=ethos-u55-64", "--module-name=kws"
     assert Path(package.package_path).read_bytes() == archive_of(tmp_path, *line)
     with pytest.raises(InputError, match="--output-format=so cannot be honoured; use mlf"):
         tvmc.compile(model, "ethos-u", output_format="so")

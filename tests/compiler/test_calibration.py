@@ -21,13 +21,14 @@ def lossless():
     return npu_encode.compile(classifier(), **QUICK)
 
 
-def test_it_lands_just_below_the_budget_and_keeps_the_accuracy(lossless, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("placement", ["--no-placement", pytest.param("", marks=pytest.mark.exhaustive)])
+def test_it_lands_just_below_the_budget_and_keeps_the_accuracy(placement, lossless, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m.tflite").write_bytes(classifier())
     np.save("data.npy", DATA)
     budget = int(0.65 * lossless.before.file_bytes)
     flags = f"--flash-budget {budget} --calibration data.npy --save-changed changed.tflite --report r.html --json"
-    assert main(f"compile m.tflite -o out.tflite --accelerator-config {NPU} {flags}".split()) == 0
+    assert main(f"compile m.tflite -o out.tflite --accelerator-config {NPU} {flags} {placement}".split()) == 0
     summary = json.loads(capsys.readouterr().out)
     assert 0.98 * budget <= len((tmp_path / "out.tflite").read_bytes()) <= budget
     assert summary["values_changed"] and summary["before"]["file_bytes"] == lossless.before.file_bytes
@@ -50,6 +51,7 @@ def test_it_lands_just_below_the_budget_and_keeps_the_accuracy(lossless, tmp_pat
     assert scores.argmax() == LABELS[0]
 
 
+@pytest.mark.exhaustive
 def test_a_float_input_takes_floats_and_the_result_is_the_same_each_time(lossless):
     options = {"flash_budget": int(0.7 * lossless.before.file_bytes), "calibration": DATA * 0.03, **QUICK}
     first, second = (npu_encode.compile(classifier(takes_floats=True), **options) for _ in range(2))

@@ -113,7 +113,7 @@ def test_tflite_micro_quantises_rightly_in_place():
     [
         ("compiled/kws_micronet_m_u55_128", 0.75),
         pytest.param("source/kws_basic_lstm_s", 0.85, marks=pytest.mark.exhaustive),
-        ("source/ssd_slim_120x160", 0.9),
+        pytest.param("source/ssd_slim_120x160", 0.9, marks=pytest.mark.exhaustive),
     ],
 )
 def test_the_least_sram_of_compiled_files(name, share):
@@ -144,7 +144,7 @@ def test_an_unrolled_cell_with_a_cpu_operator_in_it_reads_its_constants_once():
     assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0
 
 
-@pytest.mark.parametrize("build_name", ["standard", "u65"])
+@pytest.mark.parametrize("build_name", ["standard", pytest.param("u65", marks=pytest.mark.exhaustive)])
 def test_the_steps_of_an_lstm_are_fused(build_name):
     net = Tangle(1)
     source = net.serialise(net.lstm(net.input(1, 12, 96), 16))

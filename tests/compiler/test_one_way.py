@@ -5,6 +5,7 @@ import tvm
 
 import npu_encode
 from npu_encode.passes import EncodeConstants, PlaceConstants
+from tests.support.builds import in_ci_if
 from tests.support.paths import MODELS
 from tests.support.vela import example
 
@@ -59,7 +60,7 @@ def test_what_an_instrument_sees_is_what_is_built():
     [
         (FILES["mixed"], SHARED_SRAM, []),
         (FILES["mixed"], {}, ["EncodeConstants", "PlaceConstants"]),
-        (MODELS / "keyword.tflite", {"accelerator_config": "ethos-u55-128", "sram_budget": "9K"}, []),
+        in_ci_if(False, MODELS / "keyword.tflite", {"accelerator_config": "ethos-u55-128", "sram_budget": "9K"}, []),
     ],
     ids=["compiled", "unchanged", "another schedule"],
 )

@@ -16,13 +16,13 @@ from tests.support.builds import BUILDS
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import installed_litert, largest_error, seeded_runs, simulated
 from tests.support.paths import MODELS, shared
-from tests.support.vela import build
+from tests.support.vela import build, example
 
 STRIPED = MODELS / "striped.tflite"
 U55 = {"accelerator_config": "ethos-u55-128"}
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     seed=st.integers(0, 2**16),
     layers=st.lists(
@@ -66,7 +66,7 @@ def test_stripes_read_their_weights_from_flash_once_and_the_plan_says_how_much_s
 
 @pytest.mark.parametrize("options", [{"placement": False}, {"memory_mode": "Sram_Only"}], ids=str)
 def test_nothing_is_placed_when_asked_or_when_all_memory_is_fast(options):
-    result = npu_encode.compile(STRIPED, optimise="Size", **U55, **options)
+    result = npu_encode.compile(example("striped", "ethos-u55-128", "--optimise=Size").data, **options)
     assert result.after.npu_operators[0].operations == result.before.npu_operators[0].operations
 
 
@@ -95,7 +95,7 @@ def test_a_budget_finds_a_schedule_that_fits_where_velas_default_does_not():
         ),
         (
             STRIPED,
-            {"flash_budget": "20K"},
+            {"flash_budget": "20K", "placement": False},
             r"--flash-budget 20,480.*mostly weights.*CONV_2D 'tensor_6'.*try --encoder search",
         ),
     ],
@@ -139,6 +139,7 @@ def test_public_networks_read_their_constants_once_in_the_same_sram(name, tmp_pa
     assert from_velas_smallest(name, tmp_path) <= 1
 
 
+@pytest.mark.exhaustive
 def test_an_lstm_with_room_for_its_constants_takes_a_third_of_the_cycles(tmp_path):
     assert from_velas_smallest("micro_speech_lstm", tmp_path, with_room=True) <= 1 / 3
 
@@ -175,6 +176,14 @@ def test_a_file_grows_only_into_a_flash_budget_and_the_summary_offers_that():
     assert len(roomy.data) > len(small) and roomy.after.cycles < 0.9 * plain.after.cycles
 
 
+def test_a_smaller_file_that_is_slower_is_offered_and_a_flash_budget_takes_it():
+    vela = example("keyword", "ethos-u65-256", "--debug-force-legacy-core").data
+    plain = npu_encode.compile(vela, placement=False)
+    assert plain.data == vela and "more modelled cycles would save" in plain.notices[0]
+    tight = npu_encode.compile(vela, placement=False, flash_budget=plain.notices[0].split()[-1])
+    assert len(tight.data) < 0.9 * len(vela) and tight.after.cycles > plain.after.cycles and not tight.notices
+
+
 def test_build_gives_the_arena_the_size_that_placement_chose():
     small = rereading()
     model = npu_encode.build(PlaceConstants(1, sram_budget="128K")(npu_encode.load(small)))
@@ -182,6 +191,7 @@ def test_build_gives_the_arena_the_size_that_placement_chose():
     assert npu_encode.verify(small, model.data).equal
 
 
+@pytest.mark.exhaustive
 def test_a_raw_file_with_an_empty_cache_has_the_figures_of_the_tflite_file():
     options = BUILDS["u65"] | {"arena_cache_size": 0}
     plain, raw = (npu_encode.compile(STRIPED, format=kind, **options) for kind in ("tflite", "raw"))

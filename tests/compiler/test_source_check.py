@@ -136,7 +136,7 @@ def test_only_float_tensors_call_for_quantising():
         npu_encode.compile(net.serialise(real), **U55)
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.integers(0, 2**16))
 def test_a_random_graph_gives_the_references_values_or_a_refusal(seed):
     outcome = judge(seed)

@@ -104,7 +104,9 @@ def test_a_later_segment_moves_with_its_offset_and_the_header():
     assert start + size == len(data) and at % 128 == 0 and struct.pack("<Q", at - start) in data[:start]
 
 
-@pytest.mark.parametrize("name", ["himax_mbv2_cifar10.pte", "arm_minimal_u55.pte"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("himax_mbv2_cifar10.pte", marks=pytest.mark.exhaustive), "arm_minimal_u55.pte"]
+)
 def test_vendors_executorch_programs(name):
     model = shared(f"models/compiled/{name}")
     result = npu_encode.compile(model)

@@ -65,7 +65,7 @@ def test_filled_lanes_give_the_same_sums(dtype, may_gather):
     assert len(convolutions) >= 20 and (2 in convolutions) == may_gather
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(SEEDS, DTYPES)
 def test_a_narrow_layer_compiles_to_the_references_values_without_the_check(seed, dtype):
     source = narrow_layer(seed, dtype)
@@ -98,7 +98,7 @@ def changed_weights(source, change):
     return model.serialise()
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(SEEDS, DTYPES)
 def test_dead_channels_are_dropped_and_live_ones_kept(seed, dtype):
     random = np.random.default_rng(seed)

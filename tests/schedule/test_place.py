@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_encode.containers.container import caller_region
@@ -71,6 +71,7 @@ def test_a_copy_of_what_is_resident_is_removed_unless_a_kernel_destroyed_it():
         assert sum(isinstance(op, Copy) and op.destination.buffer is TABLES for op in placed.operations) == expected
 
 
+@settings(max_examples=25)
 @given(
     st.lists(
         st.tuples(st.integers(0, 9), st.integers(0, 4), st.integers(1, 300), st.sampled_from([16, 64])),

@@ -14,18 +14,27 @@ from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import encoded_constant
 from npu_encode.sim.device import Memory
 from npu_encode.sim.simulator import Simulator
-from tests.support.builds import BUILDS, cases
+from tests.support.builds import BUILDS, cases, in_ci_if
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated, tflite_micro
 from tests.support.paths import shared, shared_files
 from tests.support.programs import write_stream
 
+SMALL_SETS = ("kws_cnn_small", "kws_dnn", "zoo_kws")
 
-@pytest.mark.parametrize("name", shared_files("golden/*/model.tflite"))
-def test_golden_models_before_and_after_compile(name):
+
+@pytest.mark.parametrize(
+    ("name", "is_compiled_again"),
+    [
+        in_ci_if(not again or any(part in name for part in SMALL_SETS), name, again)
+        for name in shared_files("golden/*/model.tflite")
+        for again in (False, True)
+    ],
+)
+def test_golden_models_before_and_after_compile(name, is_compiled_again):
     model = shared(name)
-    for build in (model, npu_encode.compile(model).data):
-        [output] = npu_encode.run(build, [model.with_name("input.bin")]).outputs
-        assert output.values.tobytes() == model.with_name("expected.bin").read_bytes()
+    build = npu_encode.compile(model).data if is_compiled_again else model
+    [output] = npu_encode.run(build, [model.with_name("input.bin")]).outputs
+    assert output.values.tobytes() == model.with_name("expected.bin").read_bytes()
 
 
 def test_the_golden_bare_stream_before_and_after_the_pass():

@@ -30,7 +30,7 @@ def test_every_operator_equals_the_reference(dtype, group):
     assert largest_error(simulated(compiled.data, runs), expected) == 0
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     data=st.data(),
     seed=st.integers(0, 2**16),

@@ -12,9 +12,7 @@ QUICK = {
     "kws_int8": "u65",
     "kws_ds_cnn_s_int16": "size",
     "rnnoise.": "size",
-    "dtln": "u65",
-    "ssd_slim": "standard",
-    "fdfm_0": None,
+    "streaming_wakeword": "standard",
     "kws_micronet_m_u65": None,
 }
 

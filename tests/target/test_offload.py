@@ -18,6 +18,7 @@ from npu_encode import InputError
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.target import CpuFallbackWarning, OffloadToEthosU, partitioning
+from tests.support.builds import in_ci_if
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, old_litert, seeded_runs
 from tests.support.paths import shared
@@ -59,7 +60,8 @@ def stored(x, scale):
 
 
 @pytest.mark.parametrize(
-    "name", ["ad01_int8", "kws_int8", "resnet8_int8", pytest.param("vww_96_int8", marks=pytest.mark.exhaustive)]
+    "name",
+    [in_ci_if(name == "resnet8_int8", name) for name in ("ad01_int8", "kws_int8", "resnet8_int8", "vww_96_int8")],
 )
 def test_mlperf_tiny_is_one_exact_program_with_the_constants_of_compile(name):
     source = shared(f"models/source/{name}.tflite").read_bytes()

@@ -17,6 +17,7 @@ from npu_encode.npu.waits import Wait
 from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.races import find_races
 from npu_encode.tir.reader import to_programs
+from tests.support.builds import in_ci_if
 from tests.support.paths import shared, shared_files
 from tests.support.programs import dma, stream_of
 from tests.support.u85_graphs import single
@@ -66,8 +67,12 @@ def test_lift_then_emit_loses_nothing(layer):
     tvm.ir.assert_structural_equal(module, tvm.script.from_source(module.script(show_meta=True)))
 
 
-@pytest.mark.parametrize("name", shared_files("models/compiled_u85/*.tflite"))
-def test_vendors_files_are_lifted_proved_and_no_larger(name):
+@pytest.mark.parametrize(
+    "name",
+    shared_files("models/compiled_u85/*.tflite")
+    + [in_ci_if(False, name) for name in shared_files("models/compiled/*u85*") + shared_files("fvp/u85/builds/*")],
+)
+def test_published_files_are_lifted_proved_and_no_larger(name):
     assert_nothing_is_lost(open_model(data := shared(name).read_bytes()))
     assert len(npu_encode.compile(data).data) <= len(data)
 

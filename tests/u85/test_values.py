@@ -51,7 +51,7 @@ def features(data):
 
 
 def golden():
-    quick = ("kws", "rnnoise", "vww4_128_128_INT8_u85-512")
+    quick = ("kws", "rnnoise")
     return [in_ci_if(any(part in name for part in quick), name) for name in shared_files("golden/u85/*/model.tflite")]
 
 

@@ -98,6 +98,9 @@ def test_what_is_mistyped_is_refused_by_name(model, old, new, message, tmp_path)
     ("old", "new"), [("arena_mem_area=Axi0", "Arena_Mem_Area=AXI0"), ("core_clock", "Mram_clock_scale=1\ncore_clock")]
 )
 def test_case_and_the_keys_of_other_tools_change_nothing(old, new, tmp_path):
-    plain = npu_encode.compile(MODELS / "keyword.tflite", **board(tmp_path)).data
-    assert npu_encode.compile(MODELS / "keyword.tflite", **board(tmp_path, old, new)).data == plain
-    assert npu_encode.compile(plain, **board(tmp_path, old, new)).data == plain
+    def compiled(model, *edit):
+        result = npu_encode.compile(model, placement=False, **board(tmp_path, *edit))
+        return result.data, result.after.cycles
+
+    plain = compiled(MODELS / "keyword.tflite")
+    assert compiled(MODELS / "keyword.tflite", old, new) == compiled(plain[0], old, new) == plain
