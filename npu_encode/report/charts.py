@@ -73,6 +73,8 @@ def curve(points: Sequence[tuple[int, float]], chosen: int, measure: str) -> str
     ]
     for (size, error), (x, y) in zip(points, places, strict=True):
         drawn.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{COLOURS[5 * (size == chosen)]}"/>')
-        drawn.append(_text(x + 8, y - 8, f"{error:.3g}" + " (this file)" * (size == chosen)))
+        drawn.append(_text(x + 8, y - 8, f"{error:.3g}"))
         drawn.append(_text(x, bottom + 20, f"{size:,}", "middle"))
+        if size == chosen:
+            drawn.append(_text(x, bottom + 40, "this file", "middle"))
     return _svg(bottom + 46, f"{measure} against the bytes of the file", drawn)
