@@ -13,6 +13,8 @@ from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.faults import APPROXIMATE_KINDS, needs_old_core
 from npu_encode.vela.options import VelaOptions
 
+_VARIABLE_KINDS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+
 
 def first_build(source: TfliteModel, options: VelaOptions, meanwhile: Callable[[], object]) -> tuple[Build, Steering]:
     """Uses the core that the flags name, unless only the other one is known to be exact, and takes the model."""
@@ -33,20 +35,20 @@ def steered_build(
     Each round adds a remedy and none is taken back, so the loop ends.
     """
     while check and (fault := check.first_fault(build, options, steering)):
-        remedies, length = _remedies(fault, options, steering), fault.layer.position + 1
+        remedies, length = _remedies(fault, build, options, steering), fault.layer.position + 1
         remedy = next((each for each in remedies if not check.compare_prefix(length, options, each).problem), None)
         if remedy is None:
             raise _refusal(fault)
         try:
             # Tolerating a layer changes what is expected, and not what is built.
-            is_same = (remedy.isolated, remedy.other_core) == (steering.isolated, steering.other_core)
+            is_same = replace(remedy, tolerated=steering.tolerated) == steering
             build, steering = build if is_same else build_with_vela(source, options, remedy), remedy
         except InputError:
             raise _refusal(fault) from None
     return build, steering
 
 
-def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterator[Steering]:
+def _remedies(fault: Fault, build: Build, options: VelaOptions, steering: Steering) -> Iterator[Steering]:
     """Yields what may help, the least drastic first."""
     layer = fault.layer
     is_call = layer.kind in ("IF", "WHILE")
@@ -57,6 +59,10 @@ def _remedies(fault: Fault, options: VelaOptions, steering: Steering) -> Iterato
     if layer.position not in steering.isolated and feature_maps(layer):
         note = f"Vela 5 miscompiled {layer} ({fault.problem}); it reads a copy of its input instead"
         yield replace(tolerant, isolated=steering.isolated | {layer.position}, notes=(*steering.notes, note))
+    on_npu = {each.kind for each in layer.graph.model.layers()} - {kind for kind, _ in build.container.cpu_operators}
+    if not steering.on_cpu and on_npu.intersection(_VARIABLE_KINDS):
+        note = "Vela 5 misplaced a resource variable in the arena; the CPU keeps the variables instead"
+        yield replace(tolerant, on_cpu=_VARIABLE_KINDS, notes=(*steering.notes, note))
     if not steering.other_core and options.suit_both_cores:
         used, other = ("old", "new") if options.uses_old_core else ("new", "old")
         note = f"Vela's {used} core miscompiled {fault.layer} ({fault.problem}); its {other} core was used instead"

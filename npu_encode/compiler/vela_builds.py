@@ -1,7 +1,7 @@
 """Has Vela compile a source model, rewritten so that it avoids Vela's faults."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from npu_encode.containers.container import Container
@@ -28,12 +28,15 @@ class Steering:
 
     isolated: frozenset[int] = frozenset()  # the positions of the layers that get barriers before them
     other_core: bool = False
+    on_cpu: tuple[str, ...] = ()  # the kinds of layer that the NPU does not get
     tolerated: frozenset[str] = frozenset()  # the kinds of layer whose error is bounded, and not required to be 0
     notes: tuple[str, ...] = ()
     rewrites: tuple[Rewrite, ...] = ()
     purpose: Purpose | None = None  # of the rewrites
 
     def applied_to(self, options: VelaOptions) -> VelaOptions:
+        if self.on_cpu:
+            options = replace(options, extra=[*options.extra, f"--ignore-ops={','.join(self.on_cpu)}"])
         return options.on_other_core() if self.other_core else options
 
 

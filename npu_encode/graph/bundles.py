@@ -99,6 +99,8 @@ def _passed_inputs(layer: Layer, depthwise: Product | None) -> list[int]:
     if layer.kind in _OF_TWO:
         passed = [t for t in layer.inputs if graph.values(t) is None or graph.info(t).shape[-1:] not in ((), (1,))]
         return passed if all(graph.info(tensor).shape[-1:] == depth for tensor in passed) else []
+    if depthwise is None and layer.kind not in (*_OF_ONE, "PAD", "MEAN"):
+        return []  # its input may be no array at all, like a variable's handle
     shape, operand = graph.info(first[0]).shape, layer.input(1)
     values = None if operand is None else graph.values(operand)
     if layer.kind in ("PAD", "MEAN") and values is not None and shape:
