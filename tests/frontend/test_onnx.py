@@ -87,6 +87,20 @@ def test_a_small_network_is_one_partition_within_three_steps(quantiser, head):
     assert steps_off(model, [[function(tvm.runtime.tensor(each[None])).numpy()] for each in IMAGES]) <= 3
 
 
+def test_the_file_and_the_target_differ_only_in_how_they_round_half_a_step_of_input():
+    graph = onnx.load_from_string(model := small(head="flat"))
+    [step] = (onnx.numpy_helper.to_array(each) for each in graph.graph.initializer if each.name == "image_scale")
+    whole = np.trunc(IMAGES[:1] / step)
+    halves = whole + np.copysign(np.float32(0.5), whole)
+    steps = np.where(halves * step / step == halves, halves, whole)  # only the halves that float32 keeps exact
+    ties, even, away = (each * step for each in (steps, np.rint(steps), np.copysign(np.ceil(np.abs(steps)), steps)))
+    executable = tvm.compile(from_onnx(graph, {"image": [1, *SHAPE]}), target=NPU)
+    function = relax.VirtualMachine(executable, tvm.cpu())["main"]
+    target = [function(tvm.runtime.tensor(each)).numpy().tolist() for each in (ties, even, away)]
+    file = [each.tolist() for [each] in simulated(converted(model).data, [[ties], [even], [away]])]
+    assert target[0] == target[1] == file[1] != file[0] == file[2] == target[2]
+
+
 @pytest.mark.parametrize("head", ["mean", "flat"])
 def test_the_layout_changes_only_at_the_edge(head):
     kinds = [each.kind for each in converted(small(head=head)).cpu_operators]
