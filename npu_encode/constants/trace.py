@@ -161,9 +161,9 @@ class _Tracer:
                     self._note_staged(index, access.operand, Span(access.buffer, first, last - first))
 
     def _note_staged(self, index: int, operand: str, span: Span) -> None:
-        origins = self._resolve(self._runs(span))
+        origins = self._resolve(runs := self._runs(span))
         if origins and len(origins) == 1 and (origins[0].offset - span.offset) % ALIGNMENT == 0:
-            self._trace.staged.append(Read(index, operand, span, origins[0], ()))
+            self._trace.staged.append(Read(index, operand, span, origins[0], _copies_of(runs)))
 
     def _stream(self, index: int, operand: str, span: Span) -> None:
         runs = self._runs(span)
@@ -176,8 +176,7 @@ class _Tracer:
             raise InputError(
                 f"{operand}: {_place(span)} are pieced together from several constants", "copy them as one"
             )
-        copies = tuple(sorted({run.copy for run in runs} - {_NO_COPY}))
-        self._trace.streams.append(Read(index, operand, span, origins[0], copies))
+        self._trace.streams.append(Read(index, operand, span, origins[0], _copies_of(runs)))
 
     def _table(self, index: int, table: Span) -> None:
         runs = self._runs(table)
@@ -188,6 +187,10 @@ class _Tracer:
             )
         self._trace.fixed.update(copies)
         self._trace.tables += [Read(index, "table", table, origin, copies) for origin in self._resolve(runs) or ()]
+
+
+def _copies_of(runs: list[_Run]) -> tuple[int, ...]:
+    return tuple(sorted({run.copy for run in runs} - {_NO_COPY}))
 
 
 def _place(span: Span) -> str:

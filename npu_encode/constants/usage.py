@@ -55,8 +55,11 @@ def constant_uses(program: Program) -> tuple[list[Use], int]:
         use.readers += range(first, first + times_of(program.operations[reader]))
         use.flash_read_bytes += fetched
 
+    # A copy of nothing but feature maps counts as their reader, below. One that brings streams too is divided up.
+    stream_copies = {copy for read in trace.streams for copy in read.copies}
+    maps = [read for read in trace.staged if read.operand != "source" and not stream_copies.isdisjoint(read.copies)]
     delivered: dict[int, set[Span]] = defaultdict(set)
-    for read in trace.streams + trace.tables:
+    for read in trace.streams + trace.tables + [read._replace(operand="feature map") for read in dict.fromkeys(maps)]:
         kernel = program.operations[read.kernel]
         assert isinstance(kernel, Kernel)
         if read.copies:

@@ -144,6 +144,15 @@ def test_an_unrolled_cell_with_a_cpu_operator_in_it_reads_its_constants_once():
     assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0
 
 
+def test_a_feature_map_that_is_prefetched_with_weights_counts_as_read():
+    net = Tangle(2)
+    x = net.conv(net.conv(net.input(1, 16, 16, 16), 32), 8, (1, 1))
+    x = net.conv(net.add(x, net.values(x.shape, x.scale)), 16, (1, 1))
+    after = npu_encode.compile(net.serialise(x), sram_budget="64K", **STANDARD).after
+    assert (after.bytes_by_kind["constant feature maps"], after.bytes_by_kind["never read"]) == (16 * 16 * 8, 0)
+    assert sum(each.flash_read_bytes for each in after.npu_operators[0].constants) == after.flash_read_bytes
+
+
 @pytest.mark.parametrize("build_name", ["standard", pytest.param("u65", marks=pytest.mark.exhaustive)])
 def test_the_steps_of_an_lstm_are_fused(build_name):
     net = Tangle(1)
