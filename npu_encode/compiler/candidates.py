@@ -8,10 +8,11 @@ from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.budgets import Budgets, Cost
 from npu_encode.compiler.describing import timing_of
 from npu_encode.compiler.emitting import emit
+from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.cycles.model import NOISE, estimate
+from npu_encode.cycles.model import NOISE, estimate, is_slower
 from npu_encode.files import FilePath
 from npu_encode.npu.operations import WeightFormat
 from npu_encode.schedule.place import Placement
@@ -66,14 +67,33 @@ def candidates_of(baseline: Baseline, cost: Cost, settings: Settings) -> list[Ca
     """Runs the passes over a baseline of the given cost, and returns a candidate for it and for each pass."""
     from npu_encode.compiler.lifting import lift  # TVM takes seconds to import
     from npu_encode.passes import EncodeConstants
+
+    lifted = Candidate(baseline, {"lifted": lift(baseline.container)}, baseline.container.data, (("", cost),))
+    return [lifted, *_after_passes(lifted, EncodeConstants(encoder=settings.encoder), settings)]
+
+
+def with_gentler_encodings(candidates: list[Candidate], settings: Settings) -> list[Candidate]:
+    """Adds to the result of `candidates_of` where the search costs cycles, so that not all of its saving is lost."""
+    from npu_encode.passes.encode import EncodeWithPrecedent
+
+    lifted, *found = candidates
+    for encoder in (Encoder.SEARCH, Encoder.VELA) if found and settings.encoder == "search" else ():
+        least = min(each.cost.cycles for each in found)
+        if is_slower(least, lifted.cost.cycles):
+            gentler = _after_passes(lifted, EncodeWithPrecedent(encoder), settings)
+            # A file that is nearly as slow would take the smaller form if it were compiled again.
+            found += [each for each in gentler if is_slower(least, each.cost.cycles)]
+    return [lifted, *found]
+
+
+def _after_passes(lifted: Candidate, encode: Any, settings: Settings) -> list[Candidate]:
     from npu_encode.passes.program_pass import is_enabled
 
-    container = baseline.container
-    passes = [EncodeConstants(encoder=settings.encoder), *([_placement(container, settings)] * settings.placement)]
-    candidates = [Candidate(baseline, {"lifted": lift(container)}, container.data, (("", cost),))]
+    passes = [encode, *([_placement(lifted.baseline.container, settings)] * settings.placement)]
+    candidates = [lifted]
     for each in filter(is_enabled, passes):
         candidates.append(_after(candidates[-1], each, settings.system))
-    return candidates
+    return candidates[1:]
 
 
 def _placement(container: Container, settings: Settings) -> Any:

@@ -12,6 +12,7 @@ from npu_encode.compiler.candidates import (
     candidates_of,
     cost_of_build,
     last_resorts,
+    with_gentler_encodings,
     with_slower_weights,
 )
 from npu_encode.compiler.explaining import budget_failure, choice_notices, gains_of, rival_among
@@ -89,7 +90,8 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
 def _candidates(builds: list[tuple[Baseline, Cost]], settings: Settings) -> list[Candidate]:
     least = min((cost.sram_bytes for _, cost in builds), default=0)
     most = max(settings.budgets.limits(settings.given).sram_bytes, least) * (_HOPELESS if settings.placement else 1)
-    return [each for build, cost in builds if cost.sram_bytes <= most for each in candidates_of(build, cost, settings)]
+    by_build = (candidates_of(build, cost, settings) for build, cost in builds if cost.sram_bytes <= most)
+    return [each for candidates in by_build for each in with_gentler_encodings(candidates, settings)]
 
 
 def _other_schedules(source: Container, first: Baseline, settings: Settings) -> Iterator[tuple[Baseline, Cost]]:

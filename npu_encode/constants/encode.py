@@ -16,7 +16,9 @@ from npu_encode.npu.program import Program, blaming
 from npu_encode.vela.blocks import with_block
 
 
-def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA) -> list[Program]:
+def encode_programs(
+    programs: Sequence[Program], encoder: Encoder = Encoder.VELA, keeps_precedent: bool = False
+) -> list[Program]:
     """Encodes each constant once, and stores it once, across all the programs."""
     programs = [_with_blocks(program) for program in programs]
     traces = [trace_constants(program) for program in programs]
@@ -30,7 +32,7 @@ def encode_programs(programs: Sequence[Program], encoder: Encoder = Encoder.VELA
         for program, own in zip(programs, pieces, strict=True)
     ]
     staged = pack_scalars([stage_pieces(*each) for each in zip(programs, traces, pieces, strict=True)])
-    staged = without_precedent(staged) if encoder is Encoder.SEARCH else pack_constants(staged)
+    staged = without_precedent(staged) if encoder is Encoder.SEARCH and not keeps_precedent else pack_constants(staged)
     for program in staged:
         for index, operation in enumerate(program.operations):
             if isinstance(operation, Copy):

@@ -27,6 +27,11 @@ def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tv
     return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
 
 
+def EncodeWithPrecedent(encoder: Encoder) -> tvm.transform.Pass:  # noqa: N802
+    """`EncodeConstants`, but with only the fills and registers that have a precedent, whatever the encoder."""
+    return program_pass("EncodeConstants", partial(encode_programs, encoder=encoder, keeps_precedent=True), None)
+
+
 def SlowWeights(wanted_bytes: int, encoder: str) -> tvm.transform.Pass:  # noqa: N802
     """For a flash budget: saves so many bytes by storing the fast weights of some layers in the standard form."""
     return program_pass(

@@ -1,12 +1,16 @@
 """Placement and budgets on whole models."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_encode
+from npu_encode.constants import encode
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.npu.operations import Kernel
 from npu_encode.passes import PlaceConstants
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
@@ -182,6 +186,19 @@ def test_a_smaller_file_that_is_slower_is_offered_and_a_flash_budget_takes_it():
     assert plain.data == vela and "more modelled cycles would save" in plain.notices[0]
     tight = npu_encode.compile(vela, placement=False, flash_budget=plain.notices[0].split()[-1])
     assert len(tight.data) < 0.9 * len(vela) and tight.after.cycles > plain.after.cycles and not tight.notices
+
+
+def test_the_search_keeps_its_saving_where_the_forms_without_a_precedent_cost_cycles(monkeypatch):
+    def without_overlap(program):
+        slow = (replace(each, block_dependency=0) if isinstance(each, Kernel) else each for each in program.operations)
+        return replace(program, operations=tuple(slow))
+
+    real = encode.without_precedent
+    monkeypatch.setattr(encode, "without_precedent", lambda programs: list(map(without_overlap, real(programs))))
+    vela = example("keyword").data
+    plain, searched = (npu_encode.compile(vela, placement=False, encoder=each) for each in ("vela", "search"))
+    assert len(searched.data) < len(plain.data) <= len(vela) and searched.after.cycles <= plain.after.cycles
+    assert npu_encode.compile(searched.data, placement=False, encoder="search").data == searched.data
 
 
 def test_build_gives_the_arena_the_size_that_placement_chose():
