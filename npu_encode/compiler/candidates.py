@@ -77,12 +77,15 @@ def with_gentler_encodings(candidates: list[Candidate], settings: Settings) -> l
     from npu_encode.passes.encode import EncodeWithPrecedent
 
     lifted, *found = candidates
-    for encoder in (Encoder.SEARCH, Encoder.VELA) if found and settings.encoder == "search" else ():
+    if settings.encoder != "search" or not found:
+        return candidates
+    for encoder in (Encoder.SEARCH, Encoder.VELA):
         least = min(each.cost.cycles for each in found)
-        if is_slower(least, lifted.cost.cycles):
-            gentler = _after_passes(lifted, EncodeWithPrecedent(encoder), settings)
-            # A file that is nearly as slow would take the smaller form if it were compiled again.
-            found += [each for each in gentler if is_slower(least, each.cost.cycles)]
+        if not is_slower(least, lifted.cost.cycles):
+            break
+        gentler = _after_passes(lifted, EncodeWithPrecedent(encoder), settings)
+        # A file that is nearly as slow would take the smaller form if it were compiled again.
+        found += [each for each in gentler if is_slower(least, each.cost.cycles)]
     return [lifted, *found]
 
 
