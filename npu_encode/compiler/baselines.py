@@ -10,6 +10,7 @@ from npu_encode.compiler.steering import first_build, steered_build
 from npu_encode.compiler.vela_builds import Build, Steering, build_tosa, build_with_vela
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.errors import InputError
 from npu_encode.graph.barriers import QUANTISED
@@ -60,7 +61,8 @@ def baseline_of(
 ) -> Baseline:
     """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
-        return Baseline(container, options, _check_flags(container, options))
+        safe = with_safe_state(container) if isinstance(container, TfliteModel) else container
+        return Baseline(safe, options, _check_flags(container, options))
     if not isinstance(container, TfliteModel):
         return _from_tosa(build_tosa(container, options, meanwhile))
     tensors = [tensor for subgraph in container.model.subgraphs for tensor in subgraph.tensors or ()]

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import indices, schema
 from npu_encode.errors import InputError, NothingOffloadedError
 from npu_encode.graph.barriers import add_barrier, feature_maps
@@ -84,7 +85,7 @@ def build_with_vela(
     if container.calls[0].payload.separate_io and any(t.isVariable for g in model.graphs for t in g.tensors):
         _ = [call.stream for call in container.calls]  # state that Vela misplaced is refused here, with its remedy
     if isinstance(container, TfliteModel):
-        container = labelled = with_initialisation_first(container)
+        container = labelled = with_safe_state(with_initialisation_first(container))
     elif not twin and (len(container.inputs), len(container.outputs)) == (len(source.inputs), len(source.outputs)):
         labelled = source
     else:

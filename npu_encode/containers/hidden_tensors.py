@@ -17,6 +17,21 @@ Spans = list[tuple[int, int]]
 Step = NpuCall | Spans  # a call, or what the CPU writes
 
 
+def merged(spans: Spans) -> Spans:
+    """Returns the same bytes in order, with spans that meet joined."""
+    found: Spans = []
+    for start, end in sorted(spans):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(end, found[-1][1])
+        elif start < end:
+            found.append((start, end))
+    return found
+
+
+def overlaps(ours: Spans, theirs: Spans) -> bool:
+    return any(start < other_end and other_start < end for start, end in ours for other_start, other_end in theirs)
+
+
 class LazySpans(Sequence[tuple[int, int]]):
     """Worked out on first use, since that takes the streams, and reading a stream takes its regions."""
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.state import exposed_state
 from npu_encode.errors import CheckError, InputError, ProofError, located
 from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.inference import prove_same_inference
@@ -28,6 +29,8 @@ def prove(before: Container, after: Container, sram_bytes: int | None = None) ->
         raise CheckError("the file changed outside the NPU's commands and constants")
     if after.sram_bytes > max(before.sram_bytes, sram_bytes or 0):
         raise CheckError(f"its SRAM grew from {before.sram_bytes:,} to {after.sram_bytes:,} bytes")
+    if _exposed(after) - _exposed(before):
+        raise CheckError("its state is no longer safe from TFLite Micro's planner")
     growth = after.region_bytes(before.sram_region) - before.region_bytes(before.sram_region)
     pairs = list(zip(before.calls, after.calls, strict=True))
     for old, new in pairs:
@@ -43,6 +46,10 @@ def prove(before: Container, after: Container, sram_bytes: int | None = None) ->
         with located(old.name):
             effects[old] = prove_equivalent(old.stream, new.stream)
     prove_nothing_is_lost(before, effects)
+
+
+def _exposed(model: Container) -> set[tuple[int, int]]:
+    return set(exposed_state(model)) if isinstance(model, TfliteModel) else set()
 
 
 @contextmanager

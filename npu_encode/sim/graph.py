@@ -85,6 +85,7 @@ class GraphRunner:
                 yield from self._npu_operator(site, operator)
             else:
                 yield from self._host_operator(site, kind, operator, depth)
+            store.scribble(site)
             for tensor in indices(operator.outputs) if self.observer and depth == 0 else ():
                 with suppress(HazardError, InputError):  # a later operator may write the rest of it
                     if isinstance(value := store.get(number, tensor), np.ndarray) and self.observer:

@@ -1,30 +1,20 @@
 """Where a running TFLite model keeps its tensors: in one arena, at the offsets of the file's own plan."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from npu_encode.containers.hidden_tensors import Spans, merged, overlaps
+from npu_encode.containers.tflite.lifetimes import Site
+from npu_encode.containers.tflite.micro_planner import loans, places_for
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import OWN_INPUTS, indices, tensor_bytes, tensor_dtype, tensor_info, text
+from npu_encode.containers.tflite.schema import indices, operator_kind, tensor_bytes, tensor_dtype, tensor_info, text
+from npu_encode.containers.tflite.state import state_spans
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, Span
 from npu_encode.npu.spare_lanes import spare_lanes
 from npu_encode.sim.device import HazardError, Memory
-
-
-def _resources_of_the_npu(model: TfliteModel) -> Iterator[tuple[int, int]]:
-    """Finds the resource variables that Ethos-U85 keeps in the arena: operands that their subgraph does not produce.
-
-    The file does not mark them as variables, so only its initialising subgraph gives them a first value.
-    """
-    sites = set(model.sites.values())
-    for number, graph in enumerate(model.model.subgraphs):
-        produced = set(indices(graph.inputs))
-        for position, operator in enumerate(graph.operators or ()):
-            if (number, position) in sites:
-                yield from ((number, t) for t in indices(operator.inputs)[OWN_INPUTS:] if t not in produced)
-            produced.update(indices(operator.outputs))
 
 
 class TensorStore:
@@ -40,11 +30,11 @@ class TensorStore:
         if any(call.payload.separate_io for call in model.calls):
             # The plan's other offsets count from the start of the input and output regions.
             self._offsets = {key: at for key, at in self._offsets.items() if key in self._variables}
-        self._resources = [
-            (self._offsets[g, t], tensor_bytes(self._tensors[g][t]))
-            for g, t in _resources_of_the_npu(model)
-            if (g, t) in self._offsets
-        ]
+        self._state = state_spans(model)
+        self._lent: dict[Site, Spans] = defaultdict(list)
+        for loan in loans(model):
+            self._lent[loan.site] = merged(self._lent[loan.site] + places_for(loan, model))
+        self._state_lost_at: Site | None = None
         self._apart: dict[tuple[int, int], Any] = {}
         self.arena, self.fast = Memory.undefined(model.arena_bytes), Memory.undefined(0)
         for subgraph, tensor in self._variables:
@@ -55,13 +45,28 @@ class TensorStore:
         info = tensor_info(self._tensors[subgraph][tensor])
         return np.full(info.shape, info.zero_point if info.dtype == np.int8 else 0, info.dtype)
 
+    def scribble(self, site: Site) -> None:
+        """Spoils every byte that TFLite Micro's planner may give to the operator, as scratch or for a tensor."""
+        for start, end in self._lent[site]:
+            content, written = self.arena.part(start, end - start)
+            content[:], written[:] = ~content, False
+        if self._state_lost_at is None and overlaps(self._lent[site], self._state):
+            self._state_lost_at = site
+
     def forget_all_but_variables(self) -> None:
+        if site := self._state_lost_at:
+            operator = self._model.model.subgraphs[site.subgraph].operators[site.operator]
+            raise HazardError(
+                "hazard: the state of the inference before is lost, since TFLite Micro may give its bytes to "
+                f"operator {site.operator} ({operator_kind(self._model.model, operator)})",
+                remedy="protect it with `npu-encode compile`",
+            )
         state, old_arena = {key: self.get(*key) for key in self._variables}, self.arena
         self._seed += 1
         self.arena, self._apart = Memory.undefined(len(self.arena.content), self._seed), {}
         self.fast = Memory.undefined(self._model.region_bytes(FAST_REGION), self._seed)
-        for span in self._resources:
-            new, old = self.arena.part(*span), old_arena.part(*span)
+        for start, end in self._state:
+            new, old = self.arena.part(start, end - start), old_arena.part(start, end - start)
             new.content[:], new.written[:] = old
         for key, value in state.items():
             self.set(*key, value)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from npu_encode.containers.tflite.schema import called_subgraphs, indices, tensor_bytes
+from npu_encode.containers.tflite.schema import called_subgraphs, indices, operator_kind, tensor_bytes
 
 
 class Site(NamedTuple):
@@ -24,6 +25,20 @@ def operators_of(model: Any) -> Iterator[tuple[int, int, Any]]:
 class Lifetimes:
     model: Any
     offsets: list[list[int]]  # for each subgraph, each tensor's offset in the arena, or -1
+
+    @cached_property
+    def holders(self) -> dict[Site, int]:
+        """The operators that only keep state alive for TFLite Micro, each with its input. They write nothing."""
+        graph, plan = self.model.subgraphs[0], self.offsets[0]
+        variables = [number for number, tensor in enumerate(graph.tensors or ()) if tensor.isVariable]
+        made, found = {*indices(graph.inputs), *variables}, {}
+        for position, operator in enumerate(graph.operators or ()):
+            inputs, outputs = indices(operator.inputs), indices(operator.outputs)
+            is_reshape = operator_kind(self.model, operator) == "RESHAPE" and len(inputs) == len(outputs) == 1
+            if is_reshape and inputs[0] not in made and plan[inputs[0]] == plan[outputs[0]] >= 0:
+                found[Site(0, position)] = inputs[0]
+            made.update(outputs)
+        return found
 
     def needed_elsewhere(self, number: int) -> dict[int, set[int]]:
         """Lists each subgraph's variables, and the tensors that it may hold while it waits for this one."""
@@ -53,7 +68,8 @@ class Lifetimes:
         made = {*indices(subgraph.inputs), *(tensor for operator in done for tensor in indices(operator.outputs))}
         read = {*indices(subgraph.outputs), *(tensor for operator in later for tensor in indices(operator.inputs))}
         variables = {number for number, tensor in enumerate(subgraph.tensors) if tensor.isVariable}
-        return made & read | variables | set(indices(done[-1].outputs))
+        held = {tensor for holder, tensor in self.holders.items() if holder.subgraph == site.subgraph}
+        return made & read | variables | held | set(indices(done[-1].outputs))
 
     def spans(self, subgraph: int, tensors: set[int], base: int) -> list[tuple[int, int]] | None:
         """Returns where tensors lie, counted from the arena's byte `base`, or None if the file has no plan."""

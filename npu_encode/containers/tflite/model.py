@@ -1,7 +1,9 @@
 """`.tflite` files, from source models to those whose `ethos-u` operators Vela made."""
 
+import io
 import struct
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -61,9 +63,14 @@ class TfliteModel(Container):
     def cpu_operators(self) -> list[CpuOperator]:
         return [
             CpuOperator(kind, tuple(text(self.model.subgraphs[g].tensors[t].name) for t in indices(operator.outputs)))
-            for g, _, operator in self.operators()
-            if (kind := operator_kind(self.model, operator)) != NPU_OPERATOR
+            for g, at, operator in self.operators()
+            if (kind := operator_kind(self.model, operator)) != NPU_OPERATOR and Site(g, at) not in self.holders
         ]
+
+    @property
+    def holders(self) -> Collection[Site]:
+        """The operators that compute nothing, and only keep state from TFLite Micro's planner."""
+        return self._lifetimes.holders
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -116,6 +123,15 @@ class TfliteModel(Container):
         if getattr(buffer, "offset", 0) > 1:
             return self.data[buffer.offset : buffer.offset + buffer.size]
         return b"" if buffer.data is None else bytes(buffer.data)
+
+    @property
+    def appended_archive(self) -> bytes:
+        """The zip file of labels and the like that TFLite's metadata tools put behind the flatbuffer."""
+        try:
+            with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+                return self.data[min(each.header_offset for each in archive.infolist()) :]
+        except (zipfile.BadZipFile, ValueError, NotImplementedError):
+            return b""
 
     def check_limits(self) -> None:
         super().check_limits()
@@ -219,7 +235,7 @@ class TfliteModel(Container):
             is_apart = self.calls[0].payload.separate_io
             return [] if is_apart else self._lifetimes.spans(number, set(indices(tensors)), start) or []
 
-        operators = enumerate(graph.operators or ())
+        operators = [(at, op) for at, op in enumerate(graph.operators or ()) if Site(number, at) not in self.holders]
         return [spans(graph.inputs), *(calls.get(Site(number, at)) or spans(op.outputs) for at, op in operators)]
 
     @cached_property
@@ -232,6 +248,13 @@ class TfliteModel(Container):
             for region, own in ((memory.ARENA_REGION, steps), (memory.FAST_REGION, only_calls)):
                 found[region] |= self._uses[region].read_later(own)
         return found
+
+    @cached_property
+    def carried_spans(self) -> Spans:
+        """The bytes of the arena that a subgraph's streams read from an earlier run of it."""
+        last_calls = {site.subgraph: (call, self._arena_start(site)) for call, site in self.sites.items()}
+        carried = self._hidden[memory.ARENA_REGION]
+        return [(base + start, base + end) for call, base in last_calls.values() for start, end in carried[call]]
 
     @cached_property
     def is_straight_line(self) -> bool:
@@ -263,9 +286,9 @@ class TfliteModel(Container):
             return {}
         graph, plan, last = self.model.subgraphs[0], self.arena_plan[0], self.calls[-1]
         state = self._lifetimes.spans(0, {t for t, each in enumerate(graph.tensors) if each.isVariable}, 0) or []
-        carried = self._hidden[memory.ARENA_REGION].get(last, [])
         is_listed = all(
-            sum(max(min(end, b) - max(start, a), 0) for a, b in set(state)) >= end - start for start, end in carried
+            sum(max(min(end, b) - max(start, a), 0) for a, b in set(state)) >= end - start
+            for start, end in self.carried_spans
         )
         if not is_listed or self._hidden[memory.FAST_REGION].get(last):
             return {}  # it carries bytes to the next inference that the file does not list
