@@ -15,7 +15,8 @@ import numpy as np
 import npu_encode
 from benchmarks.measure import STANDARD_OPTIONS, print_header, print_row
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.graph.editing import EditableModel, part_of
+from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.excerpts import Piece, excerpt_of
 from npu_encode.graph.lossy.filters import Change, Filter, filters_of
 from npu_encode.graph.lossy.float_copy import FloatCopy
 from npu_encode.graph.lossy.ladders import coded_bytes
@@ -32,7 +33,8 @@ def outputs(model: TfliteModel, data: Path) -> np.ndarray:
 def judged(model: TfliteModel, data: Path) -> tuple[np.ndarray, np.ndarray]:
     """Returns each sample's top class, and its scores before the softmax."""
     softmax = next(EditableModel(model).layers("SOFTMAX"))
-    return outputs(model, data).argmax(-1), outputs(part_of(model, 0, softmax.position), data)
+    before = excerpt_of([Piece(tuple(softmax.graph.layers[: softmax.position]))])
+    return outputs(model, data).argmax(-1), outputs(before.model, data)
 
 
 def filters_in(model: TfliteModel) -> list[Filter]:

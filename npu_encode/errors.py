@@ -52,6 +52,12 @@ class NothingOffloadedError(InputError):
     reason = ""  # each kind of operator, and why the NPU cannot run it
 
 
+class VelaError(InputError):
+    """Vela gave up on a model, or crashed."""
+
+    reason = ""  # in its own words
+
+
 class CheckError(NpuEncodeError):
     """The input was understood, but a proof or a budget failed."""
 

@@ -92,7 +92,7 @@ def compile(  # noqa: A001
             options = replace(options, extra=[*options.extra, "--output-format=raw"])
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
-        system = memory_system_for(first.container, config, system_config, memory_mode, timing_adapter)
+        system = memory_system_for(first.plain, config, system_config, memory_mode, timing_adapter)
         knows_memories, given = first.from_source or memory_mode is not None, cost_of_build(first.container, system)
         settings = Settings(encoder, placement, knows_memories, budgets, system, given)
         source, loss = container, None
@@ -101,7 +101,7 @@ def compile(  # noqa: A001
         else:
             choice = choose(container, first, settings)
         winner, result, rival, gains, notices, _ = choice
-        baseline, before, after = winner.baseline, describe(first.container, system), describe(result, system)
+        baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
         files, remarks = ({}, []) if output is None else output_files(container, result, kind, output, module_name)
         notices += remarks
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
@@ -119,7 +119,7 @@ def compile(  # noqa: A001
             baseline.vela_log,
             tuple(files),
             gains,
-            None if rival is first else describe(rival.container, system),
+            None if rival is first else describe(rival.plain, system),
             partial(debug_database, baseline, result),
             loss,
             source.data if loss else None,
@@ -127,7 +127,7 @@ def compile(  # noqa: A001
         refuse_overwriting(model, [*files, *extras])
         files |= {} if save_changed is None else {Path(save_changed): source.data}
         if report is not None:
-            hertz = clock_of(result, None, config, system_config)
+            hertz = clock_of(first.plain, None, config, system_config)
             files[Path(report)] = _report(
                 compilation, label_of(model), layer_names(source, baseline, result), result, hertz
             )

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from npu_encode.compiler.reference import has_state
 from npu_encode.containers.container import Container
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import DataError, InputError
 from npu_encode.evaluation.datasets import DataSet, DataSource, open_data
 from npu_encode.evaluation.screening import Split, split
+from npu_encode.source.reference import has_state
 
 STATE_NOTICE = "the model has state, which carried over from each sample to the next; --reset-state starts each afresh"
 

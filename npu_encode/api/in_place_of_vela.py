@@ -4,20 +4,27 @@ import importlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from npu_encode.api.compile import compile as compile_model
+from npu_encode.api.inputs import opened
+from npu_encode.compiler.baselines import baseline_of
+from npu_encode.compiler.describing import stored_bytes
+from npu_encode.compiler.provenance import debug_database
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
-from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError, ProofError
-from npu_encode.report.results import Compilation, Inspection
+from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError
+from npu_encode.report.results import Compilation
 from npu_encode.vela import summary
 from npu_encode.vela.compiler import VELA, run_to_its_end
-from npu_encode.vela.options import VelaOptions
+from npu_encode.vela.options import VELA_KEYWORDS, VelaOptions
 from npu_encode.vela.sizes import LEAST, parse_budget, parse_size
+
+_MODEL_ENDINGS = ("_vela.tflite", "_vela.npz")
 
 
 class VelaRun(NamedTuple):
@@ -26,15 +33,12 @@ class VelaRun(NamedTuple):
     errors: str
     files: dict[str, bytes]  # by name
 
-    def name_ending(self, *ends: str) -> str | None:
-        names = [name for name in self.files if name.endswith(ends)]
-        return names[0] if len(names) == 1 else None
-
 
 class Replacement(NamedTuple):
     run: VelaRun  # with our files
-    compilation: Compilation | None  # None if the model is Vela's
-    reason: str = ""  # why it is
+    compilation: Compilation | None  # None if the model has none of our gains
+    reason: str = ""  # why not
+    mended: Sequence[str] | None = None  # notes, if it is still not quite as Vela made it
 
 
 def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -> VelaRun:
@@ -59,63 +63,104 @@ def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -
 
 
 def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Replacement:
-    """Raises `CheckError` only for a build that computes wrong values, or misses a budget, and `DataError`."""
-    if not (name := run.name_ending("_vela.tflite", "_vela.npz")):
-        return _unchanged(run, options, "it wrote no single model")
-    try:
-        result = _compiled(model, "raw" if name.endswith(".npz") else "tflite", options)
-        if result.data == run.files[name]:
-            return Replacement(run, None, "; ".join(["no change is a clear gain", *result.notices]))
-        is_old_core = VelaOptions(extra=options["vela_args"]).uses_old_core
-        return Replacement(_with_model(run, name, result, is_old_core), result)
-    except NothingOffloadedError:
-        return _unchanged(run, options, "the NPU runs none of it")
-    except Exception as error:  # not even a bug of ours may break a build that Vela passes
-        if isinstance(error, CheckError | DataError) and not isinstance(error, ProofError):
-            raise
-        reason = (
-            error.problem.removeprefix(f"{model}: ")
-            if isinstance(error, NpuEncodeError)
-            else f"we have a bug ({error!r})"
+    """Raises `CheckError` unless the model in its result has passed the check and keeps the budgets, and `DataError`."""
+    names = [name for name in run.files if name.endswith(_MODEL_ENDINGS)]
+    if len(names) > 1 and options["check"]:
+        raise CheckError(
+            f"Vela wrote {len(names)} models, which cannot be checked", "write a .tflite, or add --no-check"
         )
-        return _unchanged(run, options, reason)
-
-
-def _compiled(model: str, kind: str, options: Mapping[str, Any]) -> Compilation:
+    if len(names) != 1:
+        return _within_budgets(Replacement(run, None, "it wrote no single model"), options)
+    [name] = names
     try:
-        return compile_model(model, format=kind, **options)
-    except ProofError:  # without placement there is less to go wrong, and Vela's faults are still avoided
-        return compile_model(model, format=kind, **{**options, "placement": False})
+        result = compile_model(model, format="raw" if name.endswith(".npz") else "tflite", **options)
+    except NothingOffloadedError:
+        return _within_budgets(Replacement(run, None, "the NPU runs none of it"), options)
+    except (CheckError, DataError):
+        raise
+    except Exception as error:  # our own trouble need not break a build that Vela passes, if its values are right
+        return _within_budgets(_only_checked(run, name, model, options, _reason(error, model)), options)
+    if result.data == run.files[name]:
+        return Replacement(run, None, "; ".join(["no change is a clear gain", *result.notices]))
+    run = _with_model(run, name, result.data, result.vela_log, options, is_source=result.from_source)
+    return Replacement(_with_database(run, result._debug_database), result)
 
 
-def _unchanged(run: VelaRun, options: Mapping[str, Any], reason: str) -> Replacement:
-    table = next((name for name in run.files if "_summary_" in name and name.endswith(".csv")), None)
-    sram = summary.sram_bytes(run.files[table].decode(errors="replace")) if table else 0
-    flash = sum(len(data) for name, data in run.files.items() if name.endswith(("_vela.tflite", "_vela.npz")))
+def _reason(error: Exception, model: str) -> str:
+    if isinstance(error, NpuEncodeError):
+        return error.problem.removeprefix(f"{model}: ")
+    return f"npu_encode has a bug ({error!r})"
+
+
+def _only_checked(run: VelaRun, name: str, model: str, options: Mapping[str, Any], reason: str) -> Replacement:
+    """Returns Vela's build with its faults avoided, and with none of our gains."""
+    flags = VelaOptions(
+        **{each: options[each] for each in VELA_KEYWORDS}, config=options["config"], extra=options["vela_args"]
+    )
+    if name.endswith(".npz"):
+        flags = replace(flags, extra=[*flags.extra, "--output-format=raw"])
+    try:
+        if not open_model(run.files[name]).calls:
+            return Replacement(run, None, "the NPU runs none of it")
+        with opened(model) as source:
+            baseline = baseline_of(source, flags, check=options["check"])
+    except CheckError:
+        raise
+    except Exception as error:
+        if not options["check"]:
+            return Replacement(run, None, reason)
+        cause = f"Vela's build could not be checked, since {_reason(error, model)}"
+        raise CheckError(cause, "mend that, or add --no-check to take the build as it is") from None
+    if baseline.container.data == run.files[name]:
+        return Replacement(run, None, reason)
+    run = _with_model(run, name, baseline.container.data, baseline.vela_log, options, is_source=baseline.from_source)
+    return Replacement(
+        _with_database(run, partial(debug_database, baseline, baseline.container)), None, reason, baseline.notices
+    )
+
+
+def _within_budgets(result: Replacement, options: Mapping[str, Any]) -> Replacement:
+    files = result.run.files
+    table = next((name for name in files if _is_summary(name)), None)
+    sram = summary.sram_bytes(files[table].decode(errors="replace")) if table else 0
+    flash = sum(len(data) for name, data in files.items() if name.endswith(_MODEL_ENDINGS))
     for flag, size, parse in (("sram", sram, parse_budget), ("flash", flash, parse_size)):
         budget = options.get(f"{flag}_budget")
         if budget is not None and LEAST != parse(budget, f"--{flag}-budget") < size:
             raise CheckError(
-                f"Vela's build needs {size:,} bytes, over --{flag}-budget {budget}, and {reason}", "raise it"
+                f"Vela's build needs {size:,} bytes, over --{flag}-budget {budget}, and {result.reason}", "raise it"
             )
-    return Replacement(run, None, reason)
+    return result
 
 
-def _with_model(run: VelaRun, name: str, result: Compilation, is_old_core: bool) -> VelaRun:
-    files, log = run.files | {name: result.data}, run.log
-    old, new = _sizes(open_model(run.files[name]), result.before), _sizes(open_model(result.data), result.after)
-    for each, data in run.files.items():
-        if "_summary_" in each and each.endswith(".csv") and result.from_source:
-            text, log = summary.corrected(data.decode(errors="replace"), log, old, new, is_old_core)
-            files[each] = text.encode()
-        elif each.endswith("_debug.xml") and (database := result._debug_database()):
-            head = data.decode(errors="replace").partition("<table")[0]
-            files[each] = (head + "".join(database.partition("<table")[1:])).encode()
+def _is_summary(name: str) -> bool:
+    return "_summary_" in name and name.endswith(".csv")
+
+
+def _with_model(
+    run: VelaRun, name: str, data: bytes, own_log: str, options: Mapping[str, Any], is_source: bool
+) -> VelaRun:
+    """`own_log` is Vela's for the build that `data` was made from."""
+    files, log = run.files | {name: data}, summary.with_operator_counts(run.log, own_log)
+    old, new = _sizes(open_model(run.files[name])), _sizes(open_model(data))
+    is_old_core = VelaOptions(extra=options["vela_args"]).uses_old_core
+    for each in filter(_is_summary, run.files) if is_source else ():
+        text, log = summary.corrected(files[each].decode(errors="replace"), log, old, new, is_old_core)
+        files[each] = text.encode()
     return run._replace(files=files, log=log)
 
 
-def _sizes(model: Container, inspection: Inspection) -> summary.Sizes:
+def _with_database(run: VelaRun, own: Callable[[], str]) -> VelaRun:
+    files = dict(run.files)
+    for name, data in run.files.items():
+        if name.endswith("_debug.xml") and (database := own()):
+            head = data.decode(errors="replace").partition("<table")[0]
+            files[name] = (head + "".join(database.partition("<table")[1:])).encode()
+    return run._replace(files=files)
+
+
+def _sizes(model: Container) -> summary.Sizes:
     constants = sum(pool.size_bytes for pool in {call.constants for call in model.calls})
     commands = sum(len(call.payload.commands) for call in model.calls)
     cache = model.sram_bytes * model.has_dedicated_sram
-    return summary.Sizes(constants, commands, inspection.bytes_by_kind["weights"], model.used_arena_bytes, cache)
+    return summary.Sizes(constants, commands, stored_bytes(model)["weights"], model.used_arena_bytes, cache)

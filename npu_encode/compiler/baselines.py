@@ -1,23 +1,26 @@
 """Gets from what the user passed to a model that Vela has compiled."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from npu_encode.compiler.checking import SourceCheck
-from npu_encode.compiler.comparing import port_names
-from npu_encode.compiler.steering import first_build, steered_build
-from npu_encode.compiler.vela_builds import Build, Steering, build_tosa, build_with_vela
 from npu_encode.containers.container import Container
+from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import schema
-from npu_encode.errors import InputError
-from npu_encode.graph.barriers import QUANTISED
-from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.faults import approximations
+from npu_encode.containers.tosa import TosaModel
+from npu_encode.errors import InputError, ProofError
+from npu_encode.graph.excerpts import Excerpt
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.results import CpuOperator
+from npu_encode.source.builds import Build, Meanwhile, nothing_offloaded
+from npu_encode.source.checking import SourceCheck
+from npu_encode.source.comparing import port_names
+from npu_encode.source.edits import Edits, remedy_notes
+from npu_encode.source.formats import Source
+from npu_encode.source.lowerings.barriers import QUANTISED
+from npu_encode.source.mending import first_edits, right_build
+from npu_encode.source.tflite import TfliteSource
+from npu_encode.source.tosa.source import TosaSource
 from npu_encode.vela.config import VelaConfig
 from npu_encode.vela.options import VelaOptions
 
@@ -27,15 +30,19 @@ class Baseline:
     """The compiled model to improve on. For a source model that is Vela's build, with Vela's faults avoided."""
 
     container: Container
+    plain: Container  # what results are compared with: the user's file, or Vela's build of the model as it is
     options: VelaOptions  # as the user or a budget gave them
     notices: list[str] = field(default_factory=list)
     build: Build | None = None
-    steering: Steering = field(default_factory=Steering)
     check: SourceCheck | None = None
 
     @property
     def from_source(self) -> bool:
         return self.build is not None
+
+    @property
+    def edits(self) -> Edits:
+        return self.build.edits if self.build else Edits()
 
     @property
     def vela_log(self) -> str:
@@ -49,68 +56,68 @@ class Baseline:
 
     def confirms(self, result: Container) -> bool:
         """Whether what was made of this baseline computes what the source does. Only a rewritten one may fail to."""
-        if self.build and self.check:
-            if self.steering.rewrites:
-                return self.check.accepts(result, self.build, self.options, self.steering)
-            self.check.confirm(result, self.build, self.options, self.steering)
-        return True
+        problem = self.check.problem_of(result, self.build) if self.build and self.check else None
+        if problem and not self.edits.rewrites:
+            raise ProofError(
+                f"the result differs from the source although Vela's build does not ({problem})",
+                "this is a bug in npu_encode, so please report it",
+            )
+        return not problem
 
 
 def baseline_of(
-    container: Container, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None, check: bool = True
+    container: Container, options: VelaOptions, meanwhile: Meanwhile = lambda: None, check: bool = True
 ) -> Baseline:
     """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
         safe = with_safe_state(container) if isinstance(container, TfliteModel) else container
-        return Baseline(safe, options, _check_flags(container, options))
-    if not isinstance(container, TfliteModel):
-        return _from_tosa(build_tosa(container, options, meanwhile))
-    tensors = [tensor for subgraph in container.model.subgraphs for tensor in subgraph.tensors or ()]
-    if not any(t.type in QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
-        raise InputError("this is a float model, and the NPU runs only integers", "quantise it to int8 or int16 first")
-    checker = SourceCheck(container) if check else None
-    with ThreadPoolExecutor(1) as pool:
-        reference = pool.submit(checker.run_reference if checker else lambda: None)
-        build, steering = first_build(container, options, meanwhile)
-        reference.result()
-    return _steered(container, options, steering, checker, build)
+        return Baseline(safe, container, options, _check_flags(container, options))
+    source = source_of(container)
+    checker = SourceCheck(source, options) if check else None
+    return _built(container, options, first_edits(check), checker, meanwhile)
 
 
 def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Baseline:
     """Compiles the source of `first` with other flags. The faults that were found in `first` stay avoided."""
-    if not isinstance(source, TfliteModel):
-        return _from_tosa(build_tosa(source, options))
-    build = build_with_vela(source, options, first.steering)
-    return _steered(source, options, first.steering, first.check, build)
+    return _built(source, options, first.edits, first.check, lambda: None)
 
 
-def _steered(
-    source: TfliteModel, options: VelaOptions, steering: Steering, check: SourceCheck | None, build: Build
+def source_of(model: Container) -> Source:
+    if isinstance(model, TosaModel):
+        return TosaSource(model)
+    assert isinstance(model, TfliteModel)
+    tensors = [tensor for subgraph in model.model.subgraphs for tensor in subgraph.tensors or ()]
+    if not any(t.type in QUANTISED for t in tensors) and any(t.type == schema.TensorType.FLOAT32 for t in tensors):
+        raise InputError("this is a float model, and the NPU runs only integers", "quantise it to int8 or int16 first")
+    return TfliteSource(Excerpt(model))
+
+
+def _built(
+    model: Container, options: VelaOptions, edits: Edits, check: SourceCheck | None, meanwhile: Meanwhile
 ) -> Baseline:
-    build, steering = steered_build(source, options, steering, check, build)
-    notices = [*build.notes, *steering.notes, *approximations(EditableModel(source), build.container, build.options)]
-    notices += [*(check.notes if check else ()), *_port_notices(source, build)]
-    return Baseline(build.container, options, notices + _assumed(build), build, steering, check)
+    plain, build = right_build(source_of(model), options, edits, check, meanwhile)
+    if not build.container.calls and not (plain and plain.container.calls):
+        raise nothing_offloaded(model, build.cpu_operators)
+    notices = [*remedy_notes(build.applied), *_port_notices(model, build)]
+    if not plain:
+        notices.append("Vela fails on this model as it is, so its figures are those of the changed one")
+    written = (plain or build).vela.model
+    as_written = build.container if not plain or build.container.data == written else open_model(written)
+    if options.accelerator_config is None:
+        notices.append(f"no --accelerator-config was given, so Vela chose {as_written.accelerator.name}")
+    return Baseline(build.container, as_written, options, notices, build, check)
 
 
-def _from_tosa(build: Build) -> Baseline:
-    return Baseline(build.container, build.options, build.notes + _assumed(build), build)
-
-
-def _assumed(build: Build) -> list[str]:
-    is_assumed = build.options.accelerator_config is None
-    return [f"no --accelerator-config was given, so Vela chose {build.container.accelerator.name}"] * is_assumed
-
-
-def _port_notices(source: TfliteModel, build: Build) -> list[str]:
+def _port_notices(source: Container, build: Build) -> list[str]:
     """Warns if Vela reordered the inputs or outputs, since firmware finds them by position."""
-    is_raw = build.container is not build.labelled and build.labelled is not source
-    names = [[info.name for info in side] for side in (build.labelled.inputs, build.labelled.outputs)]
+    names = tuple([info.name for info in side] for side in (build.labelled.inputs, build.labelled.outputs))
+    if isinstance(build.labelled, TfliteModel) and build.labelled.calls and build.labelled is not build.container:
+        names = port_names(build.container, build.labelled)
     return [
         f"Vela lists the {role} as {', '.join(map(repr, ours))}, which is not as in the source"
         for role, ours, theirs in zip(
             ("inputs", "outputs"),
-            port_names(build.container, build.labelled) if is_raw else names,
+            names,
             (source.inputs, source.outputs),
             strict=True,
         )

@@ -21,7 +21,6 @@ _TITLES = {
     "EncodeConstants": "constants encoded and stored once",
     "PlaceConstants": "arena, blocks and prefetching",
     "SlowWeights": "fast weights in the standard form",
-    "WaivePrecedent": "forms without a precedent",
 }
 
 
@@ -32,7 +31,6 @@ class Settings(NamedTuple):
     budgets: Budgets
     system: MemorySystem
     given: Cost  # of the input, or of Vela's build with the user's own flags
-    may_waive_precedent: bool = True  # whether a flash budget may ask for forms that Vela never emits
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,6 @@ class Candidate:
     @property
     def cost(self) -> Cost:
         return self.history[-1][1]
-
-    @property
-    def is_last_resort(self) -> bool:
-        return "WaivePrecedent" in self.modules
 
     def rank(self, settings: Settings) -> tuple[float, ...]:
         """A pass's result beats its input unless it is worse by more than noise."""
@@ -68,6 +62,8 @@ def candidates_of(baseline: Baseline, cost: Cost, settings: Settings) -> list[Ca
     from npu_encode.compiler.lifting import lift  # TVM takes seconds to import
     from npu_encode.passes import EncodeConstants
 
+    if not baseline.container.calls:  # the CPU got every layer, since the NPU would compute them wrongly
+        return [Candidate(baseline, {}, baseline.container.data, (("", cost),))]
     lifted = Candidate(baseline, {"lifted": lift(baseline.container)}, baseline.container.data, (("", cost),))
     return [lifted, *_after_passes(lifted, EncodeConstants(encoder=settings.encoder), settings)]
 
@@ -136,13 +132,6 @@ def with_slower_weights(candidates: list[Candidate], settings: Settings) -> list
 def has_fast_weights(container: Container) -> bool:
     engines = (getattr(each, "engine", None) for call in container.calls for each in call.stream.operations)
     return any(engine and engine.weight_format & WeightFormat.FAST for engine in engines)
-
-
-def last_resorts(candidates: list[Candidate], settings: Settings) -> list[Candidate]:
-    """Returns the candidates in forms that have no precedent, for a flash budget that nothing else meets."""
-    from npu_encode.passes.encode import WaivePrecedent
-
-    return [_after(each, WaivePrecedent(), settings.system) for each in candidates if len(each.modules) > 1]
 
 
 def _after(candidate: Candidate, transform: Any, system: MemorySystem) -> Candidate:

@@ -11,7 +11,6 @@ from npu_encode.compiler.candidates import (
     Settings,
     candidates_of,
     cost_of_build,
-    last_resorts,
     with_gentler_encodings,
     with_slower_weights,
 )
@@ -72,8 +71,6 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
             candidates += rewritten_one_by_one(source, best(), first, settings)
     if budgets.flash_bytes is not None:
         candidates += with_slower_weights(within_sram(), settings)
-    if settings.may_waive_precedent and not budgets.allow(best().cost):
-        candidates += last_resorts(within_sram(), settings)
     if not budgets.allow((winner := best()).cost):
         raise budget_failure(source, winner, settings)
     with threads(1) as pool:
@@ -84,7 +81,9 @@ def _choose(source: Container, first: Baseline, settings: Settings, may_rewrite:
     rival, cost = rival_among(builds, settings)
     notices = choice_notices(winner, result, first, (rival, cost), candidates, settings)
     smallest = min(each.cost.file_bytes for each in within_sram())
-    return Choice(winner, result, rival, gains_of(winner, cost), notices, smallest)
+    return Choice(
+        winner, result, rival, gains_of(winner, cost_of_build(rival.plain, settings.system), cost), notices, smallest
+    )
 
 
 def _candidates(builds: list[tuple[Baseline, Cost]], settings: Settings) -> list[Candidate]:

@@ -43,7 +43,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
     beats, needs = total(counters)._asdict(), resolver_needs(container)
     return Inspection(
         format=container.format,
-        accelerator=container.accelerator.name,
+        accelerator=container.accelerator.name if container.calls else "the CPU alone",
         file_bytes=len(container.data),
         bytes_by_kind=_bytes_by_kind(container, all_uses),
         sram_bytes=container.sram_bytes,

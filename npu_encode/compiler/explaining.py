@@ -30,9 +30,12 @@ def rival_among(builds: list[tuple[Baseline, Cost]], settings: Settings) -> tupl
     return min(builds, key=lambda build: settings.budgets.rank(build[1], settings.given))
 
 
-def gains_of(winner: Candidate, rival: Cost) -> tuple[Gain, ...]:
-    """Returns what each change saved. They add up to the whole difference from the rival."""
-    history = [("", rival), ("another schedule of Vela's", winner.history[0][1]), *winner.history[1:]]
+def gains_of(winner: Candidate, plain: Cost, rival: Cost) -> tuple[Gain, ...]:
+    """Returns what each change saved. They add up to the whole difference from the rival's `plain` build."""
+    mending = (
+        "Vela's faults avoided" if winner.baseline.build and winner.baseline.build.applied else "state set in order"
+    )
+    history = [("", plain), (mending, rival), ("another schedule of Vela's", winner.history[0][1]), *winner.history[1:]]
     return tuple(
         Gain(title, *(old - new for old, new in zip(before, after, strict=True)))
         for (_, before), (title, after) in pairwise(history)
@@ -67,11 +70,6 @@ def choice_notices(
             f"to save SRAM, the model now overwrites its input {result.inputs[number].name!r}"
             for number in sorted(first.container.whole_inputs - result.whole_inputs)
         ]
-    if winner.is_last_resort:
-        notices.append(
-            "to meet --flash-budget, the file uses tiled fills or idle registers in forms that Vela never emits and "
-            "no NPU has run; test it on your board"
-        )
     return [*notices, *_offers(cost, candidates, settings)]
 
 

@@ -6,11 +6,12 @@ from npu_encode.compiler.baselines import Baseline, baseline_of, rescheduled
 from npu_encode.compiler.budgets import Cost
 from npu_encode.compiler.candidates import Settings, candidates_of, cost_of_build
 from npu_encode.compiler.choosing import Choice, choose
-from npu_encode.compiler.vela_builds import build_with_vela
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, FlashBudgetError
+from npu_encode.graph.excerpts import Excerpt
 from npu_encode.graph.lossy.encoder import Fit, LossyEncoder
 from npu_encode.report.results import Gain
+from npu_encode.source.builds import build_with_vela
 
 _AIM, _LEAST_SHARE = 0.994, 0.985  # of the budget, for the smallest build of the changed model
 _ATTEMPTS = 12
@@ -29,7 +30,7 @@ def fit_to_budget(
     How large a file some weights make is only known once it is built. So each attempt corrects the next, first by a
     quick build, and then by the full one.
     """
-    budget, settings = settings.budgets.flash_bytes or 0, settings._replace(may_waive_precedent=False)
+    budget = settings.budgets.flash_bytes or 0
     overhead = lossless - sum(encoder.old_sizes.values())
     slack, best, tried = lossless - _quick_size(source, first, settings), None, set[bytes]()
     for attempt in range(_ATTEMPTS):
@@ -58,9 +59,9 @@ def fit_to_budget(
 
 
 def _quick_size(model: TfliteModel, first: Baseline, settings: Settings) -> int:
-    container = build_with_vela(model, first.options, first.steering).container
+    container = build_with_vela(Excerpt(model), first.options, first.edits).container
     cost = Cost(len(container.data), container.sram_bytes, 0)
-    candidates = candidates_of(Baseline(container, first.options), cost, settings._replace(placement=False))
+    candidates = candidates_of(Baseline(container, container, first.options), cost, settings._replace(placement=False))
     return min(candidate.cost.file_bytes for candidate in candidates)
 
 
@@ -76,6 +77,6 @@ def _full_build(fit: Fit, first: Baseline, settings: Settings) -> tuple[Choice |
 def _beside_the_source(choice: Choice, source: TfliteModel, first: Baseline, settings: Settings) -> Choice:
     """Compares the result with Vela's build of the source's own weights."""
     rival = first if choice.rival.options == first.options else rescheduled(source, first, choice.rival.options)
-    old, new = (cost_of_build(each.container, settings.system) for each in (rival, choice.rival))
+    old, new = (cost_of_build(each.plain, settings.system) for each in (rival, choice.rival))
     gain = Gain("weights changed", *(before - after for before, after in zip(old, new, strict=True)))
     return choice._replace(rival=rival, gains=(gain, *choice.gains))

@@ -45,10 +45,9 @@ def memory_use(container: Container, names: KernelNames) -> MemoryUse:
         curves[call] = [
             min(max(a, b + w), container.sram_bytes) for a, b, w in zip(needed, before, written, strict=False)
         ]
-    call = max(curves, key=lambda each: max(curves[each], default=0))
-    in_use = tuple(count for curve in curves.values() for count in curve)
-    if not curves[call]:
+    if not (in_use := tuple(count for curve in curves.values() for count in curve)):
         return MemoryUse(in_use, "", ())
+    call = max(curves, key=lambda each: max(curves[each], default=0))
     peak = int(np.argmax(curves[call]))
     labels = operation_labels(call.stream.unrolled.program(call.name), names)
     return MemoryUse(in_use, labels[peak], _holders(container, call, call.regions[region], peak, labels))

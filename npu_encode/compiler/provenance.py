@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import accumulate
 
 from npu_encode.compiler.baselines import Baseline
-from npu_encode.compiler.reference import made_up_inputs
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
@@ -15,6 +14,7 @@ from npu_encode.npu.chains import output_map
 from npu_encode.npu.operations import Kernel
 from npu_encode.proof.origins import kernel_origins
 from npu_encode.sim.runner import runner_for
+from npu_encode.source.inputs import made_up_inputs
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.layers import DebugDatabase, Row
 
@@ -92,7 +92,7 @@ def traced_names(source: TfliteModel, result: Container) -> dict[str, list[str |
     """Names the kernels of any build of a source model, by running both. A step towards a layer takes its name."""
     if [(i.dtype, i.size_bytes) for i in source.inputs] != [(i.dtype, i.size_bytes) for i in runner_for(result).inputs]:
         raise InputError("it takes other inputs than --source", "name the model that it was compiled from")
-    samples = made_up_inputs(source, TRACED_INPUTS)
+    samples = made_up_inputs(EditableModel(source).main, TRACED_INPUTS)
     tracing = Tracing(source, trace(source, samples), theirs := trace(result, samples))
     names: dict[str, list[str | None]] = {}
     for call in result.calls:

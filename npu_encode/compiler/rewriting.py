@@ -5,27 +5,25 @@ from dataclasses import replace
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.candidates import Candidate, Settings, candidates_of, cost_of_build
-from npu_encode.compiler.vela_builds import build_with_vela, rewritten
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.cycles.model import NOISE
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.excerpts import Excerpt
 from npu_encode.graph.purpose import Purpose
 from npu_encode.graph.rewrites import REWRITES, Rewrite
 from npu_encode.progress import track
+from npu_encode.source.builds import build_with_vela, rewritten
+from npu_encode.source.reference import layers_on_cpu
+from npu_encode.source.scales import keeps_scales
 
 _WORTH_A_BUILD = 0.03  # of a large model, for which a second run of Vela takes seconds
 
 
 def can_be_rewritten(baseline: Baseline, settings: Settings) -> bool:
-    """Vela may miscompile a rewritten model too, so the check must be able to see all of it."""
-    return (
-        settings.placement
-        and bool(baseline.build and baseline.build.positions)
-        and (not baseline.check or baseline.check.covers_all)
-    )
+    return settings.placement and bool(baseline.build and baseline.build.positions and baseline.container.calls)
 
 
 def rewritten_one_by_one(source: Container, plain: Candidate, first: Baseline, settings: Settings) -> list[Candidate]:
@@ -35,7 +33,7 @@ def rewritten_one_by_one(source: Container, plain: Candidate, first: Baseline, s
         best = found[-1]
         if rewrite.title in dict(best.history):
             continue
-        kept = best.baseline.steering.rewrites
+        kept = best.baseline.edits.rewrites
         baseline = _build(source, best.baseline, (*kept, rewrite), settings)
         if not baseline or baseline.container.data in tried:
             continue
@@ -58,30 +56,29 @@ def rewritten_at_once(source: Container, first: Baseline, settings: Settings) ->
         return []
     if best.rank(settings) >= settings.budgets.rank(given, given):
         return []
-    title = ", ".join(each.title for each in baseline.steering.rewrites)
+    title = ", ".join(each.title for each in baseline.edits.rewrites)
     return [replace(best, history=(("", given), (title, cost), *best.history[1:]))]
 
 
 def _build(
     source: Container, base: Baseline, rewrites: tuple[Rewrite, ...], settings: Settings, least_gain: float = 0
 ) -> Baseline | None:
-    """Returns None if the new rewrites promise too little, or if they give the CPU more to do."""
+    """Returns None if the new rewrites promise too little, give the CPU more to do or change a factor."""
     assert isinstance(source, TfliteModel)
-    steering = replace(
-        base.steering, rewrites=rewrites, purpose=base.steering.purpose or _purpose(source, base, settings)
-    )
-    model, useful = rewritten(source, steering)
-    if tuple(useful) == base.steering.rewrites or sum(useful.values()) < least_gain:
+    edits = replace(base.edits, rewrites=rewrites, purpose=base.edits.purpose or _purpose(source, base, settings))
+    model, useful = rewritten(Excerpt(source), edits)
+    if tuple(useful) == base.edits.rewrites or sum(useful.values()) < least_gain:
         return None
-    steering = replace(steering, rewrites=tuple(useful))
     try:
-        build = build_with_vela(source, base.options, steering, model=model)
+        build = build_with_vela(Excerpt(source), base.options, replace(edits, rewrites=tuple(useful)), model=model)
     except InputError:
         return None
     new, old = (Counter(kind for kind, _ in each.cpu_operators) for each in (build.container, base.container))
     if new - old or len(build.container.calls) > len(base.container.calls):
         return None
-    return replace(base, container=build.container, build=build, steering=steering)
+    if not keeps_scales(EditableModel(source).main, model.main, build.container):
+        return None
+    return replace(base, container=build.container, build=build)
 
 
 def _purpose(source: TfliteModel, base: Baseline, settings: Settings) -> Purpose:
@@ -91,12 +88,9 @@ def _purpose(source: TfliteModel, base: Baseline, settings: Settings) -> Purpose
 
 def untouchable_layers(source: TfliteModel, base: Baseline) -> frozenset[int]:
     """Returns the positions of the layers that run on the CPU, and of those that Vela gets wrong."""
-    steering, on_cpu = base.steering, {name for _, outputs in base.container.cpu_operators for name in outputs}
-    return steering.isolated | {
-        layer.position
-        for layer in EditableModel(source).main.layers
-        if layer.kind in steering.tolerated or not on_cpu.isdisjoint(layer.output_names)
-    }
+    lowered = {each.site for each in base.build.applied} if base.build else set()
+    sites = lowered | layers_on_cpu(EditableModel(source), base.container)
+    return frozenset(site.operator for site in sites if not site.subgraph)
 
 
 def _best_of(baseline: Baseline, first: Baseline, settings: Settings) -> Candidate | None:

@@ -56,7 +56,13 @@ class Layer:
     order: Order | None = None  # that in which it must find its input, if the input's own will not do
     inner: Quantisation | None = None  # that of the operator's own result, if it must be quantised once more
     axes: tuple[int, ...] = ()  # that it reduces or joins along, or a transpose's
+    copies: int = 1  # of its input, which it reads side by side along the channels
 
     @property
     def inputs(self) -> list[Activations]:
         return [operand for operand in self.operands if isinstance(operand, Activations)]
+
+    @property
+    def weights(self) -> Constant | None:
+        is_weighted = self.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+        return self.operands[1] if is_weighted and isinstance(self.operands[1], Constant) else None

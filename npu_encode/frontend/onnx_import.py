@@ -20,6 +20,8 @@ class Imported(NamedTuple):
     inputs: dict[str, ir.Var]
     outputs: dict[str, Any]
     nodes: dict[ir.Var, str]  # the kind of each ONNX node, by the variable of its result
+    names: dict[ir.Var, str]  # of the ONNX tensors
+    model: Any  # with its external data
 
 
 def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]]) -> Imported:
@@ -29,7 +31,7 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
         onnx.load_external_data_for_model(model, str(path.parent if path else "."))
         onnx.checker.check_model(model)
     except Exception as error:  # protobuf and ONNX raise several kinds, of no common base
-        raise InputError(f"this ONNX file is damaged or incomplete ({_first_line(error)})", "export it again") from None
+        raise InputError(f"this ONNX file is damaged or incomplete ({first_line(error)})", "export it again") from None
     constants = {each.name for each in model.graph.initializer}
     known = {each.name: _shape(each, shapes) for each in model.graph.input if each.name not in constants}
     importer = _Importer(known, "float32", sanitize=False)
@@ -42,14 +44,15 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
         *bindings, last = block.bindings
     except Exception as error:  # TVM's converters raise whatever comes to hand
         remedy = "quantise it in the QDQ format, with only the operators that the manual lists"
-        raise InputError(f"TVM cannot import it ({_first_line(error)})", remedy) from None
+        raise InputError(f"TVM cannot import it ({first_line(error)})", remedy) from None
     results = list(last.value.fields) if isinstance(last.value, ir.Tuple) else [last.value]
     outputs = dict(zip((each.name for each in model.graph.output), results, strict=True))
     graph = Graph(bindings, [each for each in results if isinstance(each, ir.Var)])
-    return Imported(graph, dict(zip(known, function.params, strict=True)), outputs, importer.kinds)
+    names = {each: name for name, each in reversed(importer._nodes.items()) if isinstance(each, ir.Var)}
+    return Imported(graph, dict(zip(known, function.params, strict=True)), outputs, importer.kinds, names, model)
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
@@ -73,8 +76,8 @@ class _Importer(ONNXGraphImporter):  # type: ignore[misc]
     def _convert_operator(self, kind: str, inputs: Any, attributes: dict[str, Any], opset: int) -> Any:
         name, settings = attributes["tvm_custom"]["name"] or kind, [_value(each) for each in list(inputs)[1:]]
         is_static = not any(each is ... for each in settings)
-        if kind == "Conv" and attributes.get("auto_pad", b"").startswith(b"SAME"):
-            attributes["pads"] = _same_padding(inputs, attributes)
+        if kind in ("Conv", "MaxPool", "AveragePool") and attributes.get("auto_pad", b"").startswith(b"SAME"):
+            attributes |= {"pads": _same_padding(inputs, attributes), "ceil_mode": 0}
         if kind == "Clip" and is_static and opset >= 11:
             pairs = zip([*settings, None, None], (-np.inf, np.inf), strict=False)
             result = relax.op.clip(inputs[0], *(limit if bound is None else bound.item() for bound, limit in pairs))
@@ -99,7 +102,9 @@ def _value(operand: Any) -> Any:
 
 
 def _same_padding(inputs: Any, attributes: dict[str, Any]) -> list[int]:
-    lengths, sizes = (np.array(shape_of(each)[2:]) for each in list(inputs)[:2])
+    """TVM's own rounds the size of some results down, where ONNX rounds it up."""
+    lengths = np.array(shape_of(inputs[0])[2:])
+    sizes = np.array(attributes["kernel_shape"] if "kernel_shape" in attributes else shape_of(inputs[1])[2:])
     steps, gaps = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
     totals = np.maximum((lengths - 1) // steps * steps + (sizes - 1) * gaps + 1 - lengths, 0)
     before = (totals + (attributes.pop("auto_pad") == b"SAME_LOWER")) // 2

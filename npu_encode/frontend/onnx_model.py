@@ -1,13 +1,19 @@
 """Turns a quantised ONNX model into a TFLite model with the same inputs and outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tvm import ir
 
+from npu_encode.containers.tensors import TensorInfo
+from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
-from npu_encode.frontend.graph import UnsupportedError, dtype_of, variables_in
+from npu_encode.frontend.graph import UnsupportedError, dtype_of, shape_of, variables_in
+from npu_encode.frontend.layers import Constant, Layer
+from npu_encode.frontend.onnx_check import Cut, check_conversion
 from npu_encode.frontend.onnx_import import Imported, import_onnx
 from npu_encode.frontend.partition import Division
 from npu_encode.frontend.writer import ModelWriter, Port
@@ -15,8 +21,11 @@ from npu_encode.frontend.writer import ModelWriter, Port
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
 
-def as_tflite(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]]) -> bytes:
-    """Raises `InputError`, naming the operators in the way, unless all of the model is made of the NPU's layers."""
+def as_tflite(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]], check: bool = True) -> bytes:
+    """Raises `InputError`, naming the operators in the way, unless all of the model is made of the NPU's layers.
+
+    With `check`, it raises `CheckError` if a layer of the result does not compute what ONNX Runtime does.
+    """
     model = import_onnx(data, path, shapes)
     if "DequantizeLinear" not in model.nodes.values():
         raise InputError("it is not quantised in the QDQ format", "use ONNX Runtime's quantize_static with that format")
@@ -33,7 +42,36 @@ def as_tflite(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]
     ):
         raise InputError("one of its inputs or outputs has nothing to do with its layers", "remove that one")
     inputs.sort(key=lambda port: list(model.inputs).index(str(port.name)))
-    return ModelWriter(stage.layers, division.quantisations).model(inputs, outputs)
+    writer = ModelWriter(list(map(_with_wide_bias, stage.layers)), division.quantisations)
+    result = writer.model(inputs, outputs)
+    if check:
+        check_conversion(model.model, TfliteModel(result), list(_cuts(model, division, writer)))
+    return result
+
+
+def _with_wide_bias(layer: Layer) -> Layer:
+    """ONNX has only int32 for a bias. Beside int16, TFLite Micro and Ethos-U85 need int64."""
+    *others, bias = layer.operands
+    if layer.weights and dtype_of(layer.output) == "int16" and isinstance(bias, Constant):
+        return replace(layer, operands=(*others, bias._replace(values=bias.values.astype(np.int64))))
+    return layer
+
+
+def _cuts(model: Imported, division: Division, writer: ModelWriter) -> Iterator[Cut]:
+    layers = {layer.output: layer for layer in division.stages[0].layers}
+    for variable, (tensor, order, shift) in writer.results.items():
+        if variable in model.names:
+            quantisation, layer = division.quantisations[variable], layers.get(variable)
+            info = TensorInfo(model.names[variable], shape_of(variable), np.dtype(dtype_of(variable)), *quantisation)
+            is_curve = layer and layer.kind in ("SOFTMAX", "LOGISTIC", "TANH")
+            coarseness = layer.inner.scale / quantisation.scale if is_curve and layer and layer.inner else 1
+            yield Cut(info, _kind_of(model, variable), tensor, order, shift, coarseness)
+
+
+def _kind_of(model: Imported, variable: ir.Var) -> str:
+    """Names the node that a QuantizeLinear ends."""
+    call = model.graph.call(variable, "quantize")
+    return model.nodes.get(variable if call is None else call.args[0], "QuantizeLinear")
 
 
 def _converted(model: Imported, division: Division, value: Any, operator: str) -> ir.Var | None:

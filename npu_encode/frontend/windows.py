@@ -69,7 +69,9 @@ def _evenly_weighted(
     assert source.quantisation is not None
     channels, scale = shape_of(output)[order[3]], 1 / (size[0] * size[1])
     biases = np.zeros(channels, np.int64 if dtype_of(output) == "int16" else np.int32)
-    weights = Constant(np.ones((1, *size, channels), np.int8), scale, 0, 3)
+    # As uint8 with the middle for a zero point, they suit a model of either type.
+    zero_point, dtype = (128, np.uint8) if dtype_of(output) == "uint8" else (0, np.int8)
+    weights = Constant(np.full((1, *size, channels), zero_point + 1, dtype), scale, zero_point, 3)
     operands = source, weights, Constant(biases, source.quantisation.scale * scale)
     return Layer("DEPTHWISE_CONV_2D", operands, output, result, options | {"depthMultiplier": 1}, order=order)
 

@@ -10,6 +10,7 @@ from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 from npu_encode.frontend.graph import Quantisation, dtype_of, shape_of
 from npu_encode.frontend.layers import FUSES_ACTIVATION, OPTIONS, Activations, Constant, Layer, Order
 from npu_encode.frontend.orders import arranged, for_flattened, in_order, is_same_memory, natural, reading_order
+from npu_encode.frontend.unsigned import may_stay_on_the_cpu, with_signed_weights
 
 _ACTIVATION_CODES = {"NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
 
@@ -22,6 +23,18 @@ class Port(NamedTuple):
     is_real: bool = False
 
 
+class Stored(NamedTuple):
+    """How a variable lies in the model."""
+
+    tensor: int
+    order: Order
+    shift: int  # by which its values are lower there
+
+
+def _is_asymmetric(weights: Constant) -> bool:
+    return weights.values.dtype == np.uint8 and bool(np.any(np.asarray(weights.zero_point) != 128))
+
+
 class ModelWriter:
     """Each tensor is named after its Relax variable, so that what Vela says of it can be traced back."""
 
@@ -32,11 +45,12 @@ class ModelWriter:
         self._flattened: dict[ir.Var, tuple[tuple[int, ...], Order]] = {}
         self._outputs: set[ir.Var] = set()
         self._port_names: set[str | None] = set()
-        # TFLite has no uint8 layer with int8 weights. With one of those, all uint8 tensors are kept as int8.
-        self._is_signed = any(
-            dtype_of(layer.output) == "uint8" and isinstance(each, Constant) and each.values.dtype == np.int8
-            for layer in layers
-            for each in layer.operands
+        self.results: dict[ir.Var, Stored] = {}  # the variables that an operator writes as they are
+        # TFLite's weights have the type of their layer, and only uint8 ones can have a zero point. So uint8 tensors are
+        # kept as int8 if some weights are signed, unless others need uint8. A layer of the other type converts.
+        weights = [each.weights for each in layers if dtype_of(each.output) == "uint8" and each.weights]
+        self._is_signed = any(each.values.dtype == np.int8 for each in weights) and not any(
+            map(_is_asymmetric, weights)
         )
 
     def model(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> bytes:
@@ -59,6 +73,11 @@ class ModelWriter:
         dtype = "int8" if self._shift(like) else dtype_of(like)
         return self._graph.tensor(shape, dtype, scale, zero_point - self._shift(like), name=self._name(owner))
 
+    def _signed(self, variable: ir.Var, shape: Sequence[int]) -> int:
+        """Adds an int8 tensor for the real values of a uint8 variable."""
+        scale, zero_point = self._quantisations[variable]
+        return self._graph.tensor(shape, "int8", scale, zero_point - 128, name=self._name(variable))
+
     def _name(self, owner: ir.Var) -> str:
         name = str(owner.name)
         while name in self.variables or name in self._port_names:
@@ -76,8 +95,12 @@ class ModelWriter:
         if (key := port.name or variable) not in given:
             given[key] = self._outside(port)
         tensor = given[key]
+        if port.is_real and dtype_of(variable) == "uint8" and not self._is_signed:
+            # TFLite Micro quantises floats only to signed types.
+            self._graph.operator("QUANTIZE", [given[key]], [tensor := self._signed(variable, shape)])
         if port.is_real or self._shift(variable):
-            self._graph.operator("QUANTIZE", [given[key]], [tensor := self._new(variable, shape, variable)])
+            self._graph.operator("QUANTIZE", [tensor], [tensor := self._new(variable, shape, variable)])
+            self.results[variable] = Stored(tensor, natural(len(shape)), self._shift(variable))
         self._tensors[variable] = {natural(len(shape)): tensor}
 
     def _output(self, port: Port, taken: list[int]) -> int:
@@ -112,13 +135,12 @@ class ModelWriter:
         return self._tensors[variable][order]
 
     def _transpose(self, variable: ir.Var, source: int, axes: list[int], result: int) -> None:
-        graph, (scale, zero_point) = self._graph, self._quantisations[variable]
+        graph = self._graph
         if dtype_of(variable) != "uint8" or self._is_signed:
             graph.operator("TRANSPOSE", [source, graph.constant(np.array(axes, np.int32))], [result])
             return
         # Vela gets most transposes of uint8 wrong.
-        shapes = (graph.tensors[each].shape for each in (source, result))
-        before, after = (graph.tensor(s, "int8", scale, zero_point - 128, name=self._name(variable)) for s in shapes)
+        before, after = (self._signed(variable, graph.tensors[each].shape) for each in (source, result))
         graph.operator("QUANTIZE", [source], [before])
         graph.operator("TRANSPOSE", [before, graph.constant(np.array(axes, np.int32))], [after])
         graph.operator("QUANTIZE", [after], [result])
@@ -147,13 +169,56 @@ class ModelWriter:
         shape = arranged(shape_of(output), made)
         result = self._new(output, shape, output)
         self._tensors[output] = {made: result}
-        inner = self._new(source, shape, output, layer.inner) if layer.inner else result
+        if output not in self._flattened:
+            self.results[output] = Stored(result, made, self._shift(output))
+        if not self._needs_int8(layer):
+            self._compute(layer, inputs, result)
+            return
+        if layer.weights and layer.weights.values.dtype == np.uint8:
+            layer = with_signed_weights(layer, self._graph.tensors[inputs[source]].shape[3])
+        given, signed = self._signed(source, self._graph.tensors[inputs[source]].shape), self._signed(output, shape)
+        self._graph.operator("QUANTIZE", [inputs[source]], [given])
+        self._is_signed = True  # for this layer alone
+        self._compute(layer, {source: given}, signed)
+        self._is_signed = False
+        self._graph.operator("QUANTIZE", [signed], [result])
+
+    def _needs_int8(self, layer: Layer) -> bool:
+        """Whether a layer must work on int8 among others that work on uint8."""
+        if self._is_signed or not dtype_of(layer.inputs[0].variable) == dtype_of(layer.output) == "uint8":
+            return False
+        return may_stay_on_the_cpu(layer) or bool(layer.weights and layer.weights.values.dtype == np.int8)
+
+    def _compute(self, layer: Layer, inputs: Mapping[ir.Var, int], result: int) -> None:
+        graph, source, output = self._graph, layer.inputs[0].variable, layer.output
         operands = [inputs[e.variable] if isinstance(e, Activations) else self._constant(e) for e in layer.operands]
+        (*outer, depth), shape = graph.tensors[operands[0]].shape, graph.tensors[result].shape
         if layer.kind == "CONCATENATION" and (self._shift(output) or dtype_of(output) != "uint8"):
             operands = [self._rescaled(*pair, output) for pair in zip(layer.operands, operands, strict=True)]
+        if layer.copies > 1:
+            copies, operands[0] = (
+                [operands[0]] * layer.copies,
+                self._new(source, (*outer, depth * layer.copies), output),
+            )
+            graph.operator("CONCATENATION", copies, operands[:1], builtin_options("ConcatenationOptions", axis=3))
+        if not layer.inner:
+            inner = result
+        elif layer.kind == "AVERAGE_POOL_2D" and dtype_of(source) != "int16" and self._is_much_finer(layer):
+            wide, inner = (
+                graph.tensor(each, "int16", layer.inner.scale / 128, name=self._name(output))
+                for each in ((*outer, depth), shape)
+            )
+            graph.operator("QUANTIZE", operands[:1], [wide])
+            operands[0] = wide
+        else:
+            inner = self._new(source, shape, output, layer.inner)
         self._operator(layer, operands, inner)
-        if layer.inner:
-            self._graph.operator("QUANTIZE", [inner], [result])
+        if inner != result:
+            graph.operator("QUANTIZE", [inner], [result])
+
+    def _is_much_finer(self, layer: Layer) -> bool:
+        """Whether rounding to the inner scale first could cost the result more than a step."""
+        return layer.inner is not None and layer.inner.scale > 2 * self._quantisations[layer.output].scale
 
     def _rescaled(self, operand: Activations | Constant, tensor: int, output: ir.Var) -> int:
         """TFLite joins signed tensors only if they have the result's scale."""

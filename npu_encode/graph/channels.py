@@ -34,7 +34,10 @@ def _narrow(bundle: Bundle, ranges: dict[int, np.ndarray]) -> bool:
         low, high = for_inputs(user, ranges.get(user.layer.inputs[0])).reshape(2, -1, bundle.depth)
         is_dead &= (low.min(axis=0) == high.max(axis=0)) | ~bundle.weights_in(user).any(axis=(0, 1))
         lows.append(low[0])
-    is_dead[0] &= not is_dead.all()
+    # A dense layer with a scale for each output needs two outputs, since TFLite rounds a single scale in another way.
+    fewest = 2 if any(not maker.axes and len(maker.scales) > 1 for maker in bundle.makers) else 1
+    missing = max(fewest - np.count_nonzero(~is_dead), 0)
+    is_dead[np.flatnonzero(is_dead)[:missing]] = False
     if not is_dead.any():
         return False
     biases = [

@@ -9,8 +9,9 @@ import numpy as np
 
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.builder import builtin_options, new_operator, new_tensor, operator_code, pack_model
+from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import indices, operator_kind, schema, tensor_info, text
+from npu_encode.containers.tflite.schema import code_kind, indices, operator_kind, schema, tensor_info, text
 from npu_encode.containers.tflite.schema import tensor_bytes as size_of
 
 _NOT_NUMBERS = (schema.TensorType.RESOURCE, schema.TensorType.VARIANT, schema.TensorType.STRING)
@@ -25,7 +26,11 @@ class Layer:
     inputs: list[int]  # -1 stands for an operand that is left out
     outputs: list[int]
     operator: Any
-    position: int  # in the source model; a new layer takes that of the layer which it serves
+    site: Site  # in the source model; a new layer takes that of the layer which it serves
+
+    @property
+    def position(self) -> int:
+        return self.site.operator
 
     @property
     def options(self) -> Any:
@@ -42,23 +47,27 @@ class Layer:
     def __str__(self) -> str:
         # The converter joins the names of all that it fused with semicolons. The first one says enough.
         name = "".join(f" {name.split(';')[0]!r}" for name in self.output_names[:1])
-        return f"{self.kind}{name} (operator {self.position})"
+        subgraph = f" of subgraph {self.site.subgraph}" if self.site.subgraph else ""
+        return f"{self.kind}{name} (operator {self.position}{subgraph})"
 
 
 class Graph:
     """One subgraph, with its layers in the order in which they run."""
 
-    def __init__(self, model: "EditableModel", subgraph: Any) -> None:
-        self.model, self._contents = model, model.contents
+    def __init__(self, model: "EditableModel", number: int) -> None:
+        self.model, self._contents, subgraph = model, model.contents, model.root.subgraphs[number]
         self.tensors: list[Any] = list(subgraph.tensors or ())
         self.inputs, self.outputs = indices(subgraph.inputs), indices(subgraph.outputs)
-        self.layers = [
-            Layer(self, operator_kind(model.root, each), indices(each.inputs), indices(each.outputs), each, position)
-            for position, each in enumerate(subgraph.operators or ())
-        ]
+        self.layers: list[Layer] = []
+        for position, each in enumerate(subgraph.operators or ()):
+            kind, site = operator_kind(model.root, each), Site(number, position)
+            self.layers.append(Layer(self, kind, indices(each.inputs), indices(each.outputs), each, site))
 
     def info(self, tensor: int) -> TensorInfo:
         return tensor_info(self.tensors[tensor])
+
+    def size_bytes(self, tensor: int) -> int:
+        return size_of(self.tensors[tensor])
 
     def content(self, tensor: int) -> bytes:
         return self._contents[self.tensors[tensor].buffer]
@@ -113,31 +122,29 @@ class Graph:
         return next((layer for layer in self.layers if tensor in layer.outputs), None)
 
     def insert(self, before: Layer, kind: str, inputs: list[int], outputs: list[int], options: Any = None) -> Layer:
-        codes, code = self.model.root.operatorCodes, operator_code(kind)
-        known = [max(each.builtinCode, each.deprecatedBuiltinCode) for each in codes]
-        if code.builtinCode not in known:
-            codes.append(code)
-        operator = new_operator([*known, code.builtinCode].index(code.builtinCode), inputs, outputs, options)
-        layer = Layer(self, kind, inputs, outputs, operator, before.position)
+        operator = new_operator(self.model.code_index(operator_code(kind)), inputs, outputs, options)
+        layer = Layer(self, kind, inputs, outputs, operator, before.site)
         self.layers.insert(self.layers.index(before), layer)
         return layer
 
-    def keep(self, start: int, end: int) -> None:
-        """Keeps a run of layers. What they take from the others becomes an input, and what they give an output."""
-        kept, later = self.layers[start:end], self.layers[end:]
-        given = [*self.inputs, *(tensor for layer in self.layers[:start] for tensor in layer.outputs)]
-        read = {tensor for layer in kept for tensor in layer.inputs}
-        needed = {*self.outputs, *(tensor for layer in later for tensor in layer.inputs)}
-        made = [tensor for layer in kept for tensor in layer.outputs if self.tensors[tensor].type not in _NOT_NUMBERS]
-        self.layers = kept
-        self.inputs, self.outputs = [t for t in given if t in read], [t for t in made if t in needed]
+    def remove(self, *layers: Layer) -> None:
+        self.layers = [layer for layer in self.layers if layer not in layers]
+
+    def holds_numbers(self, tensor: int) -> bool:
+        return self.tensors[tensor].type not in _NOT_NUMBERS
+
+    def is_feature_map(self, tensor: int) -> bool:
+        """Whether the tensor holds numbers that are computed anew in each inference."""
+        return (
+            tensor >= 0 and self.holds_numbers(tensor) and not (self.tensors[tensor].isVariable or self.content(tensor))
+        )
 
 
 class EditableModel:
     def __init__(self, source: TfliteModel) -> None:
         self.root = schema.ModelT.InitFromPackedBuf(source.data, 0)
         self.contents = [source.buffer_content(index) for index in range(len(self.root.buffers))]
-        self.graphs = [Graph(self, subgraph) for subgraph in self.root.subgraphs]
+        self.graphs = [Graph(self, number) for number in range(len(self.root.subgraphs))]
 
     @property
     def main(self) -> Graph:
@@ -147,12 +154,14 @@ class EditableModel:
         """Yields the layers of every subgraph, or only those of some kinds. The caller may insert others meanwhile."""
         yield from [layer for graph in self.graphs for layer in graph.layers if not kinds or layer.kind in kinds]
 
-    def keep(self, start: int, end: int, subgraph: int = 0) -> None:
-        """Makes a run of one subgraph's layers the whole model."""
-        self.graphs[subgraph].keep(start, end)
-        self.root.signatureDefs = self.root.metadata = None
-        if subgraph or not any(layer.kind in ("IF", "WHILE", "CALL_ONCE") for layer in self.main.layers):
-            self.graphs, self.root.subgraphs = [self.graphs[subgraph]], [self.root.subgraphs[subgraph]]
+    def code_index(self, code: Any) -> int:
+        """Returns the place of an operator's code in the model's list, to which it is added if it is new."""
+        codes = self.root.operatorCodes
+        kinds = [code_kind(each) for each in codes]
+        if code_kind(code) in kinds:
+            return kinds.index(code_kind(code))
+        codes.append(code)
+        return len(codes) - 1
 
     def serialise(self) -> bytes:
         for graph, subgraph in zip(self.graphs, self.root.subgraphs, strict=True):
@@ -161,10 +170,3 @@ class EditableModel:
             subgraph.tensors, subgraph.operators = graph.tensors, [layer.operator for layer in graph.layers]
             subgraph.inputs, subgraph.outputs = graph.inputs, graph.outputs
         return pack_model(self.root, self.contents)
-
-
-def part_of(source: TfliteModel, start: int, end: int, subgraph: int = 0) -> TfliteModel:
-    """Returns a run of layers as a model of its own."""
-    model = EditableModel(source)
-    model.keep(start, end, subgraph)
-    return TfliteModel(model.serialise())

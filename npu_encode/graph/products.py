@@ -10,7 +10,7 @@ from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import indices, schema
 from npu_encode.graph.editing import Graph, Layer
-from npu_encode.sim.cpu.quantised import fused_activation, is_quantised
+from npu_encode.sim.cpu.quantised import fused_activation, is_quantised, multipliers_of, sum_factors
 
 KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
@@ -81,6 +81,17 @@ class Product:
     @property
     def is_padded(self) -> bool:
         return any(axis.after for axis in self.axes)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """For each output, the exact value of the multiplier and the shift with which TFLite scales its sums."""
+        bias = self.layer.input(2)
+        bias_type = (
+            getattr(self.layer.options, "quantizedBiasType", 0) if bias is None else self.layer.graph.tensors[bias].type
+        )
+        is_wide = self.x.dtype == np.int16 and bias_type != schema.TensorType.INT32
+        multipliers, shifts = multipliers_of(sum_factors(self.x, self.scales, self.y, not self.axes), is_wide)
+        return np.broadcast_to(np.ldexp(multipliers, -shifts), len(self.weights))
 
     def keep_outputs(self, channels: np.ndarray) -> None:
         self.weights, self.biases = self.weights[channels], self.biases[channels]

@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 
 from npu_encode.arguments import checked
-from npu_encode.constants.encode import encode_programs, without_precedent
+from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.slowing import with_standard_weights
 from npu_encode.constants.weights import Encoder
 from npu_encode.passes.old_forms import also_with_const_dict, beside_constants
@@ -37,11 +37,6 @@ def SlowWeights(wanted_bytes: int, encoder: str) -> tvm.transform.Pass:  # noqa:
     return program_pass(
         "SlowWeights", partial(with_standard_weights, wanted_bytes=wanted_bytes, encoder=Encoder.named(encoder)), None
     )
-
-
-def WaivePrecedent() -> tvm.transform.Pass:  # noqa: N802
-    """The last resort of a flash budget: saves bytes with forms that no NPU has run."""
-    return program_pass("WaivePrecedent", without_precedent, None)
 
 
 @checked

@@ -45,7 +45,8 @@ def prove(before: Container, after: Container, sram_bytes: int | None = None) ->
     for old, new in pairs:
         with located(old.name):
             effects[old] = prove_equivalent(old.stream, new.stream)
-    prove_nothing_is_lost(before, effects)
+    if effects:
+        prove_nothing_is_lost(before, effects)
 
 
 def _exposed(model: Container) -> set[tuple[int, int]]:

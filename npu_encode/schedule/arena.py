@@ -78,7 +78,7 @@ def _with_peak_striped(program: Program, buffer: Buffer) -> Program:
             return False
         return read.high - read.low + write.high - write.low >= _LEAST_SHARE * peak
 
-    crowded = np.flatnonzero(values.usage >= 0.95 * peak).tolist()
+    crowded = np.flatnonzero(values.usage[: len(program.operations)] >= 0.95 * peak).tolist()
     indices = [index for index in crowded if can_be_striped(program.operations[index]) and is_large(index)]
     return with_stripes(program, indices) if indices else program
 

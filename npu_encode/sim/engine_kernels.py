@@ -14,6 +14,7 @@ from npu_encode.sim.operands import (
     averages,
     convolve,
     looked_up,
+    scaled_by_channel,
     surrounded,
     windows_of,
 )
@@ -77,8 +78,7 @@ def _window_kernel(
     if sums.min() < -limit or sums.max() >= limit:
         assumed.add(Assumption.ACCUMULATOR)
     if operands.records is not None:
-        bias, multiplier, shift = operands.records
-        return rescale(sums + bias, multiplier, shift, kernel.rounding)
+        return scaled_by_channel(kernel, sums, operands)
     if getattr(kernel, "mode", None) is ops.PoolingMode.AVG:  # it divides by itself, and ignores the scale
         return sums
     assert isinstance(kernel, ops.Pooling | ops.MatrixProduct) and kernel.ofm_scale

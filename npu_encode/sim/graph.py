@@ -1,7 +1,8 @@
 """Runs a whole TFLite model: its CPU operators here, and its NPU operators on whichever device the caller has."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from npu_encode.sim.cpu import rescaling
 from npu_encode.sim.cpu.fully_connected import FullyConnected
 from npu_encode.sim.cpu.litert import LiteRtOperator
 from npu_encode.sim.cpu.lstm import Lstm
+from npu_encode.sim.cpu.squared_difference import SquaredDifference
 from npu_encode.sim.cpu.svdf import Svdf
 from npu_encode.sim.device import HazardError, Memory, Regions
 from npu_encode.sim.tensor_store import TensorStore
@@ -24,11 +26,23 @@ from npu_encode.sim.tensor_store import TensorStore
 # An inference yields each NPU call with its memory, and returns the outputs.
 Inference = Generator[tuple[NpuCall, Regions], None, list[np.ndarray]]
 Values = dict[int, np.ndarray]  # by tensor
-# It is given a CPU operator's site, operands and results, and returns the results to go on with.
-Watcher = Callable[[Site, Values, Values], Values]
+
+
+class Host:
+    """Does the CPU's part of an inference, as the model says. A check overrides it."""
+
+    def results(self, site: Site, read: Callable[[int], Any], run_kernel: Callable[[], Values]) -> Values:
+        """Runs an operator. `read` gives its operands."""
+        return run_kernel()
+
+    def holds(self, site: Site, condition: bool, iteration: int) -> bool:
+        """Whether an IF takes its first branch, or a WHILE goes on."""
+        return condition
+
 
 _OWN_KERNELS: dict[str, Any] = {
     "FULLY_CONNECTED": FullyConnected,
+    "SQUARED_DIFFERENCE": SquaredDifference,
     "SVDF": Svdf,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Lstm,
     **dict.fromkeys(rescaling.KINDS, rescaling.Rescaling),
@@ -38,17 +52,23 @@ _MAX_ITERATIONS = 1_000_000
 _CONTROL = ("IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
+@contextmanager
+def _requiring_fit(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"the operands of a {kind} do not fit ({cause})", "export the model again") from None
+
+
 class GraphRunner:
     """One instance of a model, with its own state."""
 
     notices: tuple[str, ...] = ()
     observer: Callable[[int, np.ndarray], None] | None = None  # it is shown each result of the main subgraph
 
-    def __init__(
-        self, model: TfliteModel, seed: int = 0, watcher: Watcher | None = None, max_iterations: int = _MAX_ITERATIONS
-    ) -> None:
-        self._watcher, self._max_iterations = watcher, max_iterations
-        self.position = 0  # of the main subgraph's operator that ran last
+    def __init__(self, model: TfliteModel, seed: int = 0, host: Host | None = None) -> None:
+        self._host = host or Host()
         self._model, self._store = model, TensorStore(model, seed)
         self._calls = {site: call for call, site in model.sites.items()}
         self._kernels: dict[Site, Any] = {}
@@ -63,9 +83,9 @@ class GraphRunner:
     def outputs(self) -> list[TensorInfo]:
         return self._model.outputs
 
-    def infer(self, inputs: Sequence[np.ndarray]) -> Inference:
+    def infer(self, inputs: Sequence[np.ndarray], subgraph: int = 0) -> Inference:
         self._store.forget_all_but_variables()
-        return (yield from self._subgraph(0, inputs, 0))
+        return (yield from self._subgraph(subgraph, inputs, 0))
 
     def _subgraph(self, number: int, inputs: Sequence[Any], depth: int) -> Inference:
         subgraphs, store = self._model.model.subgraphs, self._store
@@ -79,8 +99,6 @@ class GraphRunner:
             store.set(number, tensor, value)
         for position, operator in enumerate(subgraphs[number].operators or ()):
             site, kind = Site(number, position), operator_kind(self._model.model, operator)
-            if depth == 0:
-                self.position = position
             if site in self._calls:
                 yield from self._npu_operator(site, operator)
             else:
@@ -94,23 +112,24 @@ class GraphRunner:
 
     def _host_operator(self, site: Site, kind: str, operator: Any, depth: int) -> Generator[Any, None, None]:
         store, number = self._store, site.subgraph
-        try:
+        with _requiring_fit(kind):
             if kind in _CONTROL:
                 operands = [store.get(number, tensor) for tensor in indices(operator.inputs)]
-                results = yield from self._control(kind, operator.builtinOptions, operands, depth + 1)
+                results = yield from self._control(site, kind, operator.builtinOptions, operands, depth + 1)
                 for tensor, value in zip(indices(operator.outputs), results, strict=False):
                     store.set(number, tensor, store.initial(number, tensor) if value is None else value)
             else:
                 self._cpu_operator(site, kind, operator)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            cause = " ".join(str(error).split())
-            raise InputError(f"the operands of a {kind} do not fit ({cause})", "export the model again") from None
 
     def _cpu_operator(self, site: Site, kind: str, operator: Any) -> None:
-        kernel = self._cpu_kernel(site, kind, operator)
-        operands = {tensor: self._store.get(site.subgraph, tensor) for tensor in kernel.inputs}
-        results = kernel(operands)
-        for tensor, value in (self._watcher(site, operands, results) if self._watcher else results).items():
+        read = partial(self._store.get, site.subgraph)
+
+        def run_kernel() -> Values:
+            with _requiring_fit(kind):
+                kernel = self._cpu_kernel(site, kind, operator)
+                return kernel({tensor: read(tensor) for tensor in kernel.inputs})
+
+        for tensor, value in self._host.results(site, read, run_kernel).items():
             self._store.set(site.subgraph, tensor, value)
 
     def _cpu_kernel(self, site: Site, kind: str, operator: Any) -> Any:
@@ -122,7 +141,9 @@ class GraphRunner:
                 self._kernels[site] = LiteRtOperator(self._model, site.subgraph, operator)
         return self._kernels[site]
 
-    def _control(self, kind: str, options: Any, operands: list[Any], depth: int) -> Generator[Any, None, list[Any]]:
+    def _control(
+        self, site: Site, kind: str, options: Any, operands: list[Any], depth: int
+    ) -> Generator[Any, None, list[Any]]:
         """Subgraphs may hold NPU operators, and resources outlive an operator, so LiteRT cannot run these."""
         if kind == "VAR_HANDLE":
             return [(text(options.container), text(options.sharedName))]
@@ -131,14 +152,17 @@ class GraphRunner:
         elif kind == "READ_VARIABLE":
             return [self._resources.get(operands[0])]
         elif kind == "IF":
-            branch = options.thenSubgraphIndex if operands[0].all() else options.elseSubgraphIndex
+            branch = (
+                options.thenSubgraphIndex if self._host.holds(site, operands[0].all(), 0) else options.elseSubgraphIndex
+            )
             return (yield from self._subgraph(branch, operands[1:], depth))
         elif kind == "WHILE":
-            for _ in range(self._max_iterations):
-                if not (yield from self._subgraph(options.condSubgraphIndex, operands, depth))[0].all():
+            for iteration in range(_MAX_ITERATIONS):
+                condition = (yield from self._subgraph(options.condSubgraphIndex, operands, depth))[0].all()
+                if not self._host.holds(site, condition, iteration):
                     return operands
                 operands = yield from self._subgraph(options.bodySubgraphIndex, operands, depth)
-            raise InputError(f"a WHILE loop did not end within {self._max_iterations:,} iterations", "check the input")
+            raise InputError(f"a WHILE loop did not end within {_MAX_ITERATIONS:,} iterations", "check the input")
         elif options.initSubgraphIndex not in self._initialised:
             self._initialised.add(options.initSubgraphIndex)
             yield from self._subgraph(options.initSubgraphIndex, [], depth)

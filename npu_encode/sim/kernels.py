@@ -12,6 +12,7 @@ from npu_encode.sim.operands import (
     averages,
     convolve,
     looked_up,
+    scaled_by_channel,
     surrounded,
     windows_of,
 )
@@ -52,8 +53,7 @@ def _window_kernel(
     elif sums.itemsize > 4 and np.abs(sums).max() >= 2 ** (31 if accumulator is ops.Accumulator.INT32 else 39):
         assumed.add(Assumption.ACCUMULATOR)
     if operands.records is not None:
-        bias, multiplier, shift = operands.records
-        return rescale(sums.astype(np.int64) + bias, multiplier, shift, kernel.rounding)
+        return scaled_by_channel(kernel, sums, operands)
     assert isinstance(kernel, ops.Pooling)
     if kernel.ofm_scale in (None, (1, 0)):
         return sums.astype(np.int64)

@@ -1,6 +1,6 @@
 """What a kernel is given, and the steps that kernels of every family share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from npu_encode.codec.scales import ScaleRecords
 from npu_encode.npu import operations as ops
+from npu_encode.sim.arithmetic import rescale
 
 CLIP_RANGES = {ops.ClipRange.UINT8: "uint8", ops.ClipRange.INT8: "int8", ops.ClipRange.INT16: "int16"}
 _FLOAT32_EXACT = 2**24
@@ -28,12 +29,16 @@ class Assumption(Enum):
 
 class Weights(NamedTuple):
     matrix: np.ndarray  # float32; kernel elements and input channels by output channels
-    largest_sum: int  # of one output channel's magnitudes
+    magnitudes: np.ndarray  # of each output channel's weights, added up
 
     @staticmethod
     def of(ohwi: np.ndarray) -> "Weights":
         flat = ohwi.reshape(len(ohwi), -1)
-        return Weights(np.ascontiguousarray(flat.T, np.float32), int(np.abs(flat).sum(axis=1, dtype=np.int64).max()))
+        return Weights(np.ascontiguousarray(flat.T, np.float32), np.abs(flat).sum(axis=1, dtype=np.int64))
+
+
+# It is given a kernel's constants and its scaled sums, before any clamp or table, and returns those to go on with.
+Tap = Callable[[Weights, ScaleRecords, np.ndarray], np.ndarray]
 
 
 class Operands(NamedTuple):
@@ -43,6 +48,15 @@ class Operands(NamedTuple):
     records: ScaleRecords | None = None
     table: np.ndarray | None = None  # bytes
     sums: list[np.ndarray] | None = None  # one array, which is what the accumulators hold; a kernel replaces it
+    tap: Tap | None = None
+
+
+def scaled_by_channel(kernel: ops.Kernel, sums: np.ndarray, operands: Operands) -> np.ndarray:
+    """Gives each channel its own bias and factor."""
+    assert operands.records is not None
+    bias, multiplier, shift = operands.records
+    values = rescale(sums.astype(np.int64, copy=False) + bias, multiplier, shift, kernel.rounding)
+    return operands.tap(operands.weights, operands.records, values) if operands.tap and operands.weights else values
 
 
 def surrounded(kernel: ops.WindowKernel, ifm: np.ndarray, fill: int = 0) -> np.ndarray:
@@ -83,7 +97,7 @@ def _taps(windows: np.ndarray) -> Iterator[np.ndarray]:
 
 def convolve(kernel: ops.WindowKernel, ifm: np.ndarray, weights: Weights) -> np.ndarray:
     # Floats reach BLAS, and are exact as long as no sum can exceed their mantissa.
-    bound = weights.largest_sum * max(int(ifm.max()), -int(ifm.min()))
+    bound = int(weights.magnitudes.max()) * max(int(ifm.max()), -int(ifm.min()))
     dtype = np.float32 if bound < _FLOAT32_EXACT else np.float64
     windows, matrix = (
         windows_of(kernel, surrounded(kernel, ifm.astype(dtype))),

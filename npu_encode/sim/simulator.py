@@ -18,7 +18,7 @@ from npu_encode.progress import track
 from npu_encode.proof.races import Hazard, find_races
 from npu_encode.sim.device import HazardError, Memory, Regions, Runnable
 from npu_encode.sim.kernels import compute
-from npu_encode.sim.operands import Assumption, Operands, Weights
+from npu_encode.sim.operands import Assumption, Operands, Tap, Weights
 from npu_encode.sim.unconfirmed import refuse_unconfirmed
 
 Observer = Callable[[str, int, Kernel, np.ndarray], None]  # the call's name, the word, the kernel, its output
@@ -29,7 +29,7 @@ class Simulator:
 
     def __init__(self, observer: Observer | None = None) -> None:
         self.assumptions: set[Assumption] = set()
-        self.on_read: Callable[[np.ndarray], None] | None = None  # it is shown each kernel's IFM
+        self.tap: Tap | None = None
         self._observer = observer
         self._races: dict[Runnable, list[Hazard]] = {}
         # Keyed by the bytes in memory at the time, so a stale buffer still gives wrong weights.
@@ -76,8 +76,6 @@ class Simulator:
 
     def _operands(self, kernel: Kernel, machine: "_Machine") -> Operands:
         maps = [machine.operand(kernel, name) for name in own_inputs(kernel)]
-        if self.on_read:
-            self.on_read(maps[0])
         contents = {name: machine.span(name, span).tobytes() for name, span in streams(kernel).items()}
         scales, weights = ([each for name, each in contents.items() if kind in name] for kind in ("scales", "weights"))
         accelerator = machine.stream.accelerator
@@ -88,6 +86,7 @@ class Simulator:
             self._unpacked(kernel, scales, accelerator) if scales else None,
             machine.span("table", table) if (table := kernel.table) else None,
             machine.sums,
+            self.tap,
         )
 
     def _decoded(self, kernel: WeightedKernel, contents: list[bytes], accelerator: Accelerator) -> Weights:

@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from npu_encode.errors import InputError
-from npu_encode.vela.config import VelaConfig, config_text
+from npu_encode.errors import InputError, VelaError
+from npu_encode.vela.config import config_text
 from npu_encode.vela.options import VelaOptions
 
 VELA = (sys.executable, "-X", "utf8", "-m", "ethosu.vela")
+_BAD_USAGE, _BAD_OPTION = 2, re.compile(r"Incorrect argument|Invalid configuration|Unrecognised")
 _REFUSALS = (
     re.compile(
         r"^Warning \(supported operators\) operator: \w+, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.*)", re.MULTILINE
@@ -35,10 +36,6 @@ class VelaResult(NamedTuple):
 
 def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object] = lambda: None) -> VelaResult:
     """`meanwhile` is called while Vela works."""
-    config = VelaConfig(options.config)
-    for kind, name in (("System_Config", options.system_config), ("Memory_Mode", options.memory_mode)):
-        if name not in (None, "internal-default"):
-            config.section(kind, str(name))  # our message lists the choices
     try:
         with tempfile.TemporaryDirectory(prefix="npu-encode-") as name:
             return _run_in(Path(name), source, options, meanwhile)
@@ -64,18 +61,27 @@ def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callab
         (folder / "log").read_text(encoding="utf-8", errors="replace"),
         min(folder.glob("model_vela*"), default=None),
     )
-    if code < 0:
-        cause = signal.strsignal(-code)
-        raise InputError(f"Vela crashed on this model ({cause})", "check that LiteRT loads it, and export it again")
     if code or output is None:
-        lines = [line.strip() for line in log.splitlines() if line.strip()] or ["it gave no reason"]
-        cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1]).removeprefix("vela: ")
-        raise InputError(f"Vela failed ({cause.strip(chr(39))})", "check the model and Vela's flags")
+        raise _failure(code, log)
     reasons = {match["tensor"]: match["reason"].strip() for pattern in _REFUSALS for match in pattern.finditer(log)}
     database = folder / "model_debug.xml"
     return VelaResult(
         output.read_bytes(), reasons, log, database.read_text("utf-8", "replace") if database.exists() else ""
     )
+
+
+def _failure(code: int, log: str) -> InputError:
+    if code < 0:
+        reason = str(signal.strsignal(-code))
+        error = VelaError(f"Vela crashed on this model ({reason})", "check that LiteRT loads it, and export it again")
+    else:
+        lines = [line.strip() for line in log.splitlines() if line.strip()] or ["it gave no reason"]
+        reason = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
+        reason = reason.removeprefix("vela: ").strip("'")
+        error = VelaError(f"Vela failed ({reason})", "check the model and Vela's flags")
+    error.reason = reason
+    # A bad flag is no fault of a layer's, so nothing should look for one.
+    return InputError(error.cause, error.remedy) if code == _BAD_USAGE or _BAD_OPTION.search(reason) else error
 
 
 def run_to_its_end(start: Callable[[], subprocess.Popen], meanwhile: Callable[[], object]) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from npu_encode.errors import InputError
 from npu_encode.text import decode_text
+from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_size
 
 _DEFAULT = "Arm/vela.ini"
@@ -115,3 +116,11 @@ class VelaConfig:
     def has_dedicated_sram(self, memory_mode: str) -> bool:
         mode = self.section("Memory_Mode", memory_mode)
         return mode.get("arena_mem_area", "Axi0") != mode.get("cache_mem_area", "Axi0")
+
+
+def check_sections(options: VelaOptions) -> None:
+    """Refuses a system configuration or a memory mode that is missing or mistyped. Our message lists the choices."""
+    config = VelaConfig(options.config)
+    for kind, name in (("System_Config", options.system_config), ("Memory_Mode", options.memory_mode)):
+        if name not in (None, "internal-default"):
+            config.section(kind, str(name))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 STRATEGIES = ("Size", "Performance")
+VELA_KEYWORDS = ("accelerator_config", "system_config", "memory_mode", "optimise", "arena_cache_size")
 # The flags that are passed on without being looked at, and whether each takes a value.
 PASSED_ON = {
     "--tensor-allocator": True,
@@ -27,8 +28,7 @@ PASSED_ON = {
         "high-level-command-stream register-command-stream weights cycle-estimate performance progress".split()
     },
 }
-_OLD_CORE, _NEW_CORE = "--debug-force-legacy-core", "--debug-force-regor"
-_NEW_CORE_ONLY = ("--ignore-ops", "--separate-io-regions", "--experimental-softmax-int16-neg-exp-range")
+_OLD_CORE = "--debug-force-legacy-core"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,11 @@ class VelaOptions:
 
     def flags(self) -> list[str]:
         """All but `--config`, whose files the caller provides."""
-        names = ("accelerator_config", "system_config", "memory_mode", "optimise", "arena_cache_size")
-        given = [f"--{name.replace('_', '-')}={value}" for name in names if (value := getattr(self, name)) is not None]
+        given = [
+            f"--{name.replace('_', '-')}={value}"
+            for name in VELA_KEYWORDS
+            if (value := getattr(self, name)) is not None
+        ]
         return [*given, *self.extra]
 
     def extra_value(self, flag: str) -> str | None:
@@ -60,14 +63,8 @@ class VelaOptions:
         return _OLD_CORE in self.extra
 
     @property
-    def suit_both_cores(self) -> bool:
-        """Whether both of Vela's cores obey all the flags."""
-        is_plain = self.extra_value("--cop-format") in (None, "COP1") and "u85" not in (self.accelerator_config or "")
-        return is_plain and not any(word.startswith(_NEW_CORE_ONLY) for word in self.extra)
-
-    def on_other_core(self) -> "VelaOptions":
-        others = [word for word in self.extra if word not in (_OLD_CORE, _NEW_CORE)]
-        return replace(self, extra=others if self.uses_old_core else [*others, _OLD_CORE])
+    def is_for_u85(self) -> bool:
+        return "u85" in (self.accelerator_config or "")
 
     @property
     def writes_raw(self) -> bool:
@@ -75,3 +72,8 @@ class VelaOptions:
 
     def for_tflite(self) -> "VelaOptions":
         return replace(self, extra=[*self.extra, "--output-format=tflite"])
+
+    def for_pieces(self) -> "VelaOptions":
+        """For a model that is built only to be checked. Its many tensors live at once, so packing them gains nothing."""
+        kept = [word for word in self.extra if word != "--separate-io-regions"]
+        return replace(self, extra=[*kept, "--output-format=tflite", "--tensor-allocator=LinearAlloc"])

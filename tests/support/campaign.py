@@ -1,6 +1,6 @@
 """Compiles random graphs, and judges each result by kernels from outside this project.
 
-python -m tests.support.campaign [COUNT [FIRST_SEED [u55|u85]]]
+python -m tests.support.campaign tflite|tosa|onnx [COUNT [FIRST_SEED]]
 """
 
 import sys
@@ -10,19 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 import npu_encode
+from models.onnx_layers import output_steps, runtime_outputs
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
-from tests.support.oracles import OracleError, largest_error, old_litert, seeded_runs, simulated, tflite_micro
-from tests.support.tangles import JUDGED_BY_MICRO, tangle
+from tests.support.onnx_graphs import random_onnx, steps_allowed
+from tests.support.oracles import OracleError, largest_error, simulated
+from tests.support.random_models import extreme_runs, random_model, without_custom
+from tests.support.tosa_graphs import random_tosa, tosa_reference
+
+_OLD_CORE = ["--debug-force-legacy-core"]
 
 
 class Outcome(NamedTuple):
-    verdict: str  # right, steered, approximate, refused, no oracle or WRONG
+    verdict: str  # right, lowered, on the CPU, refused, no oracle, WRONG, or FALSE ALARM from verify
     reason: str = ""
 
 
-def options_for(seed, family="u55"):
+def options_for(seed, family=None):
     random = np.random.default_rng([seed, 1])
+    family = family or random.choice(["u55", "u55", "u85"])
     accelerator = str(random.choice([name for name, each in ACCELERATORS.items() if each.family_package == family]))
     is_u65 = "u65" in accelerator
     options = {
@@ -30,7 +36,7 @@ def options_for(seed, family="u55"):
         "config": ["Arm/vela.ini"],
         "system_config": "Ethos_U65_High_End" if is_u65 else "Ethos_U55_High_End_Embedded",
         "memory_mode": "Dedicated_Sram" if is_u65 and random.random() < 0.7 else "Shared_Sram",
-        "vela_args": ["--debug-force-legacy-core"] * (random.random() < 0.35),
+        "vela_args": _OLD_CORE if random.random() < 0.2 else [],
     }
     if "u85" in accelerator:
         mode = str(random.choice(["Shared_Sram", "Dedicated_Sram", "Sram_Only"]))
@@ -41,26 +47,54 @@ def options_for(seed, family="u55"):
     )
 
 
-def judge(seed, family="u55", **more):
+def outcome_of(result):
+    notes = " | ".join(result.notices)
+    return Outcome(
+        "on the CPU" if "on the CPU instead" in notes else "lowered" if "instead" in notes else "right", notes
+    )
+
+
+def judge(seed, family=None, **more):
     """The inputs are not those of compile's own check."""
-    source, layers = tangle(seed)
-    runs = seeded_runs(source, 3, seed)
+    source, runs, oracle, (form, *_) = random_model(seed)
+    options = options_for(seed, family) | more
+    if form in ("IF", "WHILE") and "u85" not in options["accelerator_config"]:
+        options["vela_args"] = _OLD_CORE if form == "WHILE" else []  # each of Vela's cores fails on the other
+    return _judged(source, runs, oracle, options, without_custom)
+
+
+def judge_tosa(seed):
+    source = random_tosa(seed)
+    return _judged(source, extreme_runs(source, seed), tosa_reference, options_for(seed) | {"vela_args": []})
+
+
+def judge_onnx(seed):
+    source, images = random_onnx(seed)
     try:
-        expected = (tflite_micro if JUDGED_BY_MICRO.intersection(layers) else old_litert)(source, runs)
-    except OracleError as error:
+        result = npu_encode.compile(source, **options_for(seed) | {"vela_args": []})
+    except npu_encode.NpuEncodeError as error:
+        return Outcome("refused", str(error))
+    ours, expected = simulated(result.data, [[each[None]] for each in images]), runtime_outputs(source, images)
+    if ours[0][0].shape != expected[0][0].shape:
+        return Outcome("WRONG", f"the shape is {ours[0][0].shape}")
+    error, allowed = round(largest_error(ours, expected) / output_steps(source)[0]), steps_allowed(source, images)
+    return Outcome("WRONG", f"by {error} steps, not {allowed}") if error > allowed else outcome_of(result)
+
+
+def _judged(source, runs, oracle, options, made_runnable=bytes):
+    try:
+        expected = oracle(made_runnable(source), runs)
+    except (OracleError, RuntimeError) as error:
         return Outcome("no oracle", " ".join(str(error).split()))
     try:
-        result = npu_encode.compile(source, **options_for(seed, family), **more)
+        result = npu_encode.compile(source, **options)
     except npu_encode.NpuEncodeError as error:
         return Outcome("refused", str(error))
     try:
-        error = largest_error(in_source_order(source, result.data, runs), expected)
+        error = largest_error(in_source_order(source, made_runnable(result.data), runs), expected)
     except npu_encode.NpuEncodeError as hazard:
         return Outcome("WRONG", str(hazard))
-    notes = " | ".join(result.notices)
-    if error:
-        return Outcome("approximate" if "approximate" in notes else "WRONG", f"by {error:g}: {notes}")
-    return Outcome("steered", notes) if "instead" in notes else Outcome("right", notes)
+    return Outcome("WRONG", f"by {error:g}: {result.notices}") if error else outcome_of(result)
 
 
 def in_source_order(source, compiled, runs):
@@ -71,16 +105,15 @@ def in_source_order(source, compiled, runs):
     return [[result[outputs.index(info.name)] for info in before.outputs] for result in results]
 
 
-def main(count=1000, first=0, family="u55"):
+def main(kind, count=1000, first=0):
     verdicts = Counter()
     for seed in range(first, first + count):
-        outcome = judge(seed, family)
+        outcome = {"tflite": judge, "tosa": judge_tosa, "onnx": judge_onnx}[kind](seed)
         verdicts[outcome.verdict] += 1
-        if outcome != Outcome("right"):
-            print(seed, *outcome, sep="\t", flush=True)
+        print(seed, *outcome, sep="\t", flush=True)
     print(", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common()))
-    return int("WRONG" in verdicts)
+    return int(any(verdict.isupper() for verdict in verdicts))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:3]), *sys.argv[3:]))
+    sys.exit(main(sys.argv[1], *map(int, sys.argv[2:])))

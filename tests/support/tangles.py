@@ -9,7 +9,7 @@ from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import builtin_options as options
 from npu_encode.containers.tflite.builder import pack_model
 from npu_encode.containers.tflite.schema import schema
-from tests.support.graphs import EXACT_LAYERS, RandomNetwork
+from tests.support.graphs import RandomNetwork
 
 
 def joined(*subgraphs):
@@ -204,37 +204,3 @@ class Tangle(RandomNetwork):
         """Vela leaves a floating-point detour to the CPU."""
         real, negated = (Tensor(self.graph.tensor(x.shape, "float32"), x.shape, 0, 0) for _ in range(2))
         return self.apply("QUANTIZE", [self.apply("NEG", [self.apply("DEQUANTIZE", [x], real)], negated)], self.like(x))
-
-
-_HARD = ["any_conv"] * 4 + ["shared_conv", "strided_slice"] * 2
-_HARD += ["plain_slice", "split", "residual", "fork", "cpu", "pad", "max_pool", "average_pool"]
-_RARE = {"int8": ["wide_exp"], "uint8": ["transpose"], "int16": ["wide_exp"]}
-# TFLite Micro is the reference for an LSTM, and for SUM, which wraps around in LiteRT 1.2.0. Such a graph has only
-# layers that the two compute alike.
-JUDGED_BY_MICRO = {"lstm", "sum"}
-_ALIKE_IN_MICRO = ["conv", "depthwise", "strided_slice", "max_pool", "add", "residual", "cpu", "lstm"]
-
-
-def tangle(seed):
-    """Returns a model, and the names of its layers."""
-    net = Tangle(seed, ("int8", "int8", "uint8", "int16")[seed % 4])
-    state = net.pick(*[None] * 6, "lstm", "lstm", "variable", "variable", "sum") if net.dtype == "int8" else None
-    others = [*EXACT_LAYERS[net.dtype], *_RARE[net.dtype], "channel_max", "shared_transpose_conv"]
-    names = [
-        net.pick(*(_ALIKE_IN_MICRO if state in JUDGED_BY_MICRO else net.pick(_HARD, _HARD, others)))
-        for _ in range(net.pick(2, 3, 4, 6))
-    ]
-    if state:
-        names.insert(net.pick(0, 1, 2), state)
-    if state == "variable":
-        net.with_variables()
-    x = net.input(1, *(int(net.random.integers(4, 17)) for _ in range(2)), net.pick(1, 3, 4, 8, 16, 24))
-    if net.pick(False, False, False, True):
-        x = net.apply("QUANTIZE", [x], net.tensor(x.shape, x.scale * net.pick(0.7, 8)))
-    seen, outputs = [], []
-    for name in names:
-        if seen and (math.prod(x.shape) > 10_000 or net.pick(*[False] * 5, True)):
-            outputs, x = [*outputs, x], net.pick(*seen)  # a branch from an earlier tensor
-        seen += [x] * (not seen or math.prod(x.shape) <= 10_000)
-        x = net.layer(name, x)
-    return net.serialise(*outputs, x), names

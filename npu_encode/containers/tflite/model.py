@@ -22,6 +22,7 @@ from npu_encode.containers.tflite.schema import (
     NPU_OPERATOR,
     OWN_INPUTS,
     TENSOR_BUFFER_SLOT,
+    comparable,
     indices,
     operator_kind,
     schema,
@@ -316,6 +317,10 @@ class TfliteModel(Container):
             if not any(low < end and first < high for low, high in by_cpu)
         ]
 
+    def unlisted_after(self, call: NpuCall, region: int) -> Spans:
+        """Returns the bytes of a region that a later call of the same subgraph reads from what this one leaves."""
+        return self._hidden[region].get(call, [])
+
     def _hidden_spans(self, site: Site, region: int) -> Spans:
         """Finds the unlisted bytes that must survive a call, also in subgraphs that may be waiting for this one."""
         return [
@@ -425,14 +430,4 @@ class TfliteModel(Container):
             (content, vector and vector.start % memory.ALIGNMENT)
             for content, vector in zip(contents, vectors, strict=True)
         ]
-        return _plain(model)
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, np.ndarray):
-        return item.tobytes()
-    if isinstance(item, list):
-        return [_plain(element) for element in item]
-    if isinstance(item, float):
-        return item.hex()  # NaN must equal itself
-    return {name: _plain(value) for name, value in vars(item).items()} if hasattr(item, "__dict__") else item
+        return comparable(model)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,10 @@ def indices(vector: Any) -> list[int]:
 
 
 def operator_kind(model: Any, operator: Any) -> str:
-    code = model.operatorCodes[operator.opcodeIndex]
+    return code_kind(model.operatorCodes[operator.opcodeIndex])
+
+
+def code_kind(code: Any) -> str:
     builtin = max(code.builtinCode, code.deprecatedBuiltinCode)
     if builtin == schema.BuiltinOperator.CUSTOM:
         return text(code.customCode)
@@ -103,3 +107,14 @@ def tensor_info(tensor: Any) -> TensorInfo:
 def called_subgraphs(operator: Any) -> list[int]:
     options = [vars(each) for each in (operator.builtinOptions, getattr(operator, "builtinOptions2", None)) if each]
     return [int(value) for fields in options for name, value in fields.items() if name.endswith("SubgraphIndex")]
+
+
+def comparable(item: Any) -> Hashable:
+    """Turns an object of the schema, with all that it holds, into one that equals another with the same content."""
+    if isinstance(item, np.ndarray):
+        return item.tobytes()
+    if isinstance(item, list):
+        return tuple(map(comparable, item))
+    if isinstance(item, float):
+        return item.hex()  # NaN must equal itself
+    return comparable(list(vars(item).values())) if hasattr(item, "__dict__") else item

@@ -10,8 +10,9 @@ import numpy as np
 
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import indices, tensor_bytes
-from npu_encode.graph.editing import EditableModel, Layer, part_of
+from npu_encode.containers.tflite.schema import tensor_bytes
+from npu_encode.graph.editing import EditableModel, Layer
+from npu_encode.graph.excerpts import Piece, excerpt_of
 from npu_encode.graph.lossy.filters import Change, gains_of
 from npu_encode.graph.lossy.formulas import CLAMPS, FORMULAS, has_formula, operands_of
 from npu_encode.graph.lossy.measures import measures_of
@@ -42,7 +43,7 @@ class FloatCopy:
         self._variables = [layer.outputs[0] for layer in self.graph.layers if layer.kind == "READ_VARIABLE"]
         self.layers = self._needed_layers()
         self.products = {layer: products[layer] for layer in self.layers if layer in products}
-        self._part = cache(lambda position: part_of(source, position, position + 1))
+        self._alone = cache(lambda layer: excerpt_of([Piece((layer,))]).model)
         sizes = [tensor_bytes(self.graph.tensors[tensor]) for layer in self.layers for tensor in layer.outputs]
         self.elements, self.largest_tensor = max(sum(sizes), 1), max(sizes, default=1)
         self.batch_size = min(max(_BATCH_ELEMENTS // self.elements, 1), _LARGEST_BATCH)
@@ -107,14 +108,13 @@ class FloatCopy:
         return sum(measure.distance(*sides) for measure, sides in pairs) / len(self.measures)
 
     def _run_on_reference(self, layer: Layer, values: Batch) -> Batch:
-        part = self._part(layer.position)
-        runner, graph = GraphRunner(part), part.model.subgraphs[0]
-        columns = [_as_stored(values[tensor], self.info(tensor)) for tensor in indices(graph.inputs)]
+        runner, piece = GraphRunner(self._alone(layer)), Piece((layer,))
+        columns = [_as_stored(values[tensor], self.info(tensor)) for tensor in piece.inputs]
         rows = [
             complete([runner.infer([column[n % len(column)] for column in columns])], Simulator())[0]
             for n in range(max(map(len, columns), default=1))
         ]
-        results = zip(indices(graph.outputs), zip(*rows, strict=True), strict=True)
+        results = zip(piece.outputs, zip(*rows, strict=True), strict=True)
         return {tensor: _in_steps(np.stack(column), self.info(tensor)) for tensor, column in results}
 
 

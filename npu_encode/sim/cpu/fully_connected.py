@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npu_encode.containers.tflite.schema import indices, schema, tensor_info
-from npu_encode.sim.cpu.quantised import finished, fused_activation, is_quantised, product, scaled
+from npu_encode.sim.cpu.quantised import finished, fused_activation, is_quantised, product, scaled, sum_factors
 
 
 class FullyConnected:
@@ -26,10 +26,7 @@ class FullyConnected:
         self._output, self._activation = int(operator.outputs[0]), str(fused_activation(operator))
         self._x, self._weights, self._y = (tensor_info(tensors[t]) for t in (*self.inputs[:2], self._output))
         self._keeps_rank = getattr(operator.builtinOptions, "keepNumDims", False)
-        scales = np.asarray(tensors[self.inputs[1]].quantization.scale, np.float32)
-        # One scale for the tensor is multiplied in single precision, a scale for each channel in double.
-        products = np.float32(self._x.scale) * scales if len(scales) == 1 else self._x.scale * scales.astype(np.float64)
-        self._factors = products.astype(np.float64) / self._y.scale
+        self._factors = sum_factors(self._x, tensors[self.inputs[1]].quantization.scale, self._y, is_dense=True)
         bias_types = [tensors[t].type for t in self.inputs[2:]] or [
             getattr(operator.builtinOptions, "quantizedBiasType", 0)
         ]

@@ -13,6 +13,17 @@ from npu_encode.sim.arithmetic import quantise_multiplier, rescale
 ACTIVATIONS = {"NONE": (None, None), "RELU": (0.0, None), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
 
 
+def sum_factors(x: TensorInfo, scales: Any, y: TensorInfo, is_dense: bool) -> np.ndarray:
+    """Returns the real factor from a layer's sums to its output, for each scale of its weights.
+
+    TFLite multiplies in single precision for uint8, and for a fully connected layer with one scale. Otherwise in double.
+    """
+    scales = np.asarray(scales, np.float32)
+    if len(scales) == 1 and (is_dense or x.dtype == np.uint8):
+        return (np.float32(x.scale) * scales).astype(np.float64) / y.scale
+    return x.scale * scales.astype(np.float64) / y.scale
+
+
 def fused_activation(operator: Any) -> str | None:
     code = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
     return list(ACTIVATIONS)[code] if 0 <= code < len(ACTIVATIONS) else None
@@ -23,14 +34,17 @@ def is_quantised(tensor: Any) -> bool:
     return info.dtype.name in ("int8", "uint8", "int16") and info.scale > 0 and not tensor.sparsity
 
 
-def scaled(sums: np.ndarray, factors: Any, is_wide: bool = False) -> np.ndarray:
-    """Times one real factor, or one for each channel. With 64-bit sums TFLite cuts its multipliers to 16 bits."""
+def multipliers_of(factors: Any, is_wide: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the multiplier and the right shift for each real factor. With 64-bit sums TFLite keeps only 16 bits."""
     multipliers, shifts = np.array([quantise_multiplier(float(factor)) for factor in np.ravel(factors)]).T
     if is_wide:
-        return rescale(
-            sums, np.minimum(multipliers + 0x8000 >> 16, 0x7FFF), np.maximum(shifts - 16, 0), Rounding.NATURAL
-        )
-    return rescale(sums, multipliers, np.maximum(shifts, 0), Rounding.TFL)
+        return np.minimum(multipliers + 0x8000 >> 16, 0x7FFF), np.maximum(shifts - 16, 0)
+    return multipliers, np.maximum(shifts, 0)
+
+
+def scaled(sums: np.ndarray, factors: Any, is_wide: bool = False) -> np.ndarray:
+    """Times one real factor, or one for each channel."""
+    return rescale(sums, *multipliers_of(factors, is_wide), Rounding.NATURAL if is_wide else Rounding.TFL)
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -36,6 +36,8 @@ class Rescaling:
         elif self._kind == "LEAKY_RELU":
             slope = scale * np.float32(getattr(self._options, "alpha", 0)) / output_scale
             result = np.where(x < 0, scaled(x, slope), scaled(x, scale / output_scale))
+        elif self._kind == "ABS" and self._y.dtype == np.int16:  # TFLite Micro differs from LiteRT 1.2.0 here
+            result = scaled(np.abs(x), float(scale) / self._y.scale)
         else:
             result = scaled(x * others[0] if others else np.abs(x) if self._kind == "ABS" else x, scale / output_scale)
         return {self._output: np.asarray(finished(result, self._y, self._activation))}

@@ -7,16 +7,18 @@ group of a convolution, Vela makes new buffers without those bytes, so there we 
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import indices
-from npu_encode.graph.barriers import QUANTISED
 from npu_encode.graph.editing import EditableModel, Graph, Layer
 from npu_encode.npu.memory import ALIGNMENT
+from npu_encode.source.lowerings.barriers import QUANTISED
+from npu_encode.source.lowerings.lowering import Lowering, Risk, Work
+from npu_encode.vela.options import VelaOptions
 
 # The positions among an operator's inputs of each (input, weights, bias) that becomes a convolution.
 _LSTM_PRODUCTS = [(0, 1 + gate, 12 + gate) for gate in range(4)] + [(18, 5 + gate, None) for gate in range(4)]
@@ -45,10 +47,13 @@ class _Product(NamedTuple):
         return self.zero_points != other.zero_points or (self.bias != other.bias and bool(is_close))
 
 
-def separate_shared_weights(model: EditableModel) -> list[str]:
-    """Gives own weights to the layers that would get another's bias, and returns the names of their outputs."""
-    endangered = list(dict.fromkeys(product.layer for product, _ in _clashes(model)))
-    names = [layer.output_names[0] for layer in endangered]
+def _risks(model: EditableModel, options: VelaOptions) -> dict[Layer, Risk]:
+    """Biases that differ only a little change few results, so the check could miss this."""
+    return {} if options.uses_old_core else {product.layer: Risk.CERTAIN for product, _ in _clashes(model)}
+
+
+def _separate(endangered: Sequence[Layer], _work: Work) -> None:
+    model = endangered[0].graph.model
     for layer in endangered:
         _dilate(layer)
         _split_groups(layer)
@@ -57,7 +62,11 @@ def separate_shared_weights(model: EditableModel) -> list[str]:
         weights = layer.inputs[product.position]
         marked = graph.content(weights) + number.to_bytes(ALIGNMENT, "little")
         layer.inputs[product.position] = graph.add_tensor(weights, content=marked)
-    return names
+
+
+SEPARATE_WEIGHTS = Lowering(
+    "it would get the bias of a layer with the same weights", "has weights of its own", _risks, _separate
+)
 
 
 def _clashes(model: EditableModel) -> list[tuple[_Product, int]]:

@@ -1,17 +1,17 @@
-"""Runs LiteRT's kernels in a process of their own, since an odd operator can make them corrupt the heap.
+"""Runs reference kernels in a process of their own, since an odd operator can make them corrupt the heap.
 
 The worker keeps nothing that a later request needs, so a new one can always take over.
 """
 
 import atexit
+import importlib
 import marshal
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -24,12 +24,14 @@ _Packed = tuple[str, tuple[int, ...], bytes]  # an array's type, shape and conte
 
 
 class KernelError(InputError):
-    """LiteRT refused an operator, or crashed on it."""
+    """A reference refused an operator, or crashed on it."""
 
 
-def run_model(model: bytes, values: Mapping[int, np.ndarray], wanted: Sequence[int]) -> list[np.ndarray]:
-    """Sets the tensors in `values`, runs the model once, and returns the tensors in `wanted`."""
-    request = model, {tensor: _packed(value) for tensor, value in values.items()}, list(wanted)
+def run_isolated(
+    function: Callable[..., Sequence[np.ndarray]], model: bytes, inputs: Sequence[np.ndarray], *settings: object
+) -> list[np.ndarray]:
+    """Has the worker call a module's function with these arguments. `settings` are plain numbers and lists."""
+    request = function.__module__, function.__name__, model, [_packed(each) for each in inputs], settings
     with _worker.lock:
         # An earlier operator may have done the damage, so only the death of a fresh worker counts.
         answer = _worker.ask(request) if _worker.is_running else None
@@ -71,7 +73,9 @@ class _Worker:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
         except OSError as error:
-            raise InputError(f"cannot start a process for LiteRT: {error.strerror}", "free some memory") from None
+            raise InputError(
+                f"cannot start a process for the reference kernels: {error.strerror}", "free some memory"
+            ) from None
         return self._processes[os.getpid()]
 
     def stop(self) -> None:
@@ -96,25 +100,9 @@ def serve() -> None:
         _send(answers, answer)
 
 
-def _run(model: bytes, values: dict[int, _Packed], wanted: list[int]) -> list[_Packed]:
-    interpreter = _interpreter(model, tuple((tensor, shape) for tensor, (_, shape, _) in values.items()))
-    for tensor, value in values.items():
-        interpreter.set_tensor(tensor, _unpacked(value))
-    interpreter.invoke()
-    return [_packed(interpreter.get_tensor(tensor)) for tensor in wanted]
-
-
-@lru_cache(maxsize=8)  # enough for the body of a small loop, and little memory
-def _interpreter(model: bytes, shapes: tuple[tuple[int, tuple[int, ...]], ...]) -> Any:
-    from ai_edge_litert import interpreter as litert
-
-    interpreter = litert.Interpreter(
-        model_content=model, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
-    )
-    for tensor, shape in shapes:
-        interpreter.resize_tensor_input(tensor, np.array(shape, np.int32))
-    interpreter.allocate_tensors()
-    return interpreter
+def _run(module: str, name: str, model: bytes, inputs: list[_Packed], settings: Sequence[object]) -> list[_Packed]:
+    function = getattr(importlib.import_module(module), name)
+    return [_packed(each) for each in function(model, [_unpacked(each) for each in inputs], *settings)]
 
 
 def _packed(array: np.ndarray) -> _Packed:

@@ -1,0 +1,124 @@
+"""Divides a source model into the pieces that are checked by themselves: each layer alone, and with the one before it."""
+
+import hashlib
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from npu_encode.containers.tflite.schema import called_subgraphs, comparable, indices, schema
+from npu_encode.graph.editing import EditableModel, Graph, Layer
+from npu_encode.graph.excerpts import Piece, Range
+from npu_encode.graph.products import KINDS, read_product
+from npu_encode.graph.ranges import channel_ranges
+from npu_encode.sim.cpu.quantised import ACTIVATIONS, bounds, fused_activation, is_quantised
+from npu_encode.source.inputs import WIDE_RANGE, type_range, usable_range
+
+# Each of their results depends on one value alone.
+TABLE_KINDS = frozenset(
+    [*ACTIVATIONS, *"ABS ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC NEG QUANTIZE RSQRT SQRT TANH".split()]
+)
+_WEIGHTED = (*KINDS, "TRANSPOSE_CONV")
+_RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_ARITHMETIC = (
+    "ADD SUB MUL MINIMUM MAXIMUM ABS CAST QUANTIZE EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL".split()
+)
+_NPU_TYPES = [getattr(schema.TensorType, name) for name in "INT4 INT8 UINT8 INT16 INT32 INT64 BOOL".split()]
+
+
+def pieces_of(model: EditableModel) -> list[list[Piece]]:
+    """Returns groups of equal pieces, those of one layer first. Each input takes all the values that it can have."""
+    groups: dict[Hashable, list[Piece]] = {}
+    for graph in model.graphs:
+        products = {layer: product for layer in graph.layers if (product := read_product(layer))}
+        reaches = channel_ranges(graph, products)
+        for piece in _pieces(graph):
+            ranges = {t: limits for t in piece.inputs if (limits := _own_range(graph, t, reaches.get(t)))}
+            if piece.inputs and piece.outputs:
+                piece = piece._replace(ranges=ranges)
+                groups.setdefault(_likeness(piece), []).append(piece)
+    return sorted(groups.values(), key=lambda group: len(group[0].layers))
+
+
+def on_every_value(layer: Layer) -> Piece:
+    """Returns a layer of the `TABLE_KINDS` with an element for each value of its input's type."""
+    side = 16 ** layer.graph.info(layer.inputs[0]).dtype.itemsize
+    return Piece((layer,), shapes=dict.fromkeys(layer.inputs + layer.outputs, (1, side // 16, side, 16)))
+
+
+def is_table(layer: Layer) -> bool:
+    is_unary = layer.kind in TABLE_KINDS and len(layer.inputs) == len(layer.outputs) == 1
+    return is_unary and all(is_quantised(layer.graph.tensors[tensor]) for tensor in layer.inputs + layer.outputs)
+
+
+def _pieces(graph: Graph) -> Iterator[Piece]:
+    writers = {tensor: layer for layer in graph.layers if _may_run_on_the_npu(layer) for tensor in layer.outputs}
+    for layer in dict.fromkeys(writers.values()):
+        if layer.kind in _RESHAPING:
+            continue
+        yield Piece((layer,))
+        if (
+            is_table(layer)
+            and graph.info(layer.inputs[0]).size_bytes < 2 * 256 ** graph.info(layer.inputs[0]).dtype.itemsize
+        ):
+            yield on_every_value(layer)
+        for tensor in dict.fromkeys(layer.inputs):
+            chain, before = [layer], writers.get(tensor)
+            while before and before.kind in _RESHAPING and before not in chain:
+                chain, before = [before, *chain], writers.get(before.inputs[0])
+            if before and _may_be_merged(before, layer):
+                yield Piece((before, *chain))
+
+
+def _may_run_on_the_npu(layer: Layer) -> bool:
+    graph, tensors = layer.graph, [tensor for tensor in layer.inputs + layer.outputs if tensor >= 0]
+    is_builtin = hasattr(schema.BuiltinOperator, layer.kind) and not called_subgraphs(layer.operator)
+    return is_builtin and all(graph.tensors[tensor].type in _NPU_TYPES for tensor in tensors)
+
+
+def _may_be_merged(first: Layer, second: Layer) -> bool:
+    """A kernel has one set of weights, so Vela never makes one of two such layers, nor of an LSTM and its neighbour."""
+    has_state = any(layer.graph.tensors[t].isVariable for layer in (first, second) for t in layer.inputs if t >= 0)
+    return not has_state and not (first.kind in _WEIGHTED and second.kind in _WEIGHTED)
+
+
+def _own_range(graph: Graph, tensor: int, reach: np.ndarray | None) -> Range | None:
+    """A fault on values that never come is no reason to change the model."""
+    info, writer = graph.info(tensor), graph.writer(tensor)
+    if info.dtype.kind not in "iu":
+        return None
+    if (usable := usable_range(graph, tensor)) is None:
+        readers = {layer.kind for layer in graph.readers(tensor)}
+        return WIDE_RANGE if readers.issubset(_ARITHMETIC) else (1, WIDE_RANGE[1]) if "DIV" in readers else None
+    low, high = type_range(info)
+    if reach is not None:
+        low, high = int(reach.min()), int(reach.max())
+    elif writer and info.scale:
+        low, high = bounds(
+            info, writer.kind if writer.kind in ACTIVATIONS else fused_activation(writer.operator) or "NONE"
+        )
+    low, high = max(low, usable[0]), min(high, usable[1])
+    return (low, high) if low <= high else usable
+
+
+def _likeness(piece: Piece) -> Hashable:
+    """Returns all that a piece is, but for its names and its place."""
+    graph, numbers = piece.layers[0].graph, dict[int, int]()
+
+    def described(tensor: int) -> Hashable:
+        if tensor < 0 or tensor in numbers:
+            return numbers.get(tensor)
+        numbers[tensor], details = len(numbers), graph.tensors[tensor]
+        shape, content = piece.shapes.get(tensor, details.shape), hashlib.sha256(graph.content(tensor)).digest()
+        return comparable(
+            [details.type, shape, details.quantization, details.isVariable, content, piece.ranges.get(tensor)]
+        )
+
+    layers = [
+        (
+            layer.kind,
+            comparable(layer.options),
+            *map(described, layer.inputs + layer.outputs + indices(layer.operator.intermediates)),
+        )
+        for layer in piece.layers
+    ]
+    return *layers, *(numbers[tensor] for tensor in piece.outputs)

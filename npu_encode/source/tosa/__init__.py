@@ -1,0 +1,1 @@
+"""A TOSA graph as a source for the check, with its own ways around faults."""
