@@ -28,7 +28,7 @@ def memory_system_for(
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
         if not is_the_boards_own(str(system_config), section):
-            first, second = (adapter_of_vela(section, port, default) for port, default in enumerate(system.ports))
+            first, second = (adapter_of_vela(str(system_config), section, *each) for each in enumerate(system.ports))
             system = system._replace(ports=(first, second), name=str(system_config))
     if memory_mode not in (None, "internal-default"):
         mode = VelaConfig(config_names(config)).section("Memory_Mode", str(memory_mode))

@@ -114,7 +114,7 @@ class _Layout:
             image += image_bytes
         fields = {
             "config": hex(self._call.payload.accelerator.config_word),
-            "adapters": _braced(_braced(_as_registers(port)) for port in self._system.ports),
+            "adapters": _braced(_braced(_as_registers(port).registers) for port in self._system.ports),
             "commands": hex(self._fixed_base + self._commands_offset),
             "preloaded": _braced((self._fixed_base, 0, DDR.base, self.fixed_bytes * (self._fixed_base != DDR.base))),
             "command_bytes": len(self._call.payload.commands),

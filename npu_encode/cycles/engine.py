@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from npu_encode.cycles.memory_system import TICKS_PER_CYCLE
 from npu_encode.cycles.tasks import (
     AFTER,
     AFTER_TOO,
@@ -18,15 +19,22 @@ from npu_encode.cycles.tasks import (
 )
 from npu_encode.jit import compiled
 
-_MAXR, _MAXW, _MAXRW, _RLATENCY, _WLATENCY, _PULSE_ON, _PULSE_OFF, _BWCAP = range(8)
+_MAXR, _MAXW, _MAXRW, _RLATENCY, _WLATENCY, _PULSE_ON, _PULSE_OFF, _BWCAP, _TICKS_PER_BEAT = range(9)
 _RING = 128  # more than can be in flight
 _NEVER = 1 << 62
 
 
 @compiled(inline="always")
 def _admitted(time: int, beats: int, adapter: np.ndarray, window: np.ndarray) -> int:
-    """Returns when the adapter lets an address pass. `window` holds its period's number and its words so far."""
+    """Returns when the adapter lets an address pass.
+
+    `window` holds its period's number, its words so far, and the tick up to which a real memory's time is taken.
+    """
     period = adapter[_PULSE_ON] + adapter[_PULSE_OFF]
+    if adapter[_TICKS_PER_BEAT]:
+        # Each burst is paid for in full. As under a cap, time that went unused counts for one period.
+        window[2] = max(window[2], (time - period) * TICKS_PER_CYCLE) + beats * adapter[_TICKS_PER_BEAT]
+        return max(time, -(-window[2] // TICKS_PER_CYCLE))
     if period == 0:
         return time
     time = max(time, window[0] * period)
@@ -63,7 +71,7 @@ def play(
     beat_ring, oldest, outstanding = np.zeros_like(unit_ring), np.zeros_like(free), np.zeros_like(free)
     # By port, then reads, writes and both.
     port_ring, port_count = np.zeros((2, 3, _RING), np.int64), np.zeros((2, 3), np.int64)
-    bus_free, windows = np.zeros((2, 2), np.int64), np.zeros((2, 2), np.int64)
+    bus_free, windows = np.zeros((2, 2), np.int64), np.zeros((2, 3), np.int64)
     while True:
         unit, time = -1, _NEVER
         for each in range(UNITS):

@@ -1,5 +1,6 @@
 """The memories behind the NPU's two AXI ports, in the terms of the Corstone boards' timing adapters."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,9 +8,12 @@ from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import CONSTANT_REGION, FAST_REGION
 
+TICKS_PER_CYCLE = 1 << 16
+_LEAST_CLOCK_SCALE = 1e-6
+
 
 class Adapter(NamedTuple):
-    """In the order of the adapter's registers. A limit of 0 is none."""
+    """The adapter's registers in their order, and a bandwidth that they cannot express. A limit of 0 is none."""
 
     maxr: int  # reads outstanding
     maxw: int  # writes outstanding
@@ -18,18 +22,38 @@ class Adapter(NamedTuple):
     wlatency: int
     pulse_on: int  # cycles of each period in which addresses pass
     pulse_off: int
-    bwcap: int  # bus words in one period
+    bwcap: int  # bus words in one period; the last burst of each period may overshoot it
+    ticks_per_beat: int = 0  # the exact pace of a real memory, which replaces the pulses and `bwcap` in the model
+
+    @property
+    def registers(self) -> tuple[int, ...]:
+        return self[: len(_REGISTERS)]
 
     def times(self, count: int) -> "Adapter":
         """Returns what so many of them let through together."""
-        return self._replace(**{name: count * getattr(self, name) for name in ("maxr", "maxw", "maxrw", "bwcap")})
+        limits = {name: count * getattr(self, name) for name in ("maxr", "maxw", "maxrw")}
+        return self.with_bandwidth_times(count)._replace(**limits)
+
+    def with_bandwidth_times(self, factor: float) -> "Adapter":
+        return self._replace(
+            bwcap=math.ceil(self.bwcap * factor), ticks_per_beat=math.ceil(self.ticks_per_beat / factor)
+        )
+
+    @property
+    def share(self) -> float:
+        """The part of all cycles in which a word can move."""
+        if self.ticks_per_beat:
+            return min(TICKS_PER_CYCLE / self.ticks_per_beat, 1)
+        return min(self.bwcap / max(self.pulse_on + self.pulse_off, 1), 1) if self.bwcap else 1
 
     @property
     def cycles_per_beat(self) -> float:
         """Of a long transfer, roughly."""
-        return max(
-            (self.pulse_on + self.pulse_off) / self.bwcap if self.bwcap else 0, self.rlatency / 8 / (self.maxr or 32), 1
-        )
+        capped = (self.pulse_on + self.pulse_off) / self.bwcap if self.bwcap else 0
+        return max(self.ticks_per_beat / TICKS_PER_CYCLE or capped, self.rlatency / 8 / (self.maxr or 32), 1)
+
+
+_REGISTERS = Adapter._fields[:-1]
 
 
 class MemorySystem(NamedTuple):
@@ -42,8 +66,8 @@ class MemorySystem(NamedTuple):
     def __str__(self) -> str:
         def memory(port: int) -> str:
             adapter = self.ports[port]
-            share = min(adapter.bwcap / max(adapter.pulse_on + adapter.pulse_off, 1), 1) if adapter.bwcap else 1
-            return f"AXI{port} (latency {adapter.rlatency}, {share:.0%} of the bus)"
+            share = f"{adapter.share:.0%}" if adapter.share >= 0.01 else f"{adapter.share:.2%}"
+            return f"AXI{port} (latency {adapter.rlatency}, {share} of the bus)"
 
         return f"{self.name}: constants on {memory(self.constants_port)}, arena on {memory(self.arena_port)}"
 
@@ -58,12 +82,15 @@ class MemorySystem(NamedTuple):
         ports = list(self.ports)
         for key, value in values.items():
             port, _, field = key.lower().partition(".")
-            if port not in ("axi0", "axi1") or field not in Adapter._fields or not 0 <= value <= 0xFFFF:
-                known = ", ".join(Adapter._fields)
+            if port not in ("axi0", "axi1") or field not in _REGISTERS or not 0 <= value <= 0xFFFF:
+                known = ", ".join(_REGISTERS)
                 raise InputError(
                     f"bad timing adapter value {key}={value}", f"give axi0.NAME or axi1.NAME, 0 to 65535, of {known}"
                 )
-            ports[int(port[3])] = ports[int(port[3])]._replace(**{field: value})
+            changes = {field: value}
+            if field in ("pulse_on", "pulse_off", "bwcap"):  # whoever sets these means the adapter's own bandwidth
+                changes["ticks_per_beat"] = 0
+            ports[int(port[3])] = ports[int(port[3])]._replace(**changes)
         if any(port.pulse_off and not port.pulse_on for port in ports):
             raise InputError("a timing adapter with pulse_on=0 never lets an address pass", "raise it")
         return self._replace(ports=(ports[0], ports[1]))
@@ -74,6 +101,7 @@ _U55 = Adapter(8, 8, 0, 32, 32, 3999, 1, 4000), Adapter(2, 0, 0, 64, 0, 320, 80,
 _U65 = Adapter(16, 16, 0, 32, 32, 3999, 1, 4000), Adapter(24, 12, 0, 500, 250, 4000, 1000, 1172)
 _U85_LOW = Adapter(8, 8, 0, 16, 16, 3999, 1, 4000), Adapter(24, 12, 0, 250, 125, 4000, 1000, 2344)
 _U85_MID = Adapter(8, 8, 0, 32, 32, 3999, 1, 4000), Adapter(64, 32, 0, 500, 250, 4000, 1000, 3750)
+_KIT_SYSTEMS = {"Ethos_U55_High_End_Embedded": 0.125, "Ethos_U65_High_End": 0.234375}  # with their slow clock scale
 _KIT_DRAMS = {("500", "250", scale) for scale in ("0.46875", "0.75", "1.0")}
 
 
@@ -89,21 +117,27 @@ def is_the_boards_own(name: str, section: Mapping[str, str]) -> bool:
     return name.startswith("Ethos_U85_SYS_DRAM_") and dram in _KIT_DRAMS
 
 
-def adapter_of_vela(section: Mapping[str, str], port: int, default: Adapter) -> Adapter:
-    """Reads a port from a `System_Config`. Its clock scale is the share of cycles in which a word moves."""
+def adapter_of_vela(name: str, section: Mapping[str, str], port: int, default: Adapter) -> Adapter:
+    """Reads a port from a `System_Config`. Its clock scale is the share of cycles in which a word moves.
+
+    The kit's own systems describe a Corstone board, whose adapter lets a little more than that share through.
+    """
     memory = section.get(f"axi{port}_port", "Sram").lower()
 
-    def number(name: str, otherwise: float) -> float:
-        text = section.get(f"{memory}_{name}", str(otherwise))
+    def number(key: str, otherwise: float, least: float = 0) -> float:
+        text = section.get(f"{memory}_{key}", str(otherwise))
         try:
-            if 0 <= float(text) <= 0xFFFF:
+            if least <= float(text) <= 0xFFFF:
                 return float(text)
         except ValueError:
             pass
-        raise InputError(f"{memory}_{name} is {text!r} in the system configuration", "give a number from 0 to 65535")
+        raise InputError(
+            f"{memory}_{key} is {text!r} in the system configuration", f"give a number from {least} to 65535"
+        )
 
     limits = int(number("max_reads", default.maxr)), int(number("max_writes", default.maxw)), 0
     latencies = int(number("read_latency", 0)), int(number("write_latency", 0))
-    share, period = min(number("clock_scale", 1), 1), default.pulse_on + default.pulse_off
+    share, period = min(number("clock_scale", 1, _LEAST_CLOCK_SCALE), 1), default.pulse_on + default.pulse_off
     pulses = (period - 1, 1) if share == 1 else (default.pulse_on, default.pulse_off)
-    return Adapter(*limits, *latencies, *pulses, max(round(share * period), 1))
+    ticks_per_beat = 0 if share in (1, _KIT_SYSTEMS.get(name)) else math.ceil(TICKS_PER_CYCLE / share)
+    return Adapter(*limits, *latencies, *pulses, max(round(share * period), 1), ticks_per_beat)

@@ -123,9 +123,7 @@ def _variants(target: Target) -> Iterator[MemorySystem]:
     for reads, speed in ((4, 0.5), (8, 2)):
         ports = list(system.ports)
         flash, sram = system.constants_port, system.port_of(target.region)
-        ports[flash] = ports[flash]._replace(
-            bwcap=math.ceil(ports[flash].bwcap * speed), rlatency=int(ports[flash].rlatency / speed)
-        )
+        ports[flash] = ports[flash].with_bandwidth_times(speed)._replace(rlatency=int(ports[flash].rlatency / speed))
         ports[sram] = ports[sram]._replace(maxr=reads)
         yield system._replace(ports=(ports[0], ports[1]))
 

@@ -1,11 +1,18 @@
 """The cycle model against published FVP counters, and against what must hold for any hardware."""
 
+from functools import cache
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import npu_encode
 from benchmarks.cycles import builds_in, errors
+from npu_encode.containers.detect import open_model
 from npu_encode.cycles.hardware import Hardware
+from npu_encode.cycles.memory_system import adapter_of_vela, board_memories
+from npu_encode.cycles.model import estimate, is_slower
 from tests.support.paths import MODELS, shared
 
 STRIPED = MODELS / "striped_vela.tflite"
@@ -66,6 +73,38 @@ def test_a_vela_system_configuration_replaces_the_default():
         npu_encode.inspect(STRIPED, system_config=f"Ethos_U55_{name}_Embedded").cycles for name in ("High_End", "Deep")
     )
     assert slow > 1.3 * fast
+
+
+@cache
+def striped_stream():
+    return open_model(STRIPED.read_bytes()).calls[0].stream
+
+
+def counters_with_flash_at(scale, latency=64, name="Board"):
+    section = {"axi1_port": "OffChipFlash", "offchipflash_clock_scale": scale, "offchipflash_read_latency": latency}
+    board = board_memories(striped_stream().accelerator, has_dedicated_sram=False)
+    flash = adapter_of_vela(name, section, 1, board.ports[1])
+    return estimate(striped_stream(), board._replace(ports=(board.ports[0], flash))).counters
+
+
+@settings(max_examples=40)
+@given(st.floats(-3.5, 0).map(lambda power: 10**power), st.floats(1, 1.2), st.integers(0, 200))
+def test_cycles_follow_the_bandwidth_of_flash_smoothly(scale, step, latency):
+    slow, fast = (counters_with_flash_at(each, latency) for each in (scale / step, scale))
+    assert fast.active_cycles >= fast.axi1_read_beats / scale
+    assert not is_slower(fast.active_cycles, slow.active_cycles)
+    assert not is_slower(slow.active_cycles, fast.active_cycles * step)
+
+
+def test_the_kits_own_system_keeps_the_boards_adapter():
+    board = npu_encode.inspect(STRIPED).cycles
+    assert counters_with_flash_at(0.125, name="Ethos_U55_High_End_Embedded").active_cycles == board
+    assert counters_with_flash_at(0.125).active_cycles > board
+
+
+def test_a_memory_without_bandwidth_is_refused():
+    with pytest.raises(npu_encode.InputError, match="offchipflash_clock_scale is 0"):
+        counters_with_flash_at(0)
 
 
 def test_a_bad_adapter_value_is_refused():
