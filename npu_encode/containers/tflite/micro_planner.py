@@ -122,11 +122,8 @@ def _requests(model: TfliteModel, lives: _Lives) -> Iterator[tuple[Site, int, in
             yield site, least_bytes, first, last
     for (number, tensor), first in lives.first.items():
         is_variable = model.model.subgraphs[number].tensors[tensor].isVariable  # it goes to the arena's far end
-        if (
-            model.arena_plan[number][tensor] < 0
-            and not is_variable
-            and (size := _bytes_to_place(model, number, tensor))
-        ):
+        is_unplanned = model.arena_plan[number][tensor] < 0 and not is_variable
+        if is_unplanned and (size := _bytes_to_place(model, number, tensor)):
             yield lives.sites[max(first, 0)], size, first, lives.last[number, tensor]
 
 
