@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.containers.tosa import TosaModel
 from npu_encode.errors import InputError, ProofError
@@ -19,6 +18,7 @@ from npu_encode.source.edits import Edits, remedy_notes
 from npu_encode.source.formats import Source
 from npu_encode.source.lowerings.barriers import QUANTISED
 from npu_encode.source.mending import first_edits, right_build
+from npu_encode.source.repairs import repaired
 from npu_encode.source.tflite import TfliteSource
 from npu_encode.source.tosa.source import TosaSource
 from npu_encode.vela.config import VelaConfig
@@ -70,8 +70,7 @@ def baseline_of(
 ) -> Baseline:
     """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
-        safe = with_safe_state(container) if isinstance(container, TfliteModel) else container
-        return Baseline(safe, container, options, _check_flags(container, options))
+        return Baseline(repaired(container), container, options, _check_flags(container, options))
     source = source_of(container)
     checker = SourceCheck(source, options) if check else None
     return _built(container, options, first_edits(check), checker, meanwhile)
@@ -105,7 +104,7 @@ def _built(
     as_written = build.container if not plain or build.container.data == written else open_model(written)
     if options.accelerator_config is None:
         notices.append(f"no --accelerator-config was given, so Vela chose {as_written.accelerator.name}")
-    return Baseline(build.container, as_written, options, notices, build, check)
+    return Baseline(repaired(build.container), as_written, options, notices, build, check)
 
 
 def _port_notices(source: Container, build: Build) -> list[str]:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from npu_encode.compiler.emitting import emit, emit_pool
 from npu_encode.compiler.lifting import lift
+from npu_encode.constants.emitting import emit, emit_pool
 from npu_encode.constants.encode import encode_programs
 from npu_encode.containers.container import Container, caller_region
 from npu_encode.containers.detect import open_model

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.budgets import Budgets, Cost
 from npu_encode.compiler.describing import timing_of
-from npu_encode.compiler.emitting import emit
+from npu_encode.constants.emitting import emit
 from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model

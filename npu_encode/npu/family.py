@@ -37,6 +37,10 @@ class Family(NamedTuple):
     weight_shares: Callable[[WeightedKernel, Accelerator], Sequence[Channels]]  # the output channels of each stream
     record_layout: Callable[[Kernel, Accelerator], RecordLayout]
     input_slice_depth: Callable[[Kernel, Accelerator], int]  # the input channels of one job, where they are summed
+    # The same where they are not, from the depth of the output block and the bytes of an element.
+    input_block_depth: Callable[[int, int, Accelerator], int] = lambda depth, _element_bytes, _accelerator: depth
+    fault_of: Callable[[Kernel], str | None] = lambda _kernel: None  # why the NPU would compute a kernel wrongly
+    without_fault: Callable[[Kernel], Kernel] = lambda kernel: kernel  # the same arithmetic, where a form is known
     chain_registers: frozenset[str] = frozenset()  # they must be written anew before, inside and after a chain
     # Whether we know which blocks fit. If not, every kernel keeps the block that Vela gave it.
     has_block_rules: bool = True

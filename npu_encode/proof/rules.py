@@ -5,8 +5,10 @@ A kernel may keep any form that the old stream has. A new form must be safe by t
 - No copy races with a kernel or with another copy.
 - A kernel that starts before the one before it is done has a BLOCKDEP that covers all it reads of that one's output.
 - A kernel's block fits the NPU's own memory, which is divided as Vela's allocator divides it. Where we have no
-  allocator, no block and no chain may be new.
+  allocator, no block and no chain may be new, but a block that fitted wide accumulators fits narrow ones.
 - A kernel overwrites nothing that it reads, unless each element replaces itself.
+
+No kernel may have a form that the NPU is known to get wrong, even if the old stream has it.
 """
 
 from collections.abc import Iterator
@@ -45,6 +47,7 @@ def check_rules(before: Stream, after: Stream) -> None:
     old = [kernel for _, kernel, _ in _kernels(before)]
     pairs = {_pair(a, b): b.block_dependency for (_, a, _), (_, b, waits) in pairwise(_kernels(before)) if not waits}
     layouts, overlaps, previous = set(map(layout_of, old)), set(map(_overlap, old)), None
+    layouts |= {layout_of(_with_narrow_sums(kernel)) for kernel in old if kernel.engine}
     for word, kernel, has_waited in _kernels(after):
         problem = None
         if previous and not has_waited and kernel.block_dependency > pairs.get(_pair(previous, kernel), 0):
@@ -56,7 +59,7 @@ def check_rules(before: Stream, after: Stream) -> None:
             problem = _UNKNOWN_FIT if kernel.engine else "its block does not fit the way in which it divides SHRAM"
         if _overlap(kernel) not in overlaps and _overwrites_own_input(kernel):
             problem = "it overwrites bytes that it reads"
-        if problem:
+        if problem := problem or after.accelerator.family.fault_of(kernel):
             raise CheckError(f"{ops.kind_name(kernel)} at word {word}: {problem}")
         previous = kernel
     if _deliberate_waits(after) < _deliberate_waits(before):
@@ -131,6 +134,11 @@ def _engine_layout(member: ops.Kernel) -> tuple[object, ...]:
     details = (getattr(member, name, None) for name in ("window", "traversal", "mode", "down", "across"))
     maps = ((each.dtype, bool(each.tiles[0])) for each in (*own_inputs(member).values(), member.ofm))
     return type(member), member.block, engine, member.routing, member.upscale, *details, *maps
+
+
+def _with_narrow_sums(kernel: ops.Kernel) -> ops.Kernel:
+    assert kernel.engine
+    return replace(kernel, engine=kernel.engine._replace(accumulator=ops.Accumulator.INT32))
 
 
 def _is_allocated(kernel: ops.Kernel, accelerator: Accelerator) -> bool:

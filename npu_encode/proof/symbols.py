@@ -275,10 +275,27 @@ def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
         [getattr(kernel, name) for name in _arithmetic_fields(cast(Any, type(kernel)))],
         [(each.dtype, each.zero_point) for each in maps],
         kernel.ifm.depth - ops.needed_ifm_shape(kernel)[2],
-        kernel.engine[:3] if kernel.engine else kernel.shram and kernel.shram.accumulator,
+        (_accumulator(kernel), *kernel.engine[1:3]) if kernel.engine else kernel.shram and kernel.shram.accumulator,
         kernel.routing.is_clamped,
         is_padded_average,
     )
+
+
+def _accumulator(kernel: ops.Kernel) -> ops.Accumulator:
+    """A whole sum over channels that 32 bits hold for every input is the same in any accumulator."""
+    assert kernel.engine
+    accumulator, start, has_output = kernel.engine[:3]
+    if (
+        isinstance(kernel, ops.Pooling)
+        and kernel.mode is ops.PoolingMode.SUM
+        and start is ops.Start.ZERO
+        and has_output
+    ):
+        terms = kernel.window.height * kernel.window.width * kernel.ifm.depth
+        extremes = [terms * (value - kernel.ifm.zero_point) for value in ops.FULL_CLAMP[kernel.ifm.dtype]]
+        if kernel.ifm.element_bytes < 4 and all(-(1 << 31) <= each < 1 << 31 for each in extremes):
+            return ops.Accumulator.INT32
+    return accumulator
 
 
 def _windows(kernel: ops.WindowKernel, symbols: np.ndarray) -> np.ndarray:

@@ -64,6 +64,8 @@ class Simulator:
                 perform_copy(step, source.written, destination.written)
             elif isinstance(step, Kernel):
                 for member in members(step):
+                    if fault := stream.accelerator.family.fault_of(member):
+                        hazards.append(Hazard(word, kind_name(member), fault))
                     try:
                         output = compute(member, self._operands(member, machine), self.assumptions)
                     except InputError as error:

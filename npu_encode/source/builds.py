@@ -1,12 +1,12 @@
 """Has Vela compile a source model, after some edits."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import indices, schema
 from npu_encode.errors import InputError, NothingOffloadedError
 from npu_encode.graph.editing import EditableModel
@@ -16,6 +16,7 @@ from npu_encode.report.results import CpuOperator
 from npu_encode.source.edits import Edits, Remedy, lower
 from npu_encode.source.lowerings import LOWERINGS, ON_THE_CPU
 from npu_encode.source.lowerings.lowering import Work
+from npu_encode.source.repairs import repaired
 from npu_encode.vela.compiler import VelaResult, run_vela
 from npu_encode.vela.options import VelaOptions
 
@@ -87,7 +88,11 @@ def built(
         container, unfinished = finish(container), container
         applied = [each for each in applied if each.lowering != lowering or container is not unfinished]
     if isinstance(container, TfliteModel):
-        container = labelled = with_safe_state(_with_initialisation_first(container))
+        container = _with_initialisation_first(container)
+    with suppress(InputError):  # the check finds what is left, and its layer may have a way around that
+        container = repaired(container)
+    if isinstance(container, TfliteModel):
+        labelled = container
     elif twin or (len(container.inputs), len(container.outputs)) != (len(source.inputs), len(source.outputs)):
         labelled = twin or _twin(source, given, options)
     return Build(container, labelled, given, [], options, result, edits, applied)

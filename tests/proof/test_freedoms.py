@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from npu_encode import CheckError
-from npu_encode.compiler.emitting import emit
+from npu_encode.constants.emitting import emit
 from npu_encode.constants.encode import repack_programs
 from npu_encode.containers.detect import open_model
 from npu_encode.npu import operations as ops

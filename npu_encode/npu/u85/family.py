@@ -1,7 +1,7 @@
 """Ethos-U85."""
 
 from npu_encode.npu.family import Family
-from npu_encode.npu.u85 import checks, commands, decoding, encoding, weights
+from npu_encode.npu.u85 import checks, commands, decoding, encoding, faults, weights
 
 FAMILY = Family(
     registers=commands.COMMANDS.registers,
@@ -17,6 +17,9 @@ FAMILY = Family(
     weight_shares=weights.weight_shares,
     record_layout=weights.record_layout,
     input_slice_depth=weights.input_slice_depth,
+    input_block_depth=weights.input_block_depth,
+    fault_of=faults.fault_of,
+    without_fault=faults.without_fault,
     chain_registers=commands.CHAIN_REGISTERS,
     has_block_rules=False,
 )

@@ -32,6 +32,13 @@ def input_slice_depth(kernel: ops.Kernel, accelerator: Accelerator) -> int:
     return 32 if is_small or kernel.ifm.element_bytes == 4 else 64
 
 
+def input_block_depth(output_depth: int, element_bytes: int, accelerator: Accelerator) -> int:
+    """The input buffer is allotted 16, 32 or 64 bytes of depth at a time, and at most 32 on the smallest NPU (Vela)."""
+    size_bytes, most_bytes = output_depth * element_bytes, 32 if accelerator.macs < _SMALL_MACS else 64
+    unit_bytes = next((unit for unit in (16, 32) if size_bytes <= unit), most_bytes)
+    return (size_bytes + -size_bytes % unit_bytes) // element_bytes
+
+
 def weight_shares(kernel: ops.WeightedKernel, accelerator: Accelerator) -> list[Channels]:
     count = 1 if _has_format(kernel, ops.WeightFormat.FAST) else accelerator.weight_decoders
     return [decoder_channels(kernel.ofm.depth, number, count) for number in range(count)]
