@@ -5,7 +5,7 @@ convolution each block in slices of the input's depth. BLOCKDEP is how many jobs
 unfinished as this one starts. As in Vela, only reads of the previous output count, since jobs finish in order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
 import numpy as np
@@ -26,23 +26,52 @@ def is_covered(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerato
 
 
 def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator, most: int) -> int:
-    """Returns a BLOCKDEP that is safe, and no looser than Vela's would be.
+    """Returns a BLOCKDEP that is safe, and no looser than Vela's new core would give (`CalcBlockDep`).
 
-    Vela gives 0 where a kernel reads the previous output in another shape, and never more than either kernel's jobs.
+    Vela gives 0 where a kernel reads the previous output in another shape, and never more than either kernel's jobs
+    where both use one tensor. A stream does not name its tensors, so whatever may be one counts as one.
     """
     previous, kernel = iteration(previous, -1), iteration(kernel, 0)
     if not most or (accelerator.kernels_destroy_tables and previous.table and not kernel.table):
         return 0
     if last_member(previous).routing.transpose or last_member(previous).routing.reverse:
         return 0
-    if not (names := _reading_output(previous, kernel)):
-        return most
+    output, names = output_map(previous), _reading_output(previous, kernel)
     for name, feature_map in input_maps(kernel).items():
-        is_broadcast = (name != "ifm" or getattr(kernel, "ifm_scale", None)) and feature_map.shape != kernel.ofm.shape
-        if name in names and (is_broadcast or not _have_one_shape(output_map(previous), feature_map)):
+        if name not in names and not _may_be_stripes_of_one(output, feature_map):
+            continue
+        if _is_broadcast(kernel, name) or not _have_one_shape(output, feature_map):
             return 0
-    jobs = min(len(list(islice(each, most))) for each in (_blocks(previous), _jobs(kernel, accelerator)))
-    return safe_block_dependency(previous, kernel, accelerator, jobs)
+        if not _are_jobs_known(previous, kernel):
+            return 0
+        jobs = list(islice(_tiling_jobs(kernel, name, accelerator), most))
+        most = len(list(islice(_blocks(previous), len(jobs))))
+        most = _most_unfinished(previous, feature_map, jobs, most)
+    return safe_block_dependency(previous, kernel, accelerator, most)
+
+
+def _is_broadcast(kernel: ops.Kernel, operand: str) -> bool:
+    """On Ethos-U55 and U65, Vela takes the smaller of two tensors for one, even if a slice of the other is read."""
+    maps = input_maps(kernel)
+    if (operand != "ifm" or isinstance(kernel, ops.Elementwise)) and maps[operand].shape != kernel.ofm.shape:
+        return True
+    return not kernel.engine and any(each.stride_y_bytes > maps[operand].stride_y_bytes for each in maps.values())
+
+
+def _may_be_stripes_of_one(output: ops.FeatureMap, other: ops.FeatureMap) -> bool:
+    """Whether the output could be other rows of the same tensor: all their channels, or the last slice of those."""
+    written, read = output.tiles[0], other.tiles[0]
+    if not written or not read or written.buffer is not read.buffer or not _have_one_shape(output, other):
+        return False
+    forms = {(each.width, each.stride_y_bytes, each.zero_point) for each in (output, other)}
+    if len(forms) > 1 or output.width == 1 or output.depth > other.depth:
+        return False
+    bricks, lanes = divmod(other.depth - output.depth, ops.BRICK_DEPTH)
+    if output.layout is ops.Layout.NHCWB16:
+        slice_bytes = None if lanes else bricks * output.stride_c_bytes
+    else:
+        slice_bytes = (other.depth - output.depth) * output.element_bytes
+    return (written.offset - read.offset) % max(output.stride_y_bytes, 1) == slice_bytes
 
 
 def _have_one_shape(one: ops.FeatureMap, other: ops.FeatureMap) -> bool:
@@ -60,20 +89,31 @@ def safe_block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator:
     previous, kernel = iteration(previous, -1), iteration(kernel, 0)
     if not most or not (names := _reading_output(previous, kernel)):
         return most
-    if not (is_regular(previous) and is_regular(kernel)) or isinstance(kernel, ops.Resize | ops.MatrixProduct):
+    if not _are_jobs_known(previous, kernel):
         return 0
+    for name, feature_map in input_maps(kernel).items():
+        if name in names:
+            jobs = _jobs(kernel, accelerator) if name == "ifm" else _blocks(kernel)
+            most = _most_unfinished(previous, feature_map, jobs, most)
+    return most
+
+
+def _are_jobs_known(previous: ops.Kernel, kernel: ops.Kernel) -> bool:
+    return is_regular(previous) and is_regular(kernel) and not isinstance(kernel, ops.Resize | ops.MatrixProduct)
+
+
+def _most_unfinished(previous: ops.Kernel, feature_map: ops.FeatureMap, jobs: Iterable[_Box], most: int) -> int:
+    """Counts the jobs of `previous`, up to `most`, that may be unfinished as these start to read the feature map."""
     output = output_map(previous)
     written = [byte_addresses(output, *box) for box in islice(_blocks(previous, last_first=True), most)]
-    for name, feature_map in input_maps(kernel).items():
-        jobs = _jobs(kernel, accelerator) if name == "ifm" else _blocks(kernel)
-        for number, job in enumerate(islice(jobs, most) if name in names else ()):
-            # An axis of length 1 is broadcast.
-            box = (range(1) if size == 1 else axis for axis, size in zip(job, feature_map.shape, strict=True))
-            read = byte_addresses(feature_map, *box)
-            for age, block in enumerate(written[: max(most - number, 0)]):
-                if len(read) and block.min() <= read.max() and read.min() <= block.max() and np.isin(block, read).any():
-                    most = number + age
-                    break
+    for number, job in enumerate(islice(jobs, most)):
+        # An axis of length 1 is broadcast.
+        box = (range(1) if size == 1 else axis for axis, size in zip(job, feature_map.shape, strict=True))
+        read = byte_addresses(feature_map, *box)
+        for age, block in enumerate(written[: max(most - number, 0)]):
+            if len(read) and block.min() <= read.max() and read.min() <= block.max() and np.isin(block, read).any():
+                most = number + age
+                break
     return most
 
 
@@ -108,6 +148,25 @@ def _jobs(kernel: ops.Kernel, accelerator: Accelerator) -> Iterator[_Box]:
             if kernel.engine and number:  # it goes to and fro through the slices, and Vela counts one pass only
                 slices = [range(depth)] * len(slices) * (not channels.start)
         yield from ((down, across, each) for each in slices)
+
+
+def _tiling_jobs(kernel: ops.Kernel, operand: str, accelerator: Accelerator) -> Iterator[_Box]:
+    """Yields what Vela's new core takes each job to read (`CalcBlockDep`).
+
+    It lays whole windows side by side from the input's first element, and so counts no padding, overlap or upscaling.
+    """
+    if operand != "ifm" or not isinstance(kernel, ops.WindowKernel):
+        return _blocks(kernel)
+    assert kernel.block
+    window, (rows, columns, channels) = kernel.window, kernel.block
+    rows = (rows - 1) * window.stride_y + window.dilated_height
+    columns = (columns - 1) * window.stride_x + window.dilated_width
+    if ops.sums_channels(kernel):
+        channels = accelerator.family.input_slice_depth(kernel, accelerator)
+    else:
+        channels = accelerator.family.input_block_depth(channels, kernel.ifm.element_bytes, accelerator)
+    height, width, depth = ops.needed_ifm_shape(kernel)
+    return product(_cuts(height, rows), _cuts(width, columns), _cuts(depth, channels))
 
 
 def _reach(outputs: range, stride: int, window: int, padding: int, upscale: int, size: int) -> range:

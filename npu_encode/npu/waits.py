@@ -46,10 +46,12 @@ def _conflict(first: list[_Claim], second: list[_Claim]) -> bool:
 
 
 def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Iterator[Step]:
-    """The operations, each after the weakest waits that protect it.
+    """The operations, each after the waits that protect it.
 
     BLOCKDEP orders kernels among themselves, so a kernel waits for another only if it asks to. As in Vela, an
     operation that starts on a full queue implies that its oldest is done, and a copy waits for one that it overlaps.
+    Where only one copy can run, each is waited for before the next starts. That costs no time, and in Vela's files for
+    those NPUs no kernel reads a copy without a DMA_WAIT after it.
     """
     running: dict[Queue, deque[list[_Claim]]] = {
         Queue.DMA: deque(maxlen=accelerator.copies_in_flight),
@@ -61,6 +63,8 @@ def with_waits(operations: Iterable[Operation], accelerator: Accelerator) -> Ite
         for queue in (Queue.DMA, Queue.KERNEL) if own is Queue.DMA else (Queue.DMA,):
             newest_first = enumerate(reversed(running[queue]))
             harmless = next((age for age, earlier in newest_first if _conflict(claims, earlier)), None)
+            if queue is own is Queue.DMA and len(running[queue]) == accelerator.copies_in_flight == 1:
+                harmless = 0
             if harmless is not None:
                 yield Wait(queue, harmless)
                 while len(running[queue]) > harmless:

@@ -5,7 +5,7 @@ import pytest
 
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
-from npu_encode.npu.block_dependency import is_covered, safe_block_dependency
+from npu_encode.npu.block_dependency import block_dependency, is_covered, safe_block_dependency
 from npu_encode.npu.operations import Block, Kernel, Padding, Window
 from npu_encode.npu.waits import KERNELS_DONE
 from tests.support.paths import shared, shared_files
@@ -44,6 +44,41 @@ def test_velas_own_values_are_safe_by_our_rule(accelerator):
     assert all(is_covered(*pair, stream.accelerator) for pair in pairwise(kernels))
     hasty = [(first, replace(second, block_dependency=3)) for first, second in pairwise(kernels)]
     assert not all(is_covered(*pair, stream.accelerator) for pair in hasty)
+
+
+def test_a_first_job_counts_as_reading_a_whole_window_although_part_of_it_is_padding():
+    """Vela's new core gives 1 for this pair, where 3 would be safe."""
+    shape, accelerator = (8, 8, 128), ACCELERATORS["ethos-u55-128"]
+    first, middle, last = (dense_map(8192 * number, shape) for number in range(3))
+    previous = pooling(0, 0, ifm=first, ofm=middle, block=Block(4, 8, 64))
+    padded = pooling(0, 0, ifm=middle, ofm=last, block=Block(3, 8, 16), window=Window(3, 3))
+    padded = replace(padded, padding=Padding(1, 1, 1, 1))
+    assert (most_overlap(previous, padded), block_dependency(previous, padded, accelerator, 3)) == (3, 1)
+
+
+def ours_and_velas(model):
+    most = 7 if model.accelerator.product == "U85" else 3
+    return [
+        (block_dependency(previous, kernel, model.accelerator, most), kernel.block_dependency)
+        for call in model.calls
+        for previous, kernel in pairwise(step for step in call.stream.steps if isinstance(step, Kernel))
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags", [["ethos-u55-128", "--optimise=Size"], ["ethos-u65-512"], ["ethos-u85-256", "--optimise=Size"]], ids=str
+)
+def test_our_choice_is_never_looser_than_velas_in_its_own_builds(flags):
+    pairs = ours_and_velas(example("striped", *flags))
+    assert all(ours <= velas for ours, velas in pairs)
+    assert sum(ours == velas for ours, velas in pairs) >= 0.75 * len(pairs) > 0
+
+
+@pytest.mark.parametrize("name", shared_files("fvp/builds/*_u[56]5-[35]*.tflite"))
+def test_our_choice_is_never_looser_than_velas_in_the_published_builds(name):
+    pairs = ours_and_velas(open_model(shared(name).read_bytes()))
+    assert all(ours <= velas for ours, velas in pairs)
+    assert sum(ours == velas for ours, velas in pairs) >= 0.9 * len(pairs) > 0
 
 
 def uncovered(data):
