@@ -58,6 +58,7 @@ def compile(  # noqa: A001
     report: FilePath | None = None,
     dump_tir: FilePath | None = None,
     calibration: DataSource | None = None,
+    trust_calibration: bool = False,
     save_changed: FilePath | None = None,
 ) -> Compilation:
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
@@ -85,7 +86,10 @@ def compile(  # noqa: A001
     if optimise not in (None, *STRATEGIES):
         raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
     extras = [Path(path) for path in (report, save_changed) if path is not None]
-    with opened(model) as container, calibration_for(container, calibration, flash_budget, save_changed) as data:
+    with (
+        opened(model) as container,
+        calibration_for(container, calibration, flash_budget, save_changed, trust_calibration) as data,
+    ):
         kind = chosen_format(container, format, output)
         refuse_overwriting(model, [*([] if output is None else [Path(output)]), *extras])
         if kind == "raw" and not container.calls:

@@ -28,7 +28,7 @@ def keeps_state(container: Container) -> bool:
 
 @contextmanager
 def calibration_for(
-    container: Container, source: DataSource | None, flash_budget: object, save_changed: object
+    container: Container, source: DataSource | None, flash_budget: object, save_changed: object, is_trusted: bool
 ) -> Iterator[Split | None]:
     """Refuses bad calibration data before any long work starts."""
     if source is None:
@@ -43,7 +43,7 @@ def calibration_for(
     with ExitStack() as stack:
         try:
             data = stack.enter_context(data_for(container, container.inputs, source))
-            parts = split(data, container.inputs, keeps_state(container))
+            parts = split(data, container.inputs, keeps_state(container), is_trusted)
         except InputError as error:
             raise DataError(error.problem, error.remedy) from None
         yield parts

@@ -37,6 +37,7 @@ def add_own_flags(parser: Any) -> None:
     add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB, or min")
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
     add("--calibration", metavar="DATA", help="real inputs; lets weights change if nothing else meets --flash-budget")
+    add("--trust-calibration", action="store_true", help="take real inputs that look like noise, or all alike")
     add("--save-changed", metavar="FILE.tflite", help="write the source model with the weights that were compiled")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")

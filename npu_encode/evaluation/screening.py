@@ -22,7 +22,7 @@ class Split(NamedTuple):
     warnings: list[str]
 
 
-def split(data: DataSet, infos: Sequence[TensorInfo], is_stream: bool) -> Split:
+def split(data: DataSet, infos: Sequence[TensorInfo], is_stream: bool, is_trusted: bool = False) -> Split:
     """A stream, for a model with state, keeps its order. Otherwise repeats go: they flatter the estimate."""
     data = data[:_MOST] if is_stream else data[:: -(-len(data) // (4 * _MOST))]
     firsts: dict[bytes, int] = {}
@@ -33,7 +33,14 @@ def split(data: DataSet, infos: Sequence[TensorInfo], is_stream: bool) -> Split:
     if len(distinct) < FEWEST:
         cause = f"--calibration has only {count}, which is too few to choose weights by and to judge them on"
         raise InputError(cause, f"give at least {FEWEST} real inputs, and better {2 * ADVISED}")
-    warnings = list(_doubts(data.taking(distinct[:: -(-len(distinct) // _LOOKED_AT)]), infos))
+    samples = list(data.taking(distinct[:: -(-len(distinct) // _LOOKED_AT)]))
+    columns = [np.stack([_corner(sample[n]) for sample in samples]).astype(np.float64) for n in range(len(infos))]
+    if not is_trusted and (flaw := _flaw(columns, infos)):
+        raise InputError(
+            f"{flaw}, so the estimate of the loss would be false",
+            "give real recordings of many kinds, or add --trust-calibration if those do look so",
+        )
+    warnings = list(_saturated(columns, infos))
     if len(distinct) < ADVISED:
         warnings.append(f"only {count} calibrate, so the loss is larger and its estimate rough; give {2 * ADVISED}")
     if is_stream:
@@ -45,14 +52,17 @@ def split(data: DataSet, infos: Sequence[TensorInfo], is_stream: bool) -> Split:
     return Split(data.taking(sorted(drawn[held:])), data.taking(sorted(drawn[:held])), warnings)
 
 
-def _doubts(samples: DataSet, infos: Sequence[TensorInfo]) -> Iterator[str]:
-    columns = [np.stack([_corner(sample[n]) for sample in samples]).astype(np.float64) for n in range(len(infos))]
-    remedy = "the held-out figures will flatter the result, so give real recordings"
+def _flaw(columns: Sequence[np.ndarray], infos: Sequence[TensorInfo]) -> str | None:
     if all(column.var(0).mean() <= _LEAST_VARIETY * column.var() for column in columns):
-        yield f"the calibration inputs are nearly all alike; {remedy} of many kinds"
+        return "the calibration inputs are nearly all alike"
     for info, column in zip(infos, columns, strict=True):
         if _is_noise(column):
-            yield f"the calibration data for {info.name!r} looks like noise: neighbours are unrelated; {remedy}"
+            return f"the calibration data for {info.name!r} looks like noise, with unrelated neighbours"
+    return None
+
+
+def _saturated(columns: Sequence[np.ndarray], infos: Sequence[TensorInfo]) -> Iterator[str]:
+    for info, column in zip(infos, columns, strict=True):
         if info.scale and info.dtype.kind in "iu":
             limits = np.iinfo(info.dtype)
             share = np.isin(column, [each for each in (limits.min, limits.max) if each != info.zero_point]).mean()
@@ -71,8 +81,11 @@ def _corner(value: np.ndarray) -> np.ndarray:
 
 
 def _is_noise(samples: np.ndarray) -> bool:
-    """Recordings and pictures are alike from one element to the next, along some axis."""
-    centred, axes = samples - samples.mean(), [n for n, size in enumerate(samples.shape) if n and size > 1]
+    """Recordings and pictures are alike from one element to the next, along some axis.
+
+    What all samples share is left out, since noise on one picture, or around each channel's mean, is still noise.
+    """
+    centred, axes = samples - samples.mean(0), [n for n, size in enumerate(samples.shape) if n and size > 1]
     if samples[0].size < FEWEST or not (variance := centred.var()):
         return False
     pairs = (np.moveaxis(centred, axis, 0) for axis in axes)

@@ -96,8 +96,10 @@ def test_in_place_of_vela_it_says_that_values_changed(lossless, tmp_path, monkey
     (tmp_path / "m.tflite").write_bytes(classifier())
     np.save("noise.npy", np.random.default_rng(0).integers(-128, 128, (40, 12, 12, 3), np.int8))
     line = f"m.tflite --accelerator-config {NPU} --no-placement --flash-budget {int(0.8 * len(lossless.data))}".split()
-    with pytest.raises(SystemExit):
-        npu_vela.main([*line, "--calibration", "absent.npy"])
-    assert npu_vela.main([*line, "--calibration", "noise.npy"]) == 0
+    for data in ("absent.npy", "noise.npy"):
+        with pytest.raises(SystemExit):
+            npu_vela.main([*line, "--calibration", data])
+    assert "looks like noise" in capsys.readouterr().err and not (tmp_path / "output").exists()
+    assert npu_vela.main([*line, "--calibration", "noise.npy", "--trust-calibration"]) == 0
     printed = capsys.readouterr().out
-    assert "CHANGED VALUES" in printed and "looks like noise" in printed and "only 40 different" in printed
+    assert "CHANGED VALUES" in printed and "only 40 different" in printed

@@ -10,6 +10,7 @@ from npu_encode.containers.tensors import TensorInfo
 from npu_encode.evaluation.datasets import open_data
 from npu_encode.evaluation.labels import read_labels
 from npu_encode.evaluation.screening import split
+from tests.support.paths import shared
 from tests.support.trained import SHAPE, pictures
 
 INT8 = np.dtype("int8")
@@ -97,8 +98,6 @@ REAL, RANDOM = pictures(120, 0)[0], np.random.default_rng(0)
     [
         (REAL, None),
         (REAL[:30], "only 30"),
-        (RANDOM.normal(0, 1, REAL.shape), "noise"),
-        (REAL[:1] // 2 + RANDOM.integers(0, 2, REAL.shape, np.int8), "all alike"),
         (REAL.astype(float), "ends of its range"),
     ],
 )
@@ -107,6 +106,35 @@ def test_doubtful_calibration_data_gets_a_warning(data, doubt):
     with open_data(data, infos) as samples:
         warnings = split(samples, infos, is_stream=False).warnings
     assert [doubt in each for each in warnings] == [True] * bool(doubt)
+
+
+@pytest.mark.parametrize(
+    ("data", "flaw"),
+    [
+        (RANDOM.normal(0, 1, REAL.shape), "noise"),
+        (RANDOM.integers(-128, 128, REAL[:16].shape, np.int8), "noise"),
+        (RANDOM.normal([-1, 0, 2], [0.2, 0.5, 0.3], REAL.shape), "noise"),
+        (REAL[:1] // 2 + RANDOM.integers(-30, 30, REAL.shape, np.int8), "noise"),
+        (REAL[:1] // 2 + RANDOM.integers(0, 2, REAL.shape, np.int8), "all alike"),
+    ],
+)
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_data_that_would_flatter_the_estimate_is_refused_unless_it_is_trusted(data, flaw, is_stream):
+    infos = [TensorInfo("x", SHAPE, INT8, 0.03)]
+    with open_data(data, infos) as samples:
+        with pytest.raises(InputError, match=f"{flaw}.*--trust-calibration"):
+            split(samples, infos, is_stream)
+        fitting, held_out, _ = split(samples, infos, is_stream, is_trusted=True)
+    assert len(fitting) + len(held_out) == len(data)
+
+
+@pytest.mark.parametrize("name", ["kws_int8", "resnet8_int8"])
+@pytest.mark.parametrize("count", [16, 200])
+def test_real_recordings_and_pictures_pass(name, count):
+    data = np.load(shared(f"data/{name}/calibration.npy"))[:count]
+    infos = [TensorInfo("x", (1, *data.shape[1:]), INT8, 1.0)]
+    with open_data(data, infos) as samples:
+        assert len(split(samples, infos, is_stream=False).held_out) == count // 5
 
 
 def test_no_held_out_input_repeats_one_that_fits():
