@@ -7,6 +7,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ class TableType(NamedTuple):
 
 
 OPAQUE = TableType(None)
+_WIDEST_FIELD_BYTES = 8
 
 
 class Union(NamedTuple):
@@ -40,7 +42,6 @@ class Vector(NamedTuple):
 @dataclass
 class Table:
     start: int
-    size: int
     positions: dict[int, int] = field(default_factory=dict)  # of each field that is present, by slot
     children: dict[str, Any] = field(default_factory=dict)
 
@@ -55,7 +56,8 @@ class Flatbuffer:
         self.data = data
         self._pointers: dict[int, int] = {}  # position -> target
         self._vtables: dict[int, int] = {}  # table -> its vtable
-        self._extents: list[tuple[int, int]] = []  # of tables and plain vectors
+        self._tables: list[Table] = []
+        self._vectors: list[tuple[int, int]] = []  # the start and the bytes of each plain one
         # Tables may be shared, so a small file could otherwise describe a huge tree.
         self._budget_bytes = 4 * len(data) + 1024
         self.root: Table = self._follow(0, root)
@@ -71,13 +73,44 @@ class Flatbuffer:
     def content(self, vector: Vector | None) -> bytes:
         return self.data[vector.start : vector.start + vector.length] if vector else b""
 
-    def fingerprint(self, other_vectors: Collection[Vector], other_tables: Sequence[Table]) -> list[bytes]:
+    def scalars(self, table: Table) -> dict[int, bytes]:
+        """Returns the fields that point nowhere and are not 0, by slot, without their high zero bytes.
+
+        The size in a vtable is no guide to where they end, since tables of different sizes may share one.
+        """
+        found = {}
+        for slot, start in table.positions.items():
+            end = min(self._starts[bisect_right(self._starts, start)], start + _WIDEST_FIELD_BYTES)
+            if start not in self._pointers and (value := self.data[start:end].rstrip(b"\0")):
+                found[slot] = value
+        return found
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Where each field, table, vtable and vector starts, and where the data ends."""
+        fields = (start for table in self._tables for start in table.positions.values())
+        return sorted({*fields, *self._pointers.values(), *self._vtables.values(), len(self.data)})
+
+    def plain(self, item: Any, without: Collection[str] = ()) -> Any:
+        """Returns all that a table or a vector holds, but for some children, in a form that is free of its layout."""
+        if isinstance(item, Table):
+            names = (name for name in item.children if name not in without)
+            return self.scalars(item), {name: self.plain(item[name], without) for name in names}
+        if isinstance(item, Vector):
+            return self.data[item.start : item.start + self._vector_bytes[item.start]]
+        return [self.plain(each, without) for each in item or ()]
+
+    @cached_property
+    def _vector_bytes(self) -> dict[int, int]:
+        return dict(sorted(self._vectors))
+
+    def fingerprint(self, other_vectors: Collection[Vector], other_tables: Sequence[Table]) -> list[object]:
         """Returns the content of all tables and vectors but those given, in a form that moving them does not change."""
-        masked = bytearray(self.data)
-        for position in (*self._pointers, *self._vtables):
-            masked[position : position + 4] = bytes(4)
         skipped = {vector.start for vector in other_vectors} | {table.start for table in other_tables}
-        return [bytes(masked[start : start + size]) for start, size in self._extents if start not in skipped]
+        return [
+            *(self.scalars(table) for table in self._tables if table.start not in skipped),
+            *(self.data[start : start + size] for start, size in self._vectors if start not in skipped),
+        ]
 
     def _check(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self.data):
@@ -88,7 +121,7 @@ class Flatbuffer:
     def _follow(self, position: int, kind: Any) -> Any:
         target = self._pointers[position] = position + self.number("I", position)
         self._budget_bytes -= 8
-        limits.TABLES.check(len(self._extents))
+        limits.TABLES.check(len(self._tables) + len(self._vectors))
         if self._budget_bytes < 0:
             raise InputError("it is damaged: its tables refer to each other far more often than its size allows")
         if isinstance(kind, TableType):
@@ -96,14 +129,14 @@ class Flatbuffer:
         length = self.number("I", target)
         self._check(target + 4, length * (kind if isinstance(kind, int) else 4))
         if isinstance(kind, int):
-            self._extents.append((target + 4, length * kind))
+            self._vectors.append((target + 4, length * kind))
             return Vector(target + 4, length)
         return [self._follow(target + 4 + 4 * index, kind[0]) for index in range(length)]
 
     def _table(self, position: int, kind: TableType) -> Table:
         vtable = self._vtables[position] = position - self.number("i", position)
-        table = Table(position, self.number("H", vtable + 2))
-        self._extents.append((position, table.size))
+        table = Table(position)
+        self._tables.append(table)
         for slot in range(min(self.number("H", vtable) // 2 - 2, 64)):
             if offset := self.number("H", vtable + 4 + 2 * slot):
                 if kind.slots is not None and slot >= kind.slots:
