@@ -7,25 +7,26 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from npu_encode.api.builds import Outcome, builds_to_compile, for_each_build, gathered
 from npu_encode.api.data import calibration_for
-from npu_encode.api.inputs import ModelSource, label_of, opened, protects_inputs
+from npu_encode.api.inputs import ModelSource, label_of, opened_builds, protects_inputs
 from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
-from npu_encode.api.outputs import chosen_format, output_files, refuse_overwriting
+from npu_encode.api.outputs import chosen_format, refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.budgets import Budgets
 from npu_encode.compiler.calibrating import calibrated
 from npu_encode.compiler.candidates import Settings, cost_of_build, dump_files
 from npu_encode.compiler.choosing import choose
-from npu_encode.compiler.describing import describe
+from npu_encode.compiler.describing import describe, with_layers
 from npu_encode.compiler.memory_use import KernelNames, memory_use, operation_labels
-from npu_encode.compiler.profile import layer_costs
 from npu_encode.compiler.provenance import debug_database, layer_names
 from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.evaluation.datasets import DataSource
+from npu_encode.evaluation.screening import Split
 from npu_encode.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.page import report_page
@@ -67,7 +68,8 @@ def compile(  # noqa: A001
     `sram_budget` may be "min". Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
     With `check`, a source model and the result are both run, and must give the same outputs.
     If nothing lossless fits `flash_budget`, and only then, real inputs in `calibration` let weights change. The source
-    model with the weights that were compiled is written to `save_changed`.
+    model with the weights that were compiled is written to `save_changed`. Inputs that look like noise, or are all
+    alike, are refused without `trust_calibration`.
     Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
     Nothing is written then.
     """
@@ -85,15 +87,8 @@ def compile(  # noqa: A001
     Encoder.named(encoder)
     if optimise not in (None, *STRATEGIES):
         raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
-    extras = [Path(path) for path in (report, save_changed) if path is not None]
-    with (
-        opened(model) as container,
-        calibration_for(container, calibration, flash_budget, save_changed, trust_calibration) as data,
-    ):
-        kind = chosen_format(container, format, output)
-        refuse_overwriting(model, [*([] if output is None else [Path(output)]), *extras])
-        if kind == "raw" and not container.calls:
-            options = replace(options, extra=[*options.extra, "--output-format=raw"])
+
+    def compiled(container: Container, data: Split | None) -> Outcome:
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
         system = memory_system_for(first.plain, config, system_config, memory_mode, timing_adapter)
@@ -106,8 +101,6 @@ def compile(  # noqa: A001
             choice = choose(container, first, settings)
         winner, result, rival, gains, notices, _ = choice
         baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
-        files, remarks = ({}, []) if output is None else output_files(container, result, kind, output, module_name)
-        notices += remarks
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "
@@ -121,27 +114,38 @@ def compile(  # noqa: A001
             baseline.cpu_operators,
             tuple(notices),
             baseline.vela_log,
-            tuple(files),
+            (),
             gains,
             None if rival is first else describe(rival.plain, system),
             partial(debug_database, baseline, result),
             loss,
             source.data if loss else None,
+            condition=container.condition,
         )
-        refuse_overwriting(model, [*files, *extras])
-        files |= {} if save_changed is None else {Path(save_changed): source.data}
+        files = [] if save_changed is None else [(Path(save_changed), source.data)]
         if report is not None:
             hertz = clock_of(first.plain, None, config, system_config)
-            files[Path(report)] = _report(
-                compilation, label_of(model), layer_names(source, baseline, result), result, hertz
-            )
-    write_files(files | ({} if dump_tir is None else dump_files(winner, dump_tir)))
+            page = _report(compilation, label_of(model), layer_names(source, baseline, result), result, hertz)
+            files.append((Path(report), page))
+        files += [] if dump_tir is None else dump_files(winner, dump_tir).items()
+        return Outcome(compilation, result, files)
+
+    with opened_builds(model) as found:
+        kind = chosen_format(found[0], format, output)
+        builds = builds_to_compile(found, kind, output, accelerator_config, calibration)
+        if kind == "raw" and not builds[0].calls:
+            options = replace(options, extra=[*options.extra, "--output-format=raw"])
+        with calibration_for(builds[0], calibration, flash_budget, save_changed, trust_calibration) as data:
+            refuse_overwriting([Path(path) for path in (output, report, save_changed) if path is not None])
+            outcomes = for_each_build(builds, partial(compiled, data=data))
+        compilation, files = gathered(builds, outcomes, kind, output, module_name)
+    write_files(files)
     return compilation
 
 
 def _report(compilation: Compilation, model: str, names: KernelNames, result: Container, hertz: float) -> bytes:
     labels = {call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls}
-    after = replace(compilation.after, layers=layer_costs(result, compilation.after, names, hertz), clock_hertz=hertz)
+    after = with_layers(compilation.after, result, names, hertz)
     return report_page(replace(compilation, after=after), Path(model).name, labels, memory_use(result, names)).encode()
 
 

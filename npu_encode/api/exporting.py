@@ -11,7 +11,7 @@ from npu_encode.codegen.c_source import GENERATED_MARK
 from npu_encode.codegen.mlf import model_library
 from npu_encode.containers.container import Container
 from npu_encode.errors import InputError
-from npu_encode.files import FilePath, is_stream, read_file
+from npu_encode.files import FilePath, is_stream
 
 SOURCE_SUFFIXES, HEADER_SUFFIXES = (".c", ".cc", ".cpp", ".cxx"), (".h", ".hh", ".hpp")
 
@@ -40,7 +40,16 @@ def export_files(
     if is_stream(path) and path not in (source, header):
         raise InputError(f"a C pair is two files, and {path} is a pipe or a device", "give -o a file name")
     for unnamed in (source, header):
-        if unnamed != path and os.path.isfile(unnamed) and GENERATED_MARK.encode() not in read_file(unnamed)[:200]:
+        if unnamed != path and os.path.isfile(unnamed) and not _is_generated(unnamed):
             raise InputError(f"the C pair would replace {unnamed}, which we did not generate", "choose another name")
     source_text, header_text = c_pair(container, module_name, header.name)
     return {source: source_text.encode(), header: header_text.encode()}
+
+
+def _is_generated(path: Path) -> bool:
+    """This look does not make the file an input, which could not be replaced."""
+    try:
+        with path.open("rb") as file:
+            return GENERATED_MARK.encode() in file.read(200)
+    except OSError:
+        return False

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from npu_encode.containers.container import Container
-from npu_encode.containers.detect import open_model
-from npu_encode.errors import InputError, located
-from npu_encode.files import FilePath, protecting, read_file
+from npu_encode.containers.detect import only_build, open_builds
+from npu_encode.errors import CheckError, InputError, located
+from npu_encode.files import FilePath, one_command, protect, read_file
+from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.vela.config import config_path
 
 ModelSource = FilePath | bytes
@@ -23,14 +24,15 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def protects_inputs(command: Command) -> Command:
-    """While the command runs, nothing may be written over the files that it was given to read."""
+    """While the command runs, nothing may be written over the files that it is given or that it reads."""
     signature = inspect.signature(command)
 
     @wraps(command)
     def protected(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         paths = _paths_in([given.get(name) for name in ("model", "inputs", "data", "calibration", "fvp")])
-        with protecting([*paths, *map(config_path, _paths_in(given.get("config")))]):
+        with one_command():
+            protect([*paths, *map(config_path, _paths_in(given.get("config")))])
             return command(*args, **kwargs)
 
     return cast(Command, protected)
@@ -57,9 +59,16 @@ def content_of(model: ModelSource) -> bytes:
 
 
 @contextmanager
-def opened(
+def opened(model: ModelSource, shapes: Mapping[str, Sequence[int]] | None = None) -> Iterator[Container]:
+    """Refuses a source with several different builds."""
+    with opened_builds(model, shapes=shapes) as builds:
+        yield only_build(builds)
+
+
+@contextmanager
+def opened_builds(
     model: ModelSource, data: bytes | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> Iterator[Container]:
+) -> Iterator[list[Container]]:
     """`data` is its content, if that has been read already. An ONNX model becomes a TFLite one, with these `shapes`."""
     data, path = (
         content_of(model) if data is None else data,
@@ -72,9 +81,25 @@ def opened(
             from npu_encode.frontend.onnx_model import as_tflite
 
             data = as_tflite(data, path, shapes or {})
-        yield open_model(data, path)
+        yield open_builds(data, path)
 
 
 def require_compiled(container: Container) -> None:
     if not container.calls:
         raise InputError("it has no ethos-u operator", "compile it first with `npu-encode compile`")
+
+
+def builds_for(builds: list[Container], accelerator_config: str | None) -> list[Container]:
+    """Returns the builds for an NPU, or for any if none is named. Raises `CheckError` if there is none."""
+    builds = [each for each in builds if each.calls] or builds  # beside those, one for the CPU is meant to stay so
+    if accelerator_config is None:
+        return builds
+    require_compiled(builds[0])
+    wanted = accelerator_named(accelerator_config).name
+    if not (found := [each for each in builds if each.accelerator.name == wanted]):
+        names = " and ".join(dict.fromkeys(each.accelerator.name for each in builds))
+        raise CheckError(
+            f"it was compiled for {names}, so the driver of an {wanted} will reject it",
+            f"compile the source model with --accelerator-config {wanted}",
+        )
+    return found

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from npu_encode.api.inputs import ModelSource, opened, require_compiled
+from npu_encode.api.inputs import ModelSource, builds_for, opened, opened_builds, require_compiled
 from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
-from npu_encode.compiler.describing import describe
-from npu_encode.compiler.profile import layer_costs
+from npu_encode.compiler.describing import describe, with_layers
 from npu_encode.compiler.provenance import layer_names, traced_names
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.errors import CheckError, InputError
+from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.stream import disassemble
 from npu_encode.report.results import Inspection
+from npu_encode.report.text import printable
 from npu_encode.vela.options import VelaOptions
 
 _OTHER_SOURCE = "no layer of --source computes these values; after --calibration, give the model of --save-changed"
@@ -37,13 +37,15 @@ def inspect(
     """Describes a compiled model, given as a path or as bytes.
 
     Raises `CheckError` if it is not for `accelerator_config`. The next four keywords choose the memories.
+    A source with several builds gives each in `builds`, or only those for `accelerator_config`.
     With `layers`, it adds up the costs by layer, with times at the `clock`. A compiled file names no layers, so
     names come from its `source` model. `model` itself may then be a source model too, of which Vela's build is shown.
     """
     origin = None if source is None else _source_model(source)
-    with opened(model) as given:
-        container, names = given, dict[str, list[str | None]]()
-        notices, layers = [], layers or source is not None or clock is not None
+    layers = layers or source is not None or clock is not None
+
+    def inspected(given: Container) -> Inspection:
+        container, names, notices = given, dict[str, list[str | None]](), []
         if layers and not container.calls and not origin:
             target = accelerator_config and accelerator_named(accelerator_config).name
             first = baseline_of(
@@ -55,8 +57,6 @@ def inspect(
                 "this is Vela's build; for ours, compile it and inspect the result with --source",
             ]
         require_compiled(container)
-        if accelerator_config is not None:
-            require_target(container, accelerator_config)
         result = describe(container, memory_system_for(container, config, system_config, memory_mode, timing_adapter))
         if not layers:
             return result
@@ -68,9 +68,13 @@ def inspect(
             notices.append(
                 _OTHER_SOURCE if origin else "a compiled file holds no names of layers; --source MODEL finds them"
             )
-        return replace(
-            result, layers=layer_costs(container, result, names, hertz), clock_hertz=hertz, notices=tuple(notices)
-        )
+        result = with_layers(result, container, names, hertz)
+        return replace(result, notices=tuple(notices), condition=given.condition)
+
+    with opened_builds(model) as builds:
+        is_compiled = any(each.calls for each in builds)
+        results = tuple(map(inspected, builds_for(builds, accelerator_config if is_compiled else None)))
+    return replace(results[0], builds=results) if len(results) > 1 else results[0]
 
 
 def _source_model(source: ModelSource) -> TfliteModel:
@@ -82,27 +86,27 @@ def _source_model(source: ModelSource) -> TfliteModel:
         return container
 
 
-def require_target(container: Container, name: str) -> None:
-    wanted = accelerator_named(name).name
-    if wanted != container.accelerator.name:
-        raise CheckError(
-            f"it was compiled for {container.accelerator.name}, so the driver of an {wanted} will reject it",
-            f"compile the source model with --accelerator-config {wanted}",
-        )
-
-
 def commands_text(model: ModelSource) -> Iterator[str]:
-    with opened(model) as container:
-        require_compiled(container)
-        for call in container.calls:
-            yield f"# {call.name}: word, command, value"
-            yield from disassemble(call.payload.commands, container.accelerator)
+    with opened_builds(model) as builds:
+        for container in builds:
+            require_compiled(container)
+            yield from _heading(container)
+            for call in container.calls:
+                yield f"# {call.name}: word, command, value"
+                yield from disassemble(call.payload.commands, container.accelerator)
 
 
 def tir_text(model: ModelSource) -> str:
-    with opened(model) as container:
-        require_compiled(container)
-        programs = [call.stream.program(call.name) for call in container.calls]
-        from npu_encode.tir.writer import module_text, to_module  # TVM takes seconds to import
+    texts: list[str] = []
+    with opened_builds(model) as builds:
+        for container in builds:
+            require_compiled(container)
+            programs = [call.stream.program(call.name) for call in container.calls]
+            from npu_encode.tir.writer import module_text, to_module  # TVM takes seconds to import
 
-        return module_text(to_module(programs))
+            texts += [*_heading(container), module_text(to_module(programs))]
+    return "\n".join(texts)
+
+
+def _heading(build: Container) -> list[str]:
+    return [printable(f"# the build under `{build.condition}`")] if build.condition else []

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ class Interpreter:
 
     Take indices from the details. With `experimental_preserve_all_tensors` they are LiteRT's, and every tensor that a
     `.tflite` file lists can be read; a compiled file lists none from inside an NPU operator. LiteRT's other arguments,
-    such as `num_threads`, are accepted and have no effect. `delegate` runs only that one of an ExecuTorch program.
+    such as `num_threads`, are accepted and have no effect. Of an ExecuTorch program, it runs one `method`, or only
+    one `delegate`.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Interpreter:
         model_content: ModelSource | None = None,
         *_: Any,
         delegate: int | None = None,
+        method: str | None = None,
         experimental_preserve_all_tensors: bool = False,
         **__: Any,
     ) -> None:
@@ -41,7 +44,8 @@ class Interpreter:
             raise InputError("give either model_path or model_content")
         self._model = model
         with opened(model) as self._container:
-            self._delegate, self._runner = delegate, runner_for(self._container, delegate=delegate)
+            self._new_runner = partial(runner_for, self._container, delegate=delegate, method=method)
+            self._runner = self._new_runner()
             self._tensors = TensorTable(self._container, self._runner, experimental_preserve_all_tensors)
         self._simulator = Simulator()
         self._announced: set[Assumption] = set()
@@ -108,7 +112,7 @@ class Interpreter:
             self._announced.add(assumption)
 
     def reset_all_variables(self) -> None:
-        self._runner = runner_for(self._container, delegate=self._delegate)
+        self._runner = self._new_runner()
 
 
 class SignatureRunner:

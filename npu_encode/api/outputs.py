@@ -2,16 +2,17 @@
 
 import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npu_encode.api.exporting import HEADER_SUFFIXES, SOURCE_SUFFIXES, export_files
-from npu_encode.api.inputs import ModelSource, opened
+from npu_encode.api.inputs import opened_builds
 from npu_encode.containers.container import Container
-from npu_encode.containers.detect import open_model
+from npu_encode.containers.detect import open_builds
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, InputError
-from npu_encode.files import FilePath, is_stream, protecting, require_unprotected, write_files
+from npu_encode.files import FilePath, is_stream, require_unprotected, write_files
 
 SUFFIXES = {"tflite": ".tflite", "raw": ".npz", "pte": ".pte", "bpte": ".bpte", "c": ".c", "mlf": ".tar"}
 FORMAT_BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | dict.fromkeys(
@@ -44,7 +45,7 @@ def chosen_format(container: Container, asked: str | None, output: FilePath | No
 
 def path_in_folder(model: FilePath, folder: Path, asked: str | None) -> Path:
     """Names the output after the model, with the suffix of the format that it will have."""
-    with opened(model) as container:
+    with opened_builds(model) as (container, *_):
         if (name := chosen_format(container, asked, None)) == "same":
             return folder / Path(model).name
         stem = Path(model).stem.removesuffix(SUFFIXES.get(container.format, ""))  # as in model.tflite.cc
@@ -52,39 +53,51 @@ def path_in_folder(model: FilePath, folder: Path, asked: str | None) -> Path:
 
 
 def output_files(
-    given: Container, result: Container, name: str, output: FilePath, module_name: str
+    builds: Sequence[Container], results: Sequence[Container], name: str, output: FilePath, module_name: str
 ) -> tuple[dict[Path, bytes], list[str]]:
-    """Returns the files to write, and notes about them."""
-    if name in _GENERATED:
-        return export_files(result, name, output, module_name), []
+    """Returns the files to write, and notes about them. Only the format "same" takes several builds."""
     if name != "same":
+        [result] = results
+        if name in _GENERATED:
+            return export_files(result, name, output, module_name), []
         return {Path(output): result.file.data if name == "pte" and isinstance(result, PteModel) else result.data}, []
-    assert given.envelope
-    content, companions, notices = given.envelope.refill(result.data)
-    files = {Path(output): content} | {Path(output).with_name(each): data for each, data in companions.items()}
-    if len(files) <= len(companions) or (companions and is_stream(output)):
-        raise InputError(f"{' and '.join(companions)} must be written beside it", "give -o a folder")
-    _require_read_back(files, Path(output), result)
-    with protecting(given.envelope.companions):
-        require_unprotected(files)
-    if given.calls and result.arena_bytes > given.arena_bytes:
-        notices += (f"the arena that the source declares must now hold {result.arena_bytes:,} bytes",)
-    return files, list(notices)
+    envelope = builds[0].envelope
+    assert envelope
+    new = {build.condition: result for build, result in zip(builds, results, strict=True)}
+    models = [new[each.condition].data if each.condition in new else each.model for each in envelope.builds]
+    content, companions, notices = envelope.refill(*models)
+    notices += tuple(
+        f"the build under `{each.condition}` is for no NPU, and stays as it is"
+        for each in envelope.builds
+        if each.condition not in new
+    )
+    main = Path(Path(output).name)
+    if main in companions or (companions and is_stream(output)):
+        raise InputError(f"{' and '.join(map(str, companions))} must be written beside it", "give -o a folder")
+    files = {main: content, **companions}
+    _require_read_back(files, main, new)
+    for given, result in zip(builds, results, strict=True):
+        if given.calls and result.arena_bytes > given.arena_bytes:
+            notices += (f"the arena that your firmware declares must now hold {result.arena_bytes:,} bytes",)
+    return {Path(output).parent / path: data for path, data in files.items()}, list(notices)
 
 
-def _require_read_back(files: dict[Path, bytes], main: Path, result: Container) -> None:
-    """The proof was about the model's bytes, so the user's files must be shown to hold those."""
+def _require_read_back(files: dict[Path, bytes], main: Path, results: Mapping[str, Container]) -> None:
+    """The proof was about the models' bytes, so the user's files must be shown to hold those."""
     with tempfile.TemporaryDirectory(prefix="npu-encode-") as folder:
-        write_files({Path(folder, path.name): data for path, data in files.items()})
-        again = open_model(files[main], Path(folder, main.name))
-    held, meant = ([(call.payload, call.constants.content) for call in each.calls] for each in (again, result))
-    is_rebuilt = not again.data.startswith(result.data)  # from tables, or from a .ptd
-    if held != meant or (is_rebuilt and again.sram_bytes != result.sram_bytes):
+        write_files({folder / path: data for path, data in files.items()})
+        found = {each.condition: each for each in open_builds(files[main], folder / main)}
+    if not all(condition in found and _holds(found[condition], result) for condition, result in results.items()):
         raise CheckError("the rewritten file does not read back as the result", "please report this with the file")
 
 
-def refuse_overwriting(model: ModelSource, paths: list[Path]) -> None:
+def _holds(again: Container, result: Container) -> bool:
+    held, meant = ([(call.payload, call.constants.content) for call in each.calls] for each in (again, result))
+    is_rebuilt = not again.data.startswith(result.data)  # from tables, or from a .ptd
+    return held == meant and (not is_rebuilt or again.sram_bytes == result.sram_bytes)
+
+
+def refuse_overwriting(paths: list[Path]) -> None:
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError("two of the files to write are the same file", "give them different names")
-    with protecting([model] if isinstance(model, str | os.PathLike) else []):
-        require_unprotected(paths)
+    require_unprotected(paths)

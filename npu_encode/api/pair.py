@@ -1,39 +1,43 @@
 """Two models that are run side by side on the same inputs."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from npu_encode.api.data import keeps_state
-from npu_encode.api.inputs import ModelSource, label_of, naming, opened
-from npu_encode.containers.pte.model import PteModel
+from npu_encode.api.inputs import ModelSource, label_of, naming
+from npu_encode.containers.container import Container
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError, NpuEncodeError
 from npu_encode.evaluation.tracing import Tracing, trace
 from npu_encode.npu.operations import Kernel, kind_name
-from npu_encode.sim.pte_runner import CannotFollowError, PteRunner
 from npu_encode.sim.raw_runner import RawRunner
-from npu_encode.sim.runner import bare_runner, complete, runner_for
+from npu_encode.sim.runner import Runner, complete
 from npu_encode.sim.simulator import Simulator
+from npu_encode.sim.subgraph_runner import SubgraphRunner
+
+
+class Opened(NamedTuple):
+    """One of the two files, or one build of it."""
+
+    model: ModelSource
+    container: Container
+    seed: int  # the two memories hold different noise, so that leaning on it shows
 
 
 class Side:
-    """One of the two models, and a digest of what each kernel wrote in its latest inference."""
+    """A part of one of the two models, and a digest of what each kernel wrote in its latest inference."""
 
-    def __init__(self, model: ModelSource, seed: int, delegate: int | None) -> None:
-        self.model, self._seed = model, seed
-        with opened(model) as self.container:
-            try:
-                self._runner = runner_for(
-                    self.container, seed, delegate if isinstance(self.container, PteModel) else None
-                )
-            except CannotFollowError as error:
-                self._runner = bare_runner(self.container, seed)
-                self._runner.notices = (f"{error.cause}, so only the delegates were compared, each on its own inputs",)
+    def __init__(self, opened: Opened, new_runner: Callable[[], Runner]) -> None:
+        self.model, self.container, self._new_runner = opened.model, opened.container, new_runner
+        with naming(self.model):
+            self._runner = new_runner()
+        self._reached_before: set[int] = set()
         self.simulator = Simulator(self._observe)
         self.kernels: list[tuple[tuple[object, ...], str, int, bytes]] = []
 
@@ -47,17 +51,16 @@ class Side:
 
     @property
     def notices(self) -> set[str]:
-        return {*self._runner.notices, *(assumption.value for assumption in self.simulator.assumptions)}
+        return {assumption.value for assumption in self.simulator.assumptions}
 
-    def match(self, other: "Side") -> None:
-        """Beside a model that is only a delegate's graph, a program's own float ends are left out."""
-        has_other_types = [info.dtype for info in self.inputs] != [info.dtype for info in other.inputs]
-        if has_other_types and isinstance(self._runner, PteRunner) and not isinstance(other._runner, PteRunner):
-            self._runner = bare_runner(self.container, self._seed)
+    @property
+    def reached(self) -> set[int]:
+        """The subgraphs of a TFLite model that have run."""
+        return self._reached_before | (self._runner.reached if isinstance(self._runner, SubgraphRunner) else set())
 
     def reset_state(self) -> None:
         if keeps_state(self.container):
-            self._runner = runner_for(self.container, self._seed)
+            self._reached_before, self._runner = self.reached, self._new_runner()
 
     def _observe(self, call: str, word: int, kernel: Kernel, output: np.ndarray) -> None:
         digest = hashlib.sha1(output.tobytes(), usedforsecurity=False).digest()
@@ -83,12 +86,10 @@ class Side:
 class Pair:
     """It takes inputs, and gives both models' outputs, in the order of the first model."""
 
-    def __init__(self, a: ModelSource, b: ModelSource, delegate: int | None, resets_state: bool) -> None:
-        # Their memories hold different noise, so that leaning on it shows.
-        self.first, self.second = first, second = Side(a, 0, delegate), Side(b, 1 << 20, delegate)
-        first.match(second)
-        second.match(first)
-        labels, self.resets_state = (label_of(a), label_of(b)), resets_state
+    def __init__(self, first: Side, second: Side, is_whole: bool = False) -> None:
+        """`is_whole` says that each side runs its model from the usual start."""
+        self.first, self.second, self._is_whole = first, second, is_whole
+        labels = label_of(first.model), label_of(second.model)
         self.input_order = _pairing("input", second.inputs, first.inputs, labels[::-1])
         self.output_order = _pairing("output", first.outputs, second.outputs, labels)
         self.has_state_as_inputs = bool(first.updated_inputs) and first.updated_inputs == second.updated_inputs
@@ -102,8 +103,8 @@ class Pair:
         sides = (self.first, range(len(inputs))), (self.second, self.input_order)
         return [[inputs[n].reshape(i.shape) for n, i in zip(order, side.inputs, strict=True)] for side, order in sides]
 
-    def infer(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        for side in (self.first, self.second) if self.resets_state else ():
+    def infer(self, inputs: Sequence[np.ndarray], resets_state: bool) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        for side in (self.first, self.second) if resets_state else ():
             side.reset_state()
         return self._outputs(*self._for_each(inputs))
 
@@ -124,6 +125,8 @@ class Pair:
 
     def first_differing_layer(self, samples: Iterable[Sequence[np.ndarray]]) -> str | None:
         """Returns the name of that layer's output, if one of the two is a source model."""
+        if not self._is_whole:
+            return None
         models, inputs = [self.first.container, self.second.container], [self._for_each(each) for each in samples]
         for own, source in enumerate(models):
             if isinstance(source, TfliteModel) and not source.calls:

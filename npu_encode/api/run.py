@@ -1,8 +1,9 @@
 """Runs a model once."""
 
 import io
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,25 +11,33 @@ import numpy as np
 
 from npu_encode.api.data import STATE_NOTICE, data_for, keeps_state
 from npu_encode.api.firmware import ELF_MAGIC, run_firmware
-from npu_encode.api.inputs import ModelSource, content_of, naming, opened, protects_inputs, require_compiled
-from npu_encode.api.inspect import require_target
+from npu_encode.api.inputs import (
+    ModelSource,
+    builds_for,
+    content_of,
+    naming,
+    opened_builds,
+    protects_inputs,
+    require_compiled,
+)
 from npu_encode.api.memories import ConfigFiles, memory_system_for
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
+from npu_encode.containers.pte.method import method_named, methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.cycles.counters import Counters, total
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import estimate
 from npu_encode.errors import InputError
-from npu_encode.evaluation.datasets import DataSource
+from npu_encode.evaluation.datasets import DataSet, DataSource
 from npu_encode.files import FilePath, require_unprotected, write_file
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.progress import track
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
 from npu_encode.sim.device import Regions, Runnable
 from npu_encode.sim.input_values import TensorSource, load_input, random_inputs, seeded
-from npu_encode.sim.runner import Runner, bare_runner, complete, runner_for
+from npu_encode.sim.runner import Runner, complete, delegates_runner, runner_for
 from npu_encode.sim.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -55,6 +64,7 @@ def run(
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
     delegate: int | None = None,
+    method: str | None = None,
     accelerator_config: str | None = None,
     data: DataSource | None = None,
     reset_state: bool = False,
@@ -65,13 +75,13 @@ def run(
     A lone output may also go to a `.npy` or `.bin` file.
     The backends `fvp` and `emulator` boot firmware for each NPU operator, for at most `time_limit` seconds, and save
     it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
-    `delegate` runs only that one of an ExecuTorch program. `model` may also be the ELF file of firmware of your own,
-    for a board whose NPU is `accelerator_config`.
+    Of an ExecuTorch program, it runs one `method`, or only one `delegate`. Of a source with several builds, it runs
+    the first for `accelerator_config`. `model` may also be the ELF file of firmware of your own, for a board with
+    that NPU.
     With a data set in `data`, it runs every sample, and each output gets a leading axis of samples. State carries over
     from one to the next unless `reset_state` is set. The counters are those of one inference.
     """
     _check_backend_options(backend, fvp, time_limit, keep)
-    require_unprotected([] if output is None else [output])  # before a run that may take minutes
     memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
     if data is not None and not _is_empty(inputs):
         raise InputError("--input gives one sample and --data many", "give only one of them")
@@ -80,6 +90,7 @@ def run(
             output is not None
             or data is not None
             or delegate is not None
+            or method is not None
             or timing_adapter
             or keep
             or not _is_empty(inputs)
@@ -92,11 +103,9 @@ def run(
             )
         with naming(model):
             return run_firmware(content, backend, accelerator_config, seconds, fvp)
-    with opened(model, content) as container:
-        if accelerator_config is not None:
-            require_compiled(container)
-            require_target(container, accelerator_config)
-        runner, values, notices = _prepared(container, inputs, seed, delegate)
+    with opened_builds(model, content) as builds:
+        container = builds_for(builds, accelerator_config)[0]
+        runner, values, notices = _prepared(container, inputs, seed, delegate, method)
         samples = None
         device: Board | _CountingSimulator
         if backend == "sim":
@@ -104,12 +113,16 @@ def run(
         else:
             require_compiled(container)
             device = _board(backend, container.accelerator, memory_system_for(container, *memory), fvp, seconds, keep)
-        if data is None:
-            [arrays] = complete([runner.infer(values)], device)
-        else:
-            arrays, samples = _run_all(container, data, device, delegate, reset_state)
-            notices = [STATE_NOTICE] * (keeps_state(container) and not reset_state)
+        with nullcontext() if data is None else data_for(container, runner.inputs, data) as data_set:
+            require_unprotected([] if output is None else [output])  # before a run that may take minutes
+            if data_set is None:
+                [arrays] = complete([runner.infer(values)], device)
+            else:
+                new_runner = partial(runner_for, container, delegate=delegate, method=method)
+                arrays, samples = _run_all(new_runner, data_set, device, reset_state), len(data_set)
+                notices = [STATE_NOTICE] if keeps_state(container) and not reset_state else []
         outputs = _output_tensors(runner.outputs, arrays)
+        notices += _choice_notices(container, is_chosen=method is not None or delegate is not None)
     if output is not None:
         write_file(output, _saved(arrays, Path(output).suffix.lower()))
     notices += [*runner.notices, *sorted(device.notices)]
@@ -118,20 +131,29 @@ def run(
     return Run(outputs, backend, tuple(notices), total(device.counters), device.cycles_label, samples=samples)
 
 
+def _choice_notices(container: Container, is_chosen: bool) -> Iterator[str]:
+    """Says which part ran, of a file that has several."""
+    if container.condition:
+        yield f"this is the build under `{container.condition}`; --accelerator-config chooses by the NPU"
+    if isinstance(container, PteModel) and not is_chosen:
+        first, *others = (each.name for each in methods_of(container) if each.computes)
+        if others:
+            yield f"this is the method {first!r}; --method runs {' or '.join(map(repr, others))}"
+
+
 def _run_all(
-    container: Container, source: DataSource, device: "Board | _CountingSimulator", delegate: int | None, resets: bool
-) -> tuple[list[np.ndarray], int]:
-    """Returns each output of all samples, and their number. The device keeps the counters of the last."""
-    runner, rows = runner_for(container, delegate=delegate), []
-    with data_for(container, runner.inputs, source) as data:
-        for sample in track(data, "running"):
-            device.counters.clear()
-            rows.append([np.array(each) for each in complete([runner.infer(sample)], device)[0]])
-            runner = runner_for(container, delegate=delegate) if resets else runner
+    new_runner: Callable[[], Runner], data: DataSet, device: "Board | _CountingSimulator", resets: bool
+) -> list[np.ndarray]:
+    """Returns each output of all samples. The device keeps the counters of the last."""
+    runner, rows = new_runner(), []
+    for sample in track(data, "running"):
+        device.counters.clear()
+        rows.append([np.array(each) for each in complete([runner.infer(sample)], device)[0]])
+        runner = new_runner() if resets else runner
     columns = list(zip(*rows, strict=True))
     if any(len({each.shape for each in column}) > 1 for column in columns):
         raise InputError("an output's shape changes from sample to sample", "run them one at a time with --input")
-    return [np.concatenate(each) if each[0].shape[:1] == (1,) else np.stack(each) for each in columns], len(rows)
+    return [np.concatenate(each) if each[0].shape[:1] == (1,) else np.stack(each) for each in columns]
 
 
 def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
@@ -204,16 +226,16 @@ def _is_empty(inputs: Inputs) -> bool:
 
 
 def _prepared(
-    container: Container, inputs: Inputs, seed: int, delegate: int | None
+    container: Container, inputs: Inputs, seed: int, delegate: int | None, method: str | None
 ) -> tuple[Runner, list[np.ndarray], list[str]]:
     """Inputs that fit only a `.pte`'s delegates, and not the program around them, go straight to those."""
     try:
-        runner = runner_for(container, delegate=delegate)
+        runner = runner_for(container, delegate=delegate, method=method)
         return runner, *_input_values(runner.inputs, inputs, seed)
     except InputError:
         if isinstance(container, PteModel) and delegate is None and not _is_empty(inputs):
             with suppress(InputError):
-                runner = bare_runner(container)
+                runner = delegates_runner(container, method_named(container, method))
                 return runner, *_input_values(runner.inputs, inputs, seed)
         raise
 

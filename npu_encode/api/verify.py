@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from npu_encode.api.data import STATE_NOTICE, data_for, keeps_state
-from npu_encode.api.inputs import ModelSource
-from npu_encode.api.pair import Pair
+from npu_encode.api.inputs import ModelSource, opened_builds
+from npu_encode.api.pair import Opened, Pair
+from npu_encode.api.parts.builds import compare_builds
+from npu_encode.api.parts.findings import Request
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
 from npu_encode.containers.tensors import TensorInfo
@@ -29,6 +32,7 @@ def verify(
     runs: int = 3,
     seed: int = 0,
     delegate: int | None = None,
+    method: str | None = None,
     data: DataSource | None = None,
     labels: LabelSource | None = None,
     reset_state: bool = False,
@@ -37,7 +41,8 @@ def verify(
 
     State carries over from one input to the next. The comparison stops at the first input that tells them apart.
     Models that state another quantisation or architecture version are different, whatever they compute.
-    `delegate` compares only that one of an ExecuTorch program.
+    Every build, method and subgraph is compared, or listed in `uncompared`, which makes `equal` false.
+    `method` and `delegate` ask for only that part of an ExecuTorch program.
     With a data set in `data`, both run all its samples instead, and each output is scored. `labels` holds each sample's
     right class. With `reset_state`, every input starts from fresh state.
     """
@@ -45,25 +50,53 @@ def verify(
         raise InputError(f"the number of runs is {runs}", "give one that is not negative")
     if labels is not None and data is None:
         raise InputError("--labels belong to a data set", "add --data")
-    pair = Pair(a, b, delegate, reset_state)
+
+    def on_made_up_inputs(pair: Pair) -> Verification:
+        return _with_statements(pair, _on_made_up_inputs(pair, runs, seed, reset_state))
+
+    def on_data(pair: Pair) -> Verification:
+        assert data is not None
+        with data_for(pair.first.container, pair.inputs, data, but=labels) as samples:
+            return _with_statements(pair, _on_data(pair, samples, labels, reset_state))
+
+    request = Request(on_made_up_inputs if data is None else on_data, on_made_up_inputs, method, delegate)
+    return _merged(list(compare_builds(_builds(a, 0), _builds(b, 1 << 20), request)))
+
+
+def _builds(model: ModelSource, seed: int) -> list[Opened]:
+    with opened_builds(model) as builds:
+        return [Opened(model, each, seed) for each in builds]
+
+
+def _merged(parts: Sequence[Verification]) -> Verification:
+    """The figures are those of one part: one that ran on the data set, and one that differs, if there are such."""
+
+    def joined(name: str) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(each for part in parts for each in getattr(part, name)))
+
+    lead = min(parts, key=lambda part: (not part.scores, not part.differences, not part.inputs_tried))
+    notices = joined("notices")
+    if lead.scores and any(part.inputs_tried and not part.scores for part in parts):
+        notices += ("the data set is for the part that runs by default; the others ran on random and extreme inputs",)
+    lists: dict[str, Any] = {name: joined(name) for name in ("differences", "mismatches", "compared", "uncompared")}
+    return replace(lead, notices=notices, **lists)
+
+
+def _with_statements(pair: Pair, result: Verification) -> Verification:
+    """Adds what the files state differently, and what the simulator had to assume."""
     first, second = pair.first, pair.second
     mismatches = (
         *_other_quantisation("input", [first.inputs[n] for n in pair.input_order], second.inputs),
         *_other_quantisation("output", first.outputs, [second.outputs[n] for n in pair.output_order]),
         *_other_architecture(first.container, second.container),
     )
-    if data is None:
-        result = _on_made_up_inputs(pair, runs, seed)
-    else:
-        with data_for(first.container, pair.inputs, data, but=labels) as samples:
-            result = _on_data(pair, samples, labels)
     return replace(result, notices=(*sorted(first.notices | second.notices), *result.notices), mismatches=mismatches)
 
 
-def _on_made_up_inputs(pair: Pair, runs: int, seed: int) -> Verification:
+def _on_made_up_inputs(pair: Pair, runs: int, seed: int, resets_state: bool) -> Verification:
     trials = list(trial_inputs(pair.first.inputs, runs, seed))
     for done, (trial, inputs) in enumerate(track(trials, "verifying"), 1):
-        differences = _differences(pair, trial, *pair.infer(inputs))
+        differences = _differences(pair, trial, *pair.infer(inputs, resets_state))
         if pair.has_state_as_inputs and not differences:
             differences = _differences(pair, f"the state after {trial}", *pair.infer_from_state(inputs))
         if differences:
@@ -73,7 +106,7 @@ def _on_made_up_inputs(pair: Pair, runs: int, seed: int) -> Verification:
     return Verification(len(trials), ())
 
 
-def _on_data(pair: Pair, data: DataSet, label_source: LabelSource | None) -> Verification:
+def _on_data(pair: Pair, data: DataSet, label_source: LabelSource | None, resets_state: bool) -> Verification:
     infos, labels, judged = pair.outputs, None, 0
     if label_source is not None:
         judged = _labelled_output(infos)
@@ -81,7 +114,7 @@ def _on_data(pair: Pair, data: DataSet, label_source: LabelSource | None) -> Ver
     tallies, right = [Tally(info) for info in infos], np.zeros(2)
     result, first = Verification(len(data), ()), 0
     for number, sample in enumerate(track(data, "verifying")):
-        outputs = pair.infer(sample)
+        outputs = pair.infer(sample, resets_state)
         for tally, *values in zip(tallies, *outputs, strict=True):
             tally.add(*values)
         if labels is not None:
@@ -92,7 +125,7 @@ def _on_data(pair: Pair, data: DataSet, label_source: LabelSource | None) -> Ver
     has_classes = [int(np.prod(info.shape)) > 1 or not info.scale or labels is not None for info in infos]
     return replace(
         result,
-        notices=(STATE_NOTICE,) * (keeps_state(pair.first.container) and not pair.resets_state),
+        notices=(STATE_NOTICE,) if keeps_state(pair.first.container) and not resets_state else (),
         first_differing_layer=pair.first_differing_layer(data[start : start + TRACED_INPUTS])
         if result.differences
         else None,

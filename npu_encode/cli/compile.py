@@ -10,7 +10,7 @@ from npu_encode.cli.console import DONE, PROGRAM, print_aside, print_json, print
 from npu_encode.cli.flags import add_memory_flags
 from npu_encode.codegen.c_names import distinct, identifier, require_identifier
 from npu_encode.errors import InputError, NpuEncodeError
-from npu_encode.files import is_stream, protecting
+from npu_encode.files import is_stream, one_command
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.report.results import Compilation
 from npu_encode.report.text import batch_text, compilation_text
@@ -84,7 +84,7 @@ def _compile(model: str, **options: Any) -> Compilation:
 def run(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name not in ("command", "json", "models")}
     if len(arguments.models) > 1 or arguments.output.endswith(("/", os.sep)) or os.path.isdir(arguments.output):
-        with protecting(arguments.models):
+        with one_command():
             return _run_batch(arguments.models, options, arguments.json)
     [model] = arguments.models
     result = _compile(model, **options)
@@ -95,9 +95,18 @@ def run(arguments: argparse.Namespace) -> int:
     return DONE
 
 
+def _output_of(model: str, folder: Path, asked: str | None) -> Path | NpuEncodeError:
+    from npu_encode.api.outputs import path_in_folder
+
+    try:
+        return path_in_folder(model, folder, asked)
+    except NpuEncodeError as error:
+        return error
+
+
 def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int:
     """A model that fails is reported, and the others go on."""
-    from npu_encode.api.outputs import FORMAT_BY_SUFFIX, path_in_folder
+    from npu_encode.api.outputs import FORMAT_BY_SUFFIX
 
     folder = Path(options["output"])
     is_like_a_file = os.path.exists(folder) or options["output"].lower().endswith(tuple(FORMAT_BY_SUFFIX))
@@ -108,9 +117,12 @@ def _run_batch(models: list[str], options: dict[str, Any], as_json: bool) -> int
     outcomes: list[tuple[str, Compilation | NpuEncodeError]] = []
     taken, code = {os.path.realpath(model): model for model in models}, DONE
     module_names: list[str] = []  # distinct, so that the models' C can be linked together
-    for model in dict.fromkeys(models):
+    # All are opened before any is written, so that no output replaces what a later model needs.
+    outputs = {model: _output_of(model, folder, options["format"]) for model in dict.fromkeys(models)}
+    for model, output in outputs.items():
         try:
-            output = path_in_folder(model, folder, options["format"])
+            if isinstance(output, NpuEncodeError):
+                raise output
             if (other := taken.setdefault(os.path.realpath(output), model)) != model:
                 raise InputError(f"{model}: {output} is taken by {other}", "rename one, or choose another folder")
             own: dict[str, Any] = {"output": output}

@@ -5,6 +5,7 @@ import argparse
 from npu_encode.cli.console import DONE, print_json, print_lines
 from npu_encode.cli.flags import add_memory_flags
 from npu_encode.report.inspection import constants_text, inspection_text, layers_text, operations_text
+from npu_encode.report.text import build_heading
 
 HELP = "show what a compiled model holds and reads"
 
@@ -45,8 +46,10 @@ def run(arguments: argparse.Namespace) -> int:
         print_lines([tir_text(model)])
     else:
         found = inspect(model, **options)
-        if arguments.constants or arguments.operations:
-            print_lines(constants_text(found) if arguments.constants else operations_text(found))
-        else:
-            print_lines(layers_text(found, model) if found.clock_hertz else inspection_text(found, model))
+        for build in found.builds or [found]:
+            print_lines(build_heading(build.condition))
+            if arguments.constants or arguments.operations:
+                print_lines(constants_text(build) if arguments.constants else operations_text(build))
+            else:
+                print_lines(layers_text(build, model) if build.clock_hertz else inspection_text(build, model))
     return DONE

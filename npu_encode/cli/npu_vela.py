@@ -12,6 +12,7 @@ from npu_encode.cli.console import BAD_INPUT, CHECK_FAILED, DONE, Parser, guarde
 from npu_encode.cli.flags import add_timing_flag
 from npu_encode.cli.process import run_process
 from npu_encode.errors import InputError
+from npu_encode.files import one_command, protect, write_files
 from npu_encode.report.text import printable, replacement_text
 from npu_encode.vela.options import PASSED_ON
 
@@ -65,9 +66,10 @@ def _command_line(given: argparse.Namespace, passed_on: list[str]) -> list[str]:
     return [*flags, *passed_on, *["--enable-debug-db"] * given.enable_debug_db, network]
 
 
+@one_command()
 def _run(argv: Sequence[str] | None) -> int:
     from npu_encode.api.in_place_of_vela import replacement_for, run_vela_itself
-    from npu_encode.files import protecting, write_files
+    from npu_encode.vela.config import config_path
     from npu_encode.vela.sizes import parse_budget, parse_size
 
     own, rest = _own_parser().parse_known_args(None if argv is None else [os.fspath(each) for each in argv])
@@ -85,13 +87,13 @@ def _run(argv: Sequence[str] | None) -> int:
         _report_failure(run.exit_code, run.errors)
         return run.exit_code if run.exit_code >= 0 else CHECK_FAILED
     given, passed_on = read
+    protect([given.network, *map(config_path, given.config)])  # Vela has read them
     options: dict[str, Any] = vars(own) | {name: getattr(given, name) for name in _KEYWORDS}
     passed_on = [flag for flag in passed_on if not flag.startswith(("--verbose-", "--show-", "--timing"))]
     run, compilation, reason = replacement_for(
         run, given.network, options | {"config": given.config, "vela_args": passed_on}
     )
-    with protecting([given.network, *given.config]):
-        write_files({Path(folder, name): data for name, data in run.files.items()})
+    write_files({Path(folder, name): data for name, data in run.files.items()})
     print_lines([*run.log.splitlines(), *(f"{PROGRAM}: {line}" for line in replacement_text(compilation, reason))])
     if not compilation and given.accelerator_config is None:
         print_lines([f"{PROGRAM}: note: no --accelerator-config was given, so Vela chose {_chosen(run.log)}"])

@@ -12,7 +12,7 @@ from npu_encode.cli.tvmc_config import with_defaults
 from npu_encode.cli.tvmc_flags import Request, add_flags, read_flags
 from npu_encode.codegen.c_names import identifier, require_identifier
 from npu_encode.errors import CheckError, InputError
-from npu_encode.files import protecting, write_file
+from npu_encode.files import one_command, write_file
 from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR, accelerator_named
 from npu_encode.report.text import printable
 
@@ -26,10 +26,10 @@ _SYSTEM_CONFIGS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_Embed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    @one_command()
     def dispatch() -> int:
-        words, configs = with_defaults(list(sys.argv[1:] if argv is None else argv))
-        arguments = parsed(words)
-        with protecting(configs), printing_clear_of(arguments.output):
+        arguments = parsed(with_defaults(list(sys.argv[1:] if argv is None else argv)))
+        with printing_clear_of(arguments.output):
             summary, notices = write_archive(arguments)
             for notice in notices:
                 print_aside(f"{PROGRAM}: notice: {printable(notice)}")
@@ -51,6 +51,7 @@ def parsed(words: list[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+@one_command()
 def write_archive(arguments: argparse.Namespace) -> tuple[str, list[str]]:
     """Returns a line that says what was written, and the notices."""
     request = read_flags(arguments)
@@ -82,8 +83,7 @@ def write_archive(arguments: argparse.Namespace) -> tuple[str, list[str]]:
                 "enlarge the pool, or add --target-ethos-u-enable_striping=1",
             )
         archive = model_library(compiled, arguments.module_name, request.pools, request.arena_pool)
-    with protecting([arguments.model]):
-        write_file(arguments.output, archive)
+    write_file(arguments.output, archive)
     ignored = [f"these flags have no effect here: {', '.join(request.ignored)}"] if request.ignored else []
     summary = f"{arguments.model} -> {arguments.output} for {compiled.accelerator.name}, workspace {needed:,} bytes"
     return summary, [*ignored, *result.notices]

@@ -14,13 +14,13 @@ from npu_encode.text import decode_text
 _OF_OTHER_COMMANDS = "trials tuner number repeat timeout parallel early-stopping min-repeat-ms device profile".split()
 
 
-def with_defaults(words: list[str]) -> tuple[list[str], list[str]]:
-    """Returns the command line with the file's flags in place of `--config`, and the file, if it names one."""
+def with_defaults(words: list[str]) -> list[str]:
+    """Returns the command line with the file's flags in place of `--config`."""
     parser = Parser(prog="tvmc", add_help=False)
     parser.add_argument("--config")
     found, rest = parser.parse_known_args(words)
     if found.config is None or "compile" not in rest:
-        return rest, []
+        return rest
     path = found.config if found.config.lower().endswith(".json") else f"{found.config}.json"
     parser.add_argument("--target", default="ethos-u")
     given = {word.partition("=")[0] for word in rest} | target_flags(parser.parse_known_args(rest)[0].target).keys()
@@ -36,7 +36,7 @@ def with_defaults(words: list[str]) -> tuple[list[str], list[str]]:
             raise InputError(f"it gives the flag {spaced[0]!r}", "take the spaces out of its keys and kinds")
     defaults = [f"{flag}={value}" for flag, value in flags if flag not in given or flag == "--pass-config"]
     at = rest.index("compile") + 1
-    return [*rest[:at], *defaults, *rest[at:]], [path]
+    return [*rest[:at], *defaults, *rest[at:]]
 
 
 def setting_flags(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

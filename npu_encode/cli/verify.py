@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs (0)")
     add_data_flags(parser)
     parser.add_argument("--labels", metavar="FILE", help="each sample's right class, as a .npy or as text")
+    parser.add_argument("--method", metavar="NAME", help="compare only this method of a .pte")
     parser.add_argument("--delegate", metavar="N", type=int, help="compare only this delegate of a .pte, from 0")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -1,21 +1,26 @@
 """Counts what a compiled model holds and reads, and models its cycles."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from npu_encode.codegen.micro_resolver import resolver_needs
+from npu_encode.compiler.memory_use import KernelNames
+from npu_encode.compiler.profile import layer_costs
 from npu_encode.constants.pack import merge_overlaps
 from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.containers.container import Container, NpuCall
+from npu_encode.containers.pte.method import methods_of
+from npu_encode.containers.pte.model import PteModel
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import Estimate, estimate
 from npu_encode.npu.joining import joined
 from npu_encode.npu.loops import times_of
-from npu_encode.npu.memory import Buffer
+from npu_encode.npu.memory import ARENA_REGION, Buffer
 from npu_encode.npu.operations import kind_name
-from npu_encode.report.results import Constant, CpuOperator, Inspection, NpuOperator, OperationCost
+from npu_encode.report.results import Constant, CpuOperator, Inspection, MethodCost, NpuOperator, OperationCost, Pool
 
 _KINDS = {"weights": "weights", "scales": "scales", "table": "tables", "feature map": "constant feature maps"}
 _TIMINGS: WeakKeyDictionary[NpuCall, dict[MemorySystem, Estimate]] = WeakKeyDictionary()
@@ -57,7 +62,43 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         missing_kernels=needs.missing_kernels,
         has_dedicated_sram=container.has_dedicated_sram,
         memory_system=str(system),
+        pools=tuple(Pool(*pool) for pool in container.pools),
+        methods=_method_costs(container, system, counted) if isinstance(container, PteModel) else (),
+        condition=container.condition,
     )
+
+
+def _method_costs(
+    model: PteModel, system: MemorySystem, counted: Sequence[tuple[list[Use], int]]
+) -> tuple[MethodCost, ...]:
+    """`counted` has the uses of each delegate's constants, and the bytes that it fetches."""
+    fetched = {call: size for call, (_, size) in zip(model.calls, counted, strict=True)}
+    costs = []
+    for method in filter(lambda each: each.computes, methods_of(model)):
+        runs = [each.call for each in method.instructions if each.call] or method.calls
+        costs.append(
+            MethodCost(
+                method.name,
+                cycles=sum(timing_of(call, system).counters.active_cycles for call in runs),
+                flash_read_bytes=sum(fetched[call] for call in runs),
+                planned_bytes=model.file.planned_bytes(method.plan),
+                scratch_bytes=max((call.regions[ARENA_REGION].size_bytes for call in runs), default=0),
+                npu_operators=tuple(call.name for call in method.calls),
+            )
+        )
+    return tuple(costs)
+
+
+def with_layers(inspection: Inspection, container: Container, names: KernelNames, hertz: float) -> Inspection:
+    """Adds the costs by layer, for the whole model and for each of its methods."""
+    methods = []
+    for method in inspection.methods:
+        calls = [call for call in container.calls if call.name in method.npu_operators]
+        operators = tuple(each for each in inspection.npu_operators if each.name in method.npu_operators)
+        own = replace(inspection, npu_operators=operators, cycles=method.cycles)
+        methods.append(replace(method, layers=layer_costs(calls, own, names, hertz)))
+    layers = layer_costs(container.calls, inspection, names, hertz)
+    return replace(inspection, layers=layers, methods=tuple(methods), clock_hertz=hertz)
 
 
 def _covered_bytes(uses: Iterable[Use]) -> int:

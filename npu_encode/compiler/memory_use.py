@@ -32,19 +32,18 @@ def operation_labels(program: Program, names: KernelNames) -> list[str]:
 
 
 def memory_use(container: Container, names: KernelNames) -> MemoryUse:
-    region = container.sram_region
+    region, reserved = container.sram_region, container.reserved_sram_bytes
+    size = container.sram_bytes - reserved
     curves = {}
     for call in container.calls:
         program, buffer = call.stream.unrolled.program(call.name), call.regions[region]
-        needed = [count for _, _, count in live_bytes(program, buffer, container.sram_bytes)][::-1]
+        needed = [count for _, _, count in live_bytes(program, buffer, size)][::-1]
         # While an operation runs, what was needed before it and what it writes are both there.
         written = [
             sum(a.box.size for a in accesses(op) if a.writes and a.buffer is buffer) for op in program.operations
         ]
         before = [_needed_at_start(program, buffer), *needed]
-        curves[call] = [
-            min(max(a, b + w), container.sram_bytes) for a, b, w in zip(needed, before, written, strict=False)
-        ]
+        curves[call] = [reserved + min(max(a, b + w), size) for a, b, w in zip(needed, before, written, strict=False)]
     if not (in_use := tuple(count for curve in curves.values() for count in curve)):
         return MemoryUse(in_use, "", ())
     call = max(curves, key=lambda each: max(curves[each], default=0))
@@ -83,6 +82,8 @@ def _holders(
                 access.view(owners)[...] = len(titles)
         titles.append(f"{'output of' if isinstance(operation, Kernel) else 'copy for'} {label}")
     sizes: Counter[str] = Counter()
+    if container.reserved_sram_bytes:
+        sizes[container.pools[0].name] = container.reserved_sram_bytes
     for owner, count in enumerate(np.bincount(owners[live]).tolist()):
         sizes[titles[owner]] += count
     return tuple((+sizes).most_common())

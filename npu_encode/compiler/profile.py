@@ -1,10 +1,10 @@
 """Adds up the cycles and the flash of a compiled model by layer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from npu_encode.compiler.memory_use import KernelNames, operation_labels
-from npu_encode.containers.container import Container
+from npu_encode.containers.container import NpuCall
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import accesses
 from npu_encode.report.results import Inspection, LayerCost, NpuOperator
@@ -13,13 +13,13 @@ _COMPUTING = ("MACs", "output unit")
 
 
 def layer_costs(
-    container: Container, inspection: Inspection, names: KernelNames, hertz: float
+    calls: Sequence[NpuCall], inspection: Inspection, names: KernelNames, hertz: float
 ) -> tuple[LayerCost, ...]:
     """Returns the layers, the costliest first. Kernels without a name are grouped by what they do."""
     cycles: dict[str, Counter[str]] = defaultdict(Counter)
     counts, sizes = Counter[str](), Counter[str]()
     stored, groups = set[Hashable](), 0
-    for call, operator in zip(container.calls, inspection.npu_operators, strict=True):
+    for call, operator in zip(calls, inspection.npu_operators, strict=True):
         program = call.stream.unrolled.program(call.name)
         known, made_up = list(names.get(call.name, ())), _made_up_names(program.operations, operator, groups)
         groups += len(set(made_up))

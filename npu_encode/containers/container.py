@@ -62,11 +62,20 @@ class CpuOperator(NamedTuple):
     outputs: tuple[str, ...]  # tensor names
 
 
+class Pool(NamedTuple):
+    """Memory that a runtime must be given apart from any other."""
+
+    name: str
+    size_bytes: int
+    is_sram: bool
+
+
 class Container(ABC):
     format: str
     data: bytes
     calls: list[NpuCall]
     envelope: Envelope | None = None  # if the user's file is not the model's own bytes
+    condition: str = ""  # of the preprocessor's, if its source holds several builds
 
     def check_limits(self) -> None:
         limits.STREAM_BYTES.check(sum(len(call.payload.commands) for call in self.calls))
@@ -185,6 +194,21 @@ class Container(ABC):
         sizes = [each.region_bytes.get(region, size) for call, each in contents.items() if region in call.regions]
         return max(sizes, default=size) - size
 
+    def staging_growth(self, old: NpuCall, after: "Container", new: NpuCall) -> int:
+        """Counts the bytes by which the fast memory in a call's header must have grown in a rewritten file."""
+        return after.region_bytes(self.sram_region) - self.region_bytes(self.sram_region)
+
+    @property
+    def pools(self) -> list[Pool]:
+        """Lists the runtime's pools, unless one arena holds everything."""
+        return []
+
+    @property
+    def reserved_sram_bytes(self) -> int:
+        """The SRAM that the runtime needs besides the NPU's region."""
+        return 0
+
     @property
     def sram_bytes(self) -> int:
-        return self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.used_arena_bytes
+        own = self.region_bytes(FAST_REGION) if self.has_dedicated_sram else self.used_arena_bytes
+        return own + self.reserved_sram_bytes

@@ -6,18 +6,15 @@ from pathlib import Path
 from npu_encode import limits
 from npu_encode.containers import npz, tosa
 from npu_encode.containers.container import Container
-from npu_encode.containers.envelope import Envelope
 from npu_encode.containers.pte import bundle, external
 from npu_encode.containers.pte import schema as pte_schema
 from npu_encode.containers.pte.blocks import ExternalDataError
 from npu_encode.containers.pte.model import PteModel
-from npu_encode.containers.source import eon, ruhmi
-from npu_encode.containers.source.arrays import c_arrays
-from npu_encode.containers.source.text import SourceText
-from npu_encode.containers.source.whole import whole_model
+from npu_encode.containers.source.builds import source_envelope
 from npu_encode.containers.tflite import schema as tflite_schema
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError, located
+from npu_encode.files import refuse_lfs_pointer
 
 _BY_IDENTIFIER: dict[bytes, Callable[[bytes], Container]] = {
     tflite_schema.IDENTIFIER: TfliteModel,
@@ -32,22 +29,37 @@ def _kind(data: bytes) -> Callable[[bytes], Container] | None:
 
 
 def open_model(data: bytes, path: Path | None = None) -> Container:
-    """With its `path`, a model's other files are looked for beside it."""
+    return only_build(open_builds(data, path))
+
+
+def only_build(builds: list[Container], remedy: str = "put the one that you mean in a file of its own") -> Container:
+    if len({each.data for each in builds}) > 1:
+        conditions = " and ".join(f"`{each.condition}`" for each in builds)
+        raise InputError(f"it holds {len(builds)} different builds, under {conditions}", remedy)
+    return builds[0]
+
+
+def open_builds(data: bytes, path: Path | None = None) -> list[Container]:
+    """Only C source can hold more than one. With its `path`, a model's other files are looked for beside it."""
+    refuse_lfs_pointer(data)
     limits.FILE_BYTES.check(len(data))
     if not data:
         raise InputError("the file is empty", "export or download the model again")
     if data[4:8] == external.IDENTIFIER:
         raise InputError("this .ptd holds only data", "pass the .pte that uses it, and keep both in one folder")
-    envelope = None if _kind(data) else _from_source(SourceText(data), path)
-    try:
-        container = _opened(envelope.model if envelope else data)
-    except ExternalDataError:
-        if envelope or not path or _kind(data) is not PteModel:
-            raise
-        envelope = external.with_external_data(data, path)
-        container = _opened(envelope.model)
-    container.envelope = envelope
-    return container
+    if not _kind(data):
+        envelope = source_envelope(data, path, lambda content: bool(_kind(content)))
+    else:
+        try:
+            return [_opened(data)]
+        except ExternalDataError:
+            if not path or _kind(data) is not PteModel:
+                raise
+            envelope = external.with_external_data(data, path)
+    containers = [_opened(build.model) for build in envelope.builds]
+    for container, build in zip(containers, envelope.builds, strict=True):
+        container.envelope, container.condition = envelope, build.condition
+    return containers
 
 
 def _opened(data: bytes) -> Container:
@@ -57,18 +69,3 @@ def _opened(data: bytes) -> Container:
         container = kind(data)
         container.check_limits()
     return container
-
-
-def _from_source(source: SourceText, path: Path | None) -> Envelope:
-    if source.text.startswith("version https://git-lfs"):
-        raise InputError("this is a Git LFS pointer, not a model", "fetch the model with `git lfs pull`")
-    arrays = list(c_arrays(source))
-    if models := [array for array in arrays if _kind(array.data)]:
-        return whole_model(source, models, arrays, path)
-    if eon.is_eon(source):
-        return eon.eon_model(source, arrays)
-    if prefix := ruhmi.prefix_of(source):
-        return ruhmi.ruhmi_model(source, prefix, path)
-    raise InputError(
-        "this is no model", "pass a .tflite, .onnx, .tosa, .pte or .bpte, a raw .npz from Vela, or C that holds one"
-    )

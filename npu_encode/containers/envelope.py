@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+class Build(NamedTuple):
+    model: bytes
+    condition: str = ""  # under which the preprocessor takes it, if there are several
+
+
 class Refilled(NamedTuple):
     content: bytes  # of the file that the user named
-    companions: Mapping[str, bytes] = {}  # files that belong beside it, by name
+    companions: Mapping[Path, bytes] = {}  # files that belong with it, by their paths from its folder
     notices: tuple[str, ...] = ()
 
 
 class Envelope(NamedTuple):
-    model: bytes
-    refill: Callable[[bytes], Refilled]
-    companions: tuple[Path, ...] = ()  # the other files that were read
+    builds: tuple[Build, ...]
+    refill: Callable[..., Refilled]  # takes a new model for each build
     is_text: bool = True

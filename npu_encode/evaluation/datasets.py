@@ -14,7 +14,7 @@ import numpy as np
 
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import InputError, located
-from npu_encode.files import FilePath
+from npu_encode.files import FilePath, admit, protect
 from npu_encode.sim.input_values import TensorSource, fitted, load_input
 
 DataSource = TensorSource | Sequence[TensorSource] | Mapping[str, TensorSource]
@@ -98,6 +98,7 @@ def _stacked(samples: Sequence[TensorSource]) -> np.ndarray:
 
 
 def _unpacked(path: FilePath, scratch: Path) -> dict[str, TensorSource]:
+    admit(path)
     found: dict[str, TensorSource] = {}
     try:
         with zipfile.ZipFile(path) as archive:
@@ -154,6 +155,7 @@ def array_of(source: TensorSource) -> Any:
     """Opens a `.npy` file without reading its values."""
     if isinstance(source, np.ndarray):
         return source
+    admit(source)
     try:
         return np.lib.format.open_memmap(source, "r")
     except OSError as error:
@@ -166,6 +168,7 @@ def _column(part: TensorSource, info: TensorInfo, but: object) -> _Column:
     if not isinstance(part, np.ndarray) and os.path.isdir(part):
         other = os.path.realpath(but) if isinstance(but, str | os.PathLike) else None
         files = [p for p in _listing(part) if p.suffix.lower() in _SUFFIXES and os.path.realpath(p) != other]
+        protect(files)
         return _Column(len(files), lambda number: load_input(files[number], info))
     shape, dtype = (array := array_of(part)).shape, array.dtype
     takes = f"input {info.name!r} takes {info}" + ", or floats to quantise" * bool(info.scale)

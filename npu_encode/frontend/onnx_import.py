@@ -1,7 +1,7 @@
 """Reads an ONNX file into a Relax graph, with TVM's own frontend."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ import onnx
 from tvm import ir, relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
+from npu_encode.files import admit
 from npu_encode.frontend.graph import Graph, shape_of
 
 
@@ -28,8 +29,14 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
     """`shapes` has those of some inputs. Without one, a first axis of any length gets the length 1."""
     try:
         model = onnx.load_from_string(data)
-        onnx.load_external_data_for_model(model, str(path.parent if path else "."))
+        folder = path.parent if path else Path()
+        for name in dict.fromkeys(_external_files(model)):
+            with located(name):
+                admit(folder / name)
+        onnx.load_external_data_for_model(model, str(folder))
         onnx.checker.check_model(model)
+    except InputError:
+        raise
     except Exception as error:  # protobuf and ONNX raise several kinds, of no common base
         raise InputError(f"this ONNX file is damaged or incomplete ({first_line(error)})", "export it again") from None
     constants = {each.name for each in model.graph.initializer}
@@ -50,6 +57,17 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
     graph = Graph(bindings, [each for each in results if isinstance(each, ir.Var)])
     names = {each: name for name, each in reversed(importer._nodes.items()) if isinstance(each, ir.Var)}
     return Imported(graph, dict(zip(known, function.params, strict=True)), outputs, importer.kinds, names, model)
+
+
+def _external_files(message: Any) -> Iterator[str]:
+    """Names the file of each tensor that has one, be it in a graph, an attribute or a function."""
+    if isinstance(message, onnx.TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_files(each)
 
 
 def first_line(error: Exception) -> str:

@@ -31,10 +31,9 @@ def prove(before: Container, after: Container, sram_bytes: int | None = None) ->
         raise CheckError(f"its SRAM grew from {before.sram_bytes:,} to {after.sram_bytes:,} bytes")
     if _exposed(after) - _exposed(before):
         raise CheckError("its state is no longer safe from TFLite Micro's planner")
-    growth = after.region_bytes(before.sram_region) - before.region_bytes(before.sram_region)
     pairs = list(zip(before.calls, after.calls, strict=True))
     for old, new in pairs:
-        if change := old.payload.header_change(new.payload, growth):
+        if change := old.payload.header_change(new.payload, before.staging_growth(old, after, new)):
             raise CheckError(f"{old.name}: {change}")
     if isinstance(before, TfliteModel) and isinstance(after, TfliteModel) and before.is_straight_line:
         if not after.is_straight_line:

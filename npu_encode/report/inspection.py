@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from npu_encode.report.figures import cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Inspection, LayerCost, NpuOperator
 from npu_encode.report.text import missing_kernels_notice, notes, printable, table
 
@@ -16,13 +17,15 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
         [
             ("bytes (counted)", ""),
             *((f"  {kind}", size) for kind, size in result.bytes_by_kind.items() if size),
-            ("file", result.file_bytes),
-            ("flash reads per inference", result.flash_read_bytes),
-            ("SRAM", result.sram_bytes),
-            ("arena", result.arena_bytes),
-            ("NPU cycles (modelled)", result.cycles),
+            *memory_figures(result).items(),
+            *([] if result.pools else [("arena", result.arena_bytes)]),
+            *cycle_figures(result).items(),
         ]
     )
+    if len(result.methods) > 1:
+        yield "Loaded together, the methods need the sum of their planned bytes, and the largest scratch:"
+        rows = [(each.name, each.planned_bytes, each.scratch_bytes) for each in result.methods]
+        yield from table([("method", "planned", "scratch"), *rows])
     yield _memory_system(result)
     count = sum(len(operator.costs) for operator in result.npu_operators)
     left = ", ".join(f"{n} x {kind}" for kind, n in Counter(each.kind for each in result.cpu_operators).items())
@@ -35,7 +38,7 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
             f"For TFLite Micro, a MicroMutableOpResolver<{len(result.resolver)}> with: {' '.join(result.resolver)}"
         )
         yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
-    if result.has_dedicated_sram:
+    if result.has_dedicated_sram and not result.pools:
         yield f"Besides the arena, the driver's ethosu_init needs fast memory of {result.sram_bytes:,} bytes."
     yield from notes(missing_kernels_notice(result))
     yield "For more, add --layers, --constants or --operations."
@@ -47,14 +50,14 @@ def _memory_system(result: Inspection) -> str:
 
 def layers_text(result: Inspection, model: str) -> Iterator[str]:
     hertz = result.clock_hertz or 1
-    yield printable(
-        f"{model}: {result.cycles:,} modelled cycles, {1000 * result.cycles / hertz:.3f} ms at {hertz / 1e6:g} MHz"
-    )
-    yield _memory_system(result)
-    rows = [
-        (e.cycles, f"{e.share:.1%}", f"{e.milliseconds:.3f}", e.flash_bytes, bound_of(e), e.name) for e in result.layers
-    ]
-    yield from table([("cycles", "share", "ms", "flash bytes", "bound by", "layer"), *rows], left=(4, 5))
+    for suffix, cycles, _, layers in profiles(result):
+        milliseconds = 1000 * cycles / hertz
+        yield printable(f"{model}{suffix}: {cycles:,} modelled cycles, {milliseconds:.3f} ms at {hertz / 1e6:g} MHz")
+        yield _memory_system(result)
+        rows = [
+            (e.cycles, f"{e.share:.1%}", f"{e.milliseconds:.3f}", e.flash_bytes, bound_of(e), e.name) for e in layers
+        ]
+        yield from table([("cycles", "share", "ms", "flash bytes", "bound by", "layer"), *rows], left=(4, 5))
     yield from notes([*result.notices, *["operators on the CPU are not counted"] * bool(result.cpu_operators)])
 
 

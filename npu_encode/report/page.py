@@ -5,6 +5,7 @@ from html import escape
 from importlib import resources
 
 from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_time
+from npu_encode.report.figures import Profile, cycle_figures, pool_figures, profiles
 from npu_encode.report.inspection import bound_of
 from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse
 from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, loss_sentences, printable, score_rows, verdict
@@ -47,11 +48,20 @@ def _change(before: int, after: int) -> tuple[object, ...]:
     return before, after, f"{after / before - 1:+.1%}" if before and after != before else ""
 
 
+def _totals(result: Inspection) -> dict[str, int]:
+    return {
+        "File, bytes (counted)": result.file_bytes,
+        **{f"Flash read per inference, bytes (counted){e.suffix}": e.flash_read_bytes for e in profiles(result)},
+        "SRAM, bytes (counted)": result.sram_bytes,
+        **pool_figures(result),
+        **cycle_figures(result),
+    }
+
+
 def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse) -> str:
     before, after = result.rival, result.after
     start = "Vela" if result.from_source else "input"
-    totals = {"File, bytes (counted)": "file_bytes", "Flash read per inference, bytes (counted)": "flash_read_bytes"}
-    totals |= {"SRAM, bytes (counted)": "sram_bytes", "NPU cycles (modelled)": "cycles"}
+    old, new = _totals(before), _totals(after)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
@@ -60,12 +70,12 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
         *(f"<p>Note: {_safe(notice)}.</p>" for notice in compilation_notices(result)),
         _table(
             ("", start, "output", "change"),
-            [(t, *_change(getattr(before, f), getattr(after, f))) for t, f in totals.items()],
+            [(title, *_change(old.get(title, 0), figure)) for title, figure in new.items()],
         ),
         *(_loss(result.loss, after.file_bytes) if result.loss else ()),
         *_flash(result, start),
         *_sram(result, use),
-        *_cycles(after),
+        *(part for profile in profiles(after) for part in _cycles(after, profile)),
         *_rereads(result, labels),
         "<h2>Left on the CPU</h2>",
     ]
@@ -101,9 +111,9 @@ def _bar(share: float) -> _Markup:
     return _Markup(f'<span class="bar" style="width:{share:.1%}"></span>')
 
 
-def _cycles(result: Inspection) -> Iterator[str]:
-    longest = max([1, *(layer.cycles for layer in result.layers)])
-    yield "<h2>Modelled cycles by layer</h2>"
+def _cycles(result: Inspection, profile: Profile) -> Iterator[str]:
+    longest = max([1, *(layer.cycles for layer in profile.layers)])
+    yield f"<h2>Modelled cycles by layer{_safe(profile.suffix)}</h2>"
     yield f"<p>At {(result.clock_hertz or 0) / 1e6:g} MHz, with the memory system of {_safe(result.memory_system)}.</p>"
     yield _table(
         ("layer", "cycles", "", "share", "ms", "flash bytes", "bound by"),
@@ -117,7 +127,7 @@ def _cycles(result: Inspection) -> Iterator[str]:
                 e.flash_bytes,
                 bound_of(e),
             )
-            for e in result.layers
+            for e in profile.layers
         ],
     )
 

@@ -58,6 +58,28 @@ class LayerCost:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """Memory that ExecuTorch's runner must be given, under the name that it has there."""
+
+    name: str
+    size_bytes: int
+    is_sram: bool  # whether it counts as SRAM
+
+
+@dataclass(frozen=True)
+class MethodCost:
+    """One run of a method of an ExecuTorch program."""
+
+    name: str
+    cycles: int  # modelled
+    flash_read_bytes: int
+    planned_bytes: int  # for its own tensors
+    scratch_bytes: int  # for its largest delegate
+    npu_operators: tuple[str, ...]  # their names
+    layers: tuple[LayerCost, ...] = ()  # as in an `Inspection`
+
+
+@dataclass(frozen=True)
 class Inspection:
     format: str
     accelerator: str
@@ -77,9 +99,13 @@ class Inspection:
     layers: tuple[LayerCost, ...] = ()  # the costliest first; only if they were asked for
     clock_hertz: float | None = None  # of the layers' times
     notices: tuple[str, ...] = ()
+    pools: tuple[Pool, ...] = ()  # of an ExecuTorch program
+    methods: tuple[MethodCost, ...] = ()  # likewise; no inference costs the sum of several
+    condition: str = ""  # of the preprocessor's, for one of a source's several builds
+    builds: tuple["Inspection", ...] = ()  # all of those; the other fields are then the first one's
 
     def to_dict(self) -> dict[str, Any]:
-        result = {**asdict(self), "cycles_label": "modelled"}
+        result = {**asdict(self), "cycles_label": "modelled", "builds": [each.to_dict() for each in self.builds]}
         for operator in result["npu_operators"]:
             operator["costs"] = [cost._asdict() for cost in operator["costs"]]
         return result
@@ -160,6 +186,8 @@ class Compilation:
     _debug_database: Callable[[], str] = field(default=str, repr=False, compare=False)
     loss: Loss | None = None  # None unless weights were changed
     changed_model: bytes | None = field(default=None, repr=False)  # the source model with those weights
+    builds: tuple["Compilation", ...] = ()  # of a source with several; the other fields are then the first one's
+    condition: str = ""  # of the preprocessor's, for one of those
 
     @property
     def rival(self) -> Inspection:
@@ -167,22 +195,32 @@ class Compilation:
         return self.for_budget or self.before
 
     def to_dict(self) -> dict[str, Any]:
-        totals = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
         return {
             "outputs": [str(path) for path in self.files],
             "accelerator": self.after.accelerator,
             "cycles_label": "modelled",
             "from_source": self.from_source,
-            "before": {name: getattr(self.before, name) for name in totals},
-            "rival": {name: getattr(self.rival, name) for name in totals},
-            "after": {name: getattr(self.after, name) for name in totals},
+            "before": _totals(self.before),
+            "rival": _totals(self.rival),
+            "after": _totals(self.after),
             "gains": [asdict(gain) for gain in self.gains],
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "missing_kernels": list(self.after.missing_kernels),
             "notices": list(self.notices),
             "values_changed": self.loss is not None,
             "loss": self.loss and asdict(self.loss),
+            "condition": self.condition,
+            "builds": [each.to_dict() for each in self.builds],
         }
+
+
+def _totals(inspection: Inspection) -> dict[str, Any]:
+    names = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
+    return {
+        **{name: getattr(inspection, name) for name in names},
+        "pools": [asdict(pool) for pool in inspection.pools],
+        "methods": [asdict(method) for method in inspection.methods],
+    }
 
 
 @dataclass(frozen=True)
@@ -193,6 +231,7 @@ class Difference:
     differing: int
     elements: int
     largest_error: float | None  # in the output's own units; None if it is no number
+    part: str = ""  # such as a method, in files that have several
 
 
 @dataclass(frozen=True)
@@ -205,10 +244,13 @@ class Verification:
     first_differing_layer: str | None = None  # the name of its output, where one model is a source model
     scores: tuple[OutputScore, ...] = ()  # only on a data set
     accuracy: tuple[float, float] | None = None  # of each model, only with labels
+    compared: tuple[str, ...] = ()  # the parts that were run, unless that is simply the model
+    uncompared: tuple[str, ...] = ()  # a sentence on each part that could not be compared
 
     @property
     def equal(self) -> bool:
-        return not self.differences and not self.mismatches
+        """Whether all that was asked for has been compared, and found the same."""
+        return not self.differences and not self.mismatches and not self.uncompared
 
     def __bool__(self) -> bool:
         return self.equal

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 
+from npu_encode.report.figures import cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
 
 UNKNOWN_REASON = "the compiled file does not say why"
@@ -61,19 +62,26 @@ def _loss(loss: Loss | None) -> Iterator[str]:
         yield from table(score_rows(loss.outputs))
 
 
+def build_heading(condition: str) -> list[str]:
+    return [printable(f"The build under `{condition}`:")] if condition else []
+
+
 def compilation_text(result: Compilation, model: str, output: str | None = None) -> Iterator[str]:
+    for build in result.builds or [result]:
+        yield from build_heading(build.condition)
+        yield from _build_text(build, model, output or " and ".join(map(str, result.files)))
+
+
+def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
     before, after = result.rival, result.after
-    output = output or " and ".join(map(str, result.files))
+    old, new = (memory_figures(each) | cycle_figures(each) for each in (before, after))
     yield printable(f"{model} -> {output} for {after.accelerator}, {verdict(result)}")
     kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
     yield from table(
         [
             ("bytes (counted)", "Vela" if result.from_source else "input", "output", "change"),
             *(_change(f"  {kind}", before.bytes_by_kind[kind], after.bytes_by_kind[kind]) for kind in kinds),
-            _change("file", before.file_bytes, after.file_bytes, with_share=True),
-            _change("flash reads per inference", before.flash_read_bytes, after.flash_read_bytes, with_share=True),
-            _change("SRAM", before.sram_bytes, after.sram_bytes, with_share=True),
-            _change("NPU cycles (modelled)", before.cycles, after.cycles, with_share=True),
+            *(_change(title, old.get(title, 0), figure, with_share=True) for title, figure in new.items()),
         ]
     )
     if result.gains:
@@ -97,7 +105,11 @@ def replacement_text(result: Compilation | None, reason: str) -> Iterator[str]:
     yield from notes(compilation_notices(result))
 
 
-def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[str]:
+def batch_text(outcomes: Sequence[tuple[str, Compilation | None]]) -> Iterator[str]:
+    results: list[tuple[str, Compilation | None]] = []
+    for model, result in outcomes:
+        builds = result.builds if result else ()
+        results += [(f"{model} under `{each.condition}`", each) for each in builds] or [(model, result)]
     rows: list[Sequence[object]] = [
         ("model", "bytes before", "after", "change", "SRAM", "cycles (modelled)", "on the CPU", "output")
     ]
@@ -106,9 +118,8 @@ def batch_text(results: Sequence[tuple[str, Compilation | None]]) -> Iterator[st
             rows.append((model, *[""] * 6, "failed"))
         else:
             sizes = _change(model, result.rival.file_bytes, result.after.file_bytes, with_share=True)
-            rows.append(
-                (*sizes, result.after.sram_bytes, result.after.cycles, len(result.cpu_operators), result.files[0])
-            )
+            cycles = " / ".join(f"{each.cycles:,}" for each in profiles(result.after))
+            rows.append((*sizes, result.after.sram_bytes, cycles, len(result.cpu_operators), result.files[0]))
     yield from table(rows, left=(0, 7))
     for model, result in results:
         if result and result.loss:
@@ -138,15 +149,29 @@ def cpu_operators_text(operators: Sequence[CpuOperator]) -> Iterator[str]:
     yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
 
 
-def verification_text(result: Verification) -> Iterator[str]:
+def _scope(result: Verification) -> Iterator[str]:
+    """Says in one line what was compared and what was not."""
+    inputs = f"{result.inputs_tried:,} {'samples' if result.scores else 'random and extreme inputs'}"
+    parts = f" of {', '.join(result.compared)}" if result.compared else ""
+    same = f"every output{parts} is the same, bit for bit, on {inputs}"
     if result.equal:
-        inputs = "samples" if result.scores else "random and extreme inputs"
-        yield f"equal: every output is the same, bit for bit, on {result.inputs_tried:,} {inputs}"
+        yield f"equal: {same}"
+    elif result.uncompared:
+        if not result.inputs_tried:
+            same = "nothing was run"
+        elif result.differences:
+            same = f"the outputs{parts} were compared"
+        yield f"incomplete: {same}, but {'; '.join(result.uncompared)}"
+
+
+def verification_text(result: Verification) -> Iterator[str]:
+    yield from map(printable, _scope(result))
     yield from (printable(f"different: {mismatch}") for mismatch in result.mismatches)
     for each in result.differences:
         error = "" if each.largest_error is None else f", by up to {each.largest_error:g}"
         counts = f"{each.differing:,} of {each.elements:,} values"
-        yield printable(f"different: output {each.output} {each.name!r} differs in {counts}{error}, on {each.trial}")
+        output = f"output {each.output} {each.name!r}" + (f" of {each.part}" if each.part else "")
+        yield printable(f"different: {output} differs in {counts}{error}, on {each.trial}")
     if result.first_differing_kernel:
         yield f"The first that differs is {result.first_differing_kernel}."
     if result.first_differing_layer is not None:

@@ -54,7 +54,7 @@ class PteRunner:
             (each.name for each in method.instructions if not each.call and each.name not in _OPERATORS), None
         ):
             raise CannotFollowError(f"it has {name} on the CPU, which only ExecuTorch can run", _ALONE)
-        self._runners = {call: RawRunner(model, seed, [call]) for call in model.calls}
+        self._runners = {call: RawRunner(model, seed, [call]) for call in method.calls}
         self.inputs, self.outputs = (
             [self._info(f"{role}_{number}", index) for number, index in enumerate(side)]
             for role, side in (("input", method.inputs), ("output", method.outputs))

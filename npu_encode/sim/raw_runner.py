@@ -13,10 +13,11 @@ from npu_encode.sim.graph import Inference
 
 class RawRunner:
     def __init__(
-        self, model: RawContainer, seed: int = 0, calls: Sequence[NpuCall] = (), notices: tuple[str, ...] = ()
+        self, model: RawContainer, seed: int = 0, calls: Sequence[NpuCall] | None = None, notices: tuple[str, ...] = ()
     ) -> None:
         """Runs all calls side by side, or only those that are given."""
-        self._model, self._seed, self._calls, self.notices = model, seed, calls or model.calls, notices
+        self._model, self._seed, self.notices = model, seed, notices
+        self._calls = model.calls if calls is None else calls
         self.left_in_inputs: list[bytes] = []  # by the latest inference
         self._state = {
             (call, port): self._initial(call, port) for call in self._calls for port in model.ports[call].variables

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npu_encode.containers.container import Container, NpuCall
-from npu_encode.containers.pte.method import method_of
+from npu_encode.containers.pte.method import Method, method_named, methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tflite.model import TfliteModel
@@ -14,33 +14,39 @@ from npu_encode.sim.device import Device, Regions
 from npu_encode.sim.graph import GraphRunner, Inference
 from npu_encode.sim.pte_runner import PteRunner
 from npu_encode.sim.raw_runner import RawRunner
+from npu_encode.sim.subgraph_runner import SubgraphRunner
 
 Runner = GraphRunner | RawRunner | PteRunner
 _ONLY_DELEGATES = ("only the NPU delegate was run, on its own quantised inputs, and none of ExecuTorch's operators",)
 
 
-def runner_for(container: Container, seed: int = 0, delegate: int | None = None) -> Runner:
-    """`seed` is for the noise that fills memory before each inference. `delegate` picks one of a `.pte`'s."""
-    if isinstance(container, PteModel):
-        method = method_of(container)
-        if delegate is None:
-            return PteRunner(container, method, seed) if method else bare_runner(container, seed)
-        called = [each.call for each in method.instructions if each.call] if method else []
-        calls = list(dict.fromkeys([*called, *container.calls]))
-        if not 0 <= delegate < len(calls):
-            raise InputError(
-                f"it has no delegate {delegate}", f"give 0 to {len(calls) - 1}, in the order in which they run"
-            )
-        return RawRunner(container, seed, [calls[delegate]], _ONLY_DELEGATES)
-    if delegate is not None:
-        raise InputError("only an ExecuTorch program has delegates", "leave --delegate out")
-    return bare_runner(container, seed)
+def runner_for(container: Container, seed: int = 0, delegate: int | None = None, method: str | None = None) -> Runner:
+    """`seed` is for the noise that fills memory before each inference. The others pick a part of a `.pte`."""
+    if not isinstance(container, PteModel):
+        if delegate is not None:
+            raise InputError("only an ExecuTorch program has delegates", "leave --delegate out")
+        if method is not None:
+            raise InputError("only an ExecuTorch program has methods", "leave --method out")
+        return _plain_runner(container, seed)
+    chosen = method_named(container, method)
+    if delegate is None:
+        return PteRunner(container, chosen, seed) if chosen.instructions else delegates_runner(container, chosen, seed)
+    methods = methods_of(container) if method is None else [chosen]
+    calls = list(dict.fromkeys(call for each in methods for call in each.calls))
+    if not 0 <= delegate < len(calls):
+        remedy = f"give 0 to {len(calls) - 1}, in the order in which they run" if calls else "leave --delegate out"
+        raise InputError(f"{'it' if method is None else method} has no delegate {delegate}", remedy)
+    return RawRunner(container, seed, [calls[delegate]], _ONLY_DELEGATES)
 
 
-def bare_runner(container: Container, seed: int = 0) -> GraphRunner | RawRunner:
-    """For a `.pte`, this runs all delegates side by side, each on inputs of its own."""
+def delegates_runner(model: PteModel, method: Method, seed: int = 0) -> RawRunner:
+    """Runs a method's delegates side by side, each on inputs of its own."""
+    return RawRunner(model, seed, method.calls, _ONLY_DELEGATES)
+
+
+def _plain_runner(container: Container, seed: int = 0) -> GraphRunner | RawRunner:
     if isinstance(container, RawContainer):
-        return RawRunner(container, seed, notices=_ONLY_DELEGATES * isinstance(container, PteModel))
+        return RawRunner(container, seed)
     if not isinstance(container, TfliteModel):
         raise InputError(f"a {container.format} model cannot be run", "use the result of `npu-encode compile`")
     if container.has_fixed_plan and container.cpu_operators:
@@ -48,7 +54,7 @@ def bare_runner(container: Container, seed: int = 0) -> GraphRunner | RawRunner:
             f"its {container.cpu_operators[0].kind} runs on the CPU, with settings that only the source's own code has"
         )
         raise InputError(cause, "run the .tflite that it was made from")
-    return GraphRunner(container, seed)
+    return SubgraphRunner(container, seed)
 
 
 def complete(inferences: Sequence[Inference], device: Device) -> list[list[np.ndarray]]:

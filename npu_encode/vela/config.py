@@ -9,7 +9,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from npu_encode.errors import InputError
+from npu_encode.errors import InputError, located
+from npu_encode.files import admit
 from npu_encode.text import decode_text
 from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_size
@@ -41,6 +42,8 @@ def config_path(name: str) -> Path:
 
 def config_text(name: str) -> str:
     """The file in the plainest form."""
+    with located(f"--config {name}"):
+        admit(config_path(name))
     try:
         with config_path(name).open("rb") as file:
             data = file.read(_MOST_BYTES + 1)

@@ -10,6 +10,7 @@ import pytest
 import npu_encode
 from npu_encode.containers.detect import open_model
 from npu_encode.sim.pte_runner import _quantise
+from tests.support import files
 from tests.support.paths import shared
 
 CASES = {
@@ -56,6 +57,15 @@ def test_external_data_must_lie_beside_the_program_and_is_never_overwritten(tmp_
         npu_encode.compile(model, tmp_path / "smaller.pte")
 
 
+def test_external_data_that_was_never_fetched_is_called_an_lfs_pointer(tmp_path):
+    model = shutil.copy(case("external.pte"), tmp_path)
+    (tmp_path / "other.ptd").write_text(files.LFS_POINTER)
+    with pytest.raises(npu_encode.InputError, match=r"other\.ptd: this is a Git LFS pointer"):
+        npu_encode.inspect(model)
+    shutil.copy(case("weights.ptd"), tmp_path)
+    assert npu_encode.inspect(model).npu_operators  # the other one does not matter
+
+
 def test_a_bundle_without_tests_keeps_its_program_aligned():
     given = shared("cases/reports/bundled.bpte")
     data = npu_encode.compile(given).data
@@ -83,7 +93,6 @@ def test_another_cpu_operator_is_refused_by_name_and_a_delegate_runs_alone():
     with pytest.raises(npu_encode.InputError, match=r"aten::sin on the CPU.*--delegate N"):
         npu_encode.run(model)
     assert npu_encode.run(model, delegate=1).outputs[0].values.size == 10
-    assert "only the delegates were compared" in npu_encode.verify(model, model).notices[0]
 
 
 def test_a_delegates_own_input_still_goes_straight_to_it():

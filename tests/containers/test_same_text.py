@@ -16,7 +16,6 @@ from npu_encode.containers.detect import open_model
 from npu_encode.containers.source.arrays import c_arrays
 from npu_encode.containers.source.respelling import new_values
 from npu_encode.containers.source.text import SourceText
-from npu_encode.containers.tflite.schema import operator_kind, tensor_info
 from tests.support import files
 from tests.support.paths import MODELS, require, shared
 from tests.support.vela import example
@@ -136,11 +135,6 @@ def test_a_header_that_states_the_length_is_written_too_and_never_over_the_old_o
     assert not (tmp_path / "n.cc").exists()
 
 
-def test_a_number_that_may_be_the_length_gets_a_note(tmp_path):
-    result, text = same(tmp_path, "m.c", (files.xxd(VELAS) + f"int magic = {len(VELAS)};").encode())
-    assert text.endswith(b"magic = %d;" % len(VELAS)) and "also stands after 'int magic'" in result.notices[0]
-
-
 def test_a_source_model_in_c_is_compiled_in_its_place(tmp_path):
     source = (MODELS / "mixed.tflite").read_bytes()
     result, text = same(tmp_path, "m.c", files.xxd(source).encode(), accelerator_config="ethos-u55-128")
@@ -172,36 +166,10 @@ def test_sources_with_separate_arrays(name, flags, tmp_path):
         assert (ours.payload, ours.constants.content) == (theirs.payload, theirs.constants.content)
 
 
-def eon(model):
-    """Writes a compiled model in the layout of an EON source."""
-    graph, lists, rows = model.model.subgraphs[0], [], []
-
-    def listed(name, values):
-        lists.append(
-            f"const TfArray<{len(values)}, int> {name} = {{ {len(values)}, {{ {','.join(map(str, values))} }} }};"
-        )
-
-    for n, (tensor, offset) in enumerate(zip(graph.tensors, model.arena_plan[0], strict=True)):
-        data, info = model.buffer_content(tensor.buffer), tensor_info(tensor)
-        listed(f"tensor_dimension{n}", info.shape)
-        lists += [f"const uint8_t tensor_data{n}[{len(data)}] = {{ {str(list(data))[1:-1]}, }};"] * bool(data)
-        place = f"tensor_data{n}" if data else f"(tensor_arena + {offset})"
-        kind = {"int8": "Int8", "uint8": "UInt8"}[info.dtype.name]
-        rows.append(
-            f"{{ kTfLiteArenaRw, kTfLite{kind}, (int32_t*){place}, &tensor_dimension{n}, {info.size_bytes}, {{}}, }},"
-        )
-    for n, operator in enumerate(graph.operators):
-        listed(f"inputs{n}", operator.inputs)
-        listed(f"outputs{n}", operator.outputs)
-    kinds = ", ".join("OP_" + operator_kind(model.model, each).replace("-", "").upper() for each in graph.operators)
-    ends = f"int in_tensor_indices[] = {{ {graph.inputs[0]} }}; int out_tensor_indices[] = {{ {graph.outputs[0]} }};"
-    return "\n".join([*lists, "TensorInfo_t tensorData[] = {", *rows, "};", f"ops used_ops[] = {{ {kinds} }};", ends])
-
-
 @pytest.mark.parametrize("core", [(), ("--debug-force-legacy-core",)], ids=["new core", "old core"])
 def test_an_eon_source_with_a_cpu_operator_keeps_its_plan(core, tmp_path):
     vela = example("mixed", "ethos-u55-128", *core)
-    result, text = same(tmp_path, "m.cpp", eon(vela).encode(), memory_mode="Shared_Sram")
+    result, text = same(tmp_path, "m.cpp", files.eon(vela).encode(), memory_mode="Shared_Sram")
     after = open_model(text)
     assert after.arena_plan == vela.arena_plan and not result.after.missing_kernels
     assert result.after.file_bytes < result.before.file_bytes or not core  # the new core leaves nothing to gain here
@@ -218,3 +186,11 @@ def test_a_missing_file_of_the_three_is_named(tmp_path):
         shutil.copy(shared(f"cases/reports/three_files/sub_0000_{part}.c"), tmp_path)
     with pytest.raises(npu_encode.InputError, match=r"sub_0000_model_data\.c is missing"):
         npu_encode.inspect(tmp_path / "sub_0000_command_stream.c")
+
+
+@pytest.mark.parametrize("part", ["model_data", "tensors"])
+def test_a_file_of_the_three_that_was_never_fetched_is_called_an_lfs_pointer(part, tmp_path):
+    folder = shutil.copytree(shared("cases/reports/three_files"), tmp_path / "own", copy_function=shutil.copyfile)
+    (folder / f"sub_0000_{part}.c").write_text(files.LFS_POINTER)
+    with pytest.raises(npu_encode.InputError, match=rf"sub_0000_{part}\.c: this is a Git LFS pointer"):
+        npu_encode.inspect(folder / "sub_0000_command_stream.c")

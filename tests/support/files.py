@@ -6,6 +6,10 @@ import struct
 import flatbuffers
 import numpy as np
 
+from npu_encode.containers.tflite.schema import operator_kind, tensor_info
+
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * 'a'}\nsize 4096\n"
+
 
 def _rows(data, spell, separator=", ", per_row=12):
     spellings = [spell(byte) for byte in range(256)]
@@ -120,3 +124,29 @@ def pte(raw, in_segment):
         len(body),
     )
     return header + program[8:] + bytes(-size % 128) + body
+
+
+def eon(model):
+    """Writes a compiled model in the layout of an EON source."""
+    graph, lists, rows = model.model.subgraphs[0], [], []
+
+    def listed(name, values):
+        lists.append(
+            f"const TfArray<{len(values)}, int> {name} = {{ {len(values)}, {{ {','.join(map(str, values))} }} }};"
+        )
+
+    for n, (tensor, offset) in enumerate(zip(graph.tensors, model.arena_plan[0], strict=True)):
+        data, info = model.buffer_content(tensor.buffer), tensor_info(tensor)
+        listed(f"tensor_dimension{n}", info.shape)
+        lists += [f"const uint8_t tensor_data{n}[{len(data)}] = {{ {str(list(data))[1:-1]}, }};"] * bool(data)
+        place = f"tensor_data{n}" if data else f"(tensor_arena + {offset})"
+        kind = {"int8": "Int8", "uint8": "UInt8"}[info.dtype.name]
+        rows.append(
+            f"{{ kTfLiteArenaRw, kTfLite{kind}, (int32_t*){place}, &tensor_dimension{n}, {info.size_bytes}, {{}}, }},"
+        )
+    for n, operator in enumerate(graph.operators):
+        listed(f"inputs{n}", operator.inputs)
+        listed(f"outputs{n}", operator.outputs)
+    kinds = ", ".join("OP_" + operator_kind(model.model, each).replace("-", "").upper() for each in graph.operators)
+    ends = f"int in_tensor_indices[] = {{ {graph.inputs[0]} }}; int out_tensor_indices[] = {{ {graph.outputs[0]} }};"
+    return "\n".join([*lists, "TensorInfo_t tensorData[] = {", *rows, "};", f"ops used_ops[] = {{ {kinds} }};", ends])

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 from pathlib import Path
 
-from npu_encode.containers.envelope import Envelope, Refilled
+from npu_encode.containers.envelope import Build, Envelope, Refilled
 from npu_encode.containers.flatbuffer import OPAQUE, Flatbuffer, TableType
 from npu_encode.containers.pte.blocks import Block
 from npu_encode.containers.pte.program import ProgramFile
@@ -61,12 +61,31 @@ class _DataFile:
         return bytes(front) + body
 
 
+def _data_files(program: Path) -> tuple[list[_DataFile], list[InputError]]:
+    """Reads those beside a program. One that cannot be read may belong to another, so its error is only returned."""
+    files, errors = [], []
+    for path in sorted(program.parent.glob("*.ptd")):
+        try:
+            files.append(_DataFile(path))
+        except InputError as error:
+            errors.append(error)
+    return files, errors
+
+
+def data_beside(program: Path) -> dict[bytes, bytes]:
+    """Returns all that the `.ptd` files beside a program hold, by key."""
+    files, _ = _data_files(program)
+    return {key: file.content(segment) for file in reversed(files) for key, segment in file.segments.items()}
+
+
 def with_external_data(data: bytes, path: Path) -> Envelope:
-    program, files = ProgramFile(data), [_DataFile(each) for each in sorted(path.parent.glob("*.ptd"))]
+    program, (files, errors) = ProgramFile(data), _data_files(path)
     keys = [{name: block for name, block in each.blocks.blocks.items() if block.flags[0]} for each in program.delegates]
     homes = {}
     for block in (block for own in keys for block in own.values()):
         if not (home := next((file for file in files if block.data in file.segments), None)):
+            if errors:
+                raise errors[0]
             start = block.data[:12].decode(errors="replace")
             raise InputError(
                 f"no .ptd file beside it has its data {start}...", "put the one from the same export there"
@@ -88,10 +107,10 @@ def with_external_data(data: bytes, path: Path) -> Envelope:
                 if is_alone and contents.setdefault(key, content) == content:
                     delegate.blocks.blocks[name] = Block(flags, home.key_for(content))
         companions = {
-            home.path.name: home.rewritten({key: new for key, new in contents.items() if homes[key] is home})
+            Path(home.path.name): home.rewritten({key: new for key, new in contents.items() if homes[key] is home})
             for home in homes.values()
         }
         return Refilled(result.with_blobs([each.blocks.replaced({}) for each in result.delegates]), companions)
 
     model = program.with_blobs([each.blocks.replaced({}) for each in program.delegates])
-    return Envelope(model, refill, tuple(dict.fromkeys(home.path for home in homes.values())), is_text=False)
+    return Envelope((Build(model),), refill, is_text=False)

@@ -1,4 +1,4 @@
-"""The values and instructions of an ExecuTorch program's method."""
+"""The values and instructions of an ExecuTorch program's methods."""
 
 import struct
 from typing import Any, NamedTuple
@@ -39,19 +39,39 @@ class Instruction(NamedTuple):
 
 
 class Method(NamedTuple):
+    name: str
     values: list[Any]  # a `TensorValue`, a number, or None for anything else
     inputs: list[int]
     outputs: list[int]
-    instructions: list[Instruction]
+    instructions: list[Instruction]  # none in a method that only returns constants
+    calls: list[NpuCall]  # each of its Ethos-U delegates once, in the order in which they run
+    plan: Table
+
+    @property
+    def computes(self) -> bool:
+        return bool(self.instructions or self.calls)
 
 
-def method_of(model: PteModel) -> Method | None:
-    """Reads `forward`, or else the first method that has instructions."""
+def methods_of(model: PteModel) -> list[Method]:
+    """Reads all methods. The first is the one that runs by default: `forward`, or else the first that computes."""
+    methods = [_method(model, plan) for plan in model.file.root["plans"]]
+    if len({each.name for each in methods}) < len(methods):
+        raise InputError("two of its methods have the same name", "export it again")
+    return sorted(methods, key=lambda each: (not each.computes, each.name != "forward"))
+
+
+def method_named(model: PteModel, name: str | None) -> Method:
+    """Finds a method that computes, or without a name the default one."""
+    methods = {each.name: each for each in methods_of(model) if each.computes}
+    if name is None:
+        return next(iter(methods.values()))
+    if name not in methods:
+        raise InputError(f"it has no method {name!r} with instructions", f"give {' or '.join(map(repr, methods))}")
+    return methods[name]
+
+
+def _method(model: PteModel, plan: Table) -> Method:
     file = model.file.flatbuffer
-    plans = [plan for plan in file.root["plans"] if any(chain["instructions"] for chain in plan["chains"] or ())]
-    if not plans:
-        return None
-    plan = min(plans, key=lambda each: file.content(each["name"]) != b"forward")
     calls = {delegate.place: call for call, delegate in model.delegates.items()}
 
     def integers(vector: Vector | None) -> list[int]:
@@ -75,10 +95,18 @@ def method_of(model: PteModel) -> Method | None:
         return Instruction(name, integers(own["args"]), calls[place[0]] if place else None)
 
     try:
-        steps = [(file.field(s, 0, "B"), s["call"]) for chain in plan["chains"] for s in chain["instructions"] or ()]
-        instructions = [instruction(*step) for step in steps if step[0] != _FREE]
+        steps = [step for chain in plan["chains"] or () for step in chain["instructions"] or ()]
+        kinds = [file.field(step, 0, "B") for step in steps]
+        instructions = [instruction(kind, s["call"]) for kind, s in zip(kinds, steps, strict=True) if kind != _FREE]
+        listed = [calls[place[0]] for place in map(model.file.place_of, plan["delegates"] or ()) if place]
         method = Method(
-            list(map(value, plan["values"])), integers(plan["inputs"]), integers(plan["outputs"]), instructions
+            file.content(plan["name"]).decode(errors="replace"),
+            [value(table) for table in plan["values"] or ()],
+            integers(plan["inputs"]),
+            integers(plan["outputs"]),
+            instructions,
+            list(dict.fromkeys([*(each.call for each in instructions if each.call), *listed])),
+            plan,
         )
     except (AttributeError, IndexError, TypeError):
         raise InputError("its instructions are damaged", "export it again") from None

@@ -4,14 +4,14 @@ import struct
 from collections.abc import Mapping
 
 from npu_encode import limits
-from npu_encode.containers.container import CallContent, CpuOperator, NpuCall
+from npu_encode.containers.container import CallContent, Container, CpuOperator, NpuCall, Pool
 from npu_encode.containers.payload import read_payload
 from npu_encode.containers.pte.blocks import UNUSED, Blocks
 from npu_encode.containers.pte.program import ProgramFile
 from npu_encode.containers.raw import Port, Ports, RawContainer, raw_call
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, STATE_REGION
+from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, FAST_REGION, STATE_REGION, aligned
 
 
 class PteModel(RawContainer):
@@ -20,17 +20,60 @@ class PteModel(RawContainer):
     def __init__(self, data: bytes) -> None:
         self.data, self.file = data, ProgramFile(data)
         if not self.file.delegates:
-            raise InputError("this ExecuTorch program has no Ethos-U delegate", "export it with EthosUPartitioner")
+            raise self._nothing_delegated()
         self.delegates, self.ports = {}, {}
         for number, each in enumerate(self.file.delegates):
             call, ports = _call(f"npu_{number}" if len(self.file.delegates) > 1 else "main", each.blocks)
             self.delegates[call], self.ports[call] = each, ports
         self.calls = list(self.delegates)
+        # A runner that loads every method needs the buffers of all.
+        self._planned_bytes = sum(map(self.file.planned_bytes, self.file.root["plans"]))
+
+    def _nothing_delegated(self) -> InputError:
+        tables = (table for plan in self.file.root["plans"] or () for table in plan["delegates"] or ())
+        backends = dict.fromkeys(self.file.flatbuffer.content(each["id"]).decode(errors="replace") for each in tables)
+        kinds = dict.fromkeys(operator.kind for operator in self.cpu_operators)
+        # Quantising and dequantising are around every operator that stays, and never the reason.
+        operators = [kind for kind in kinds if "quantize_per_" not in kind] or list(kinds)
+        cause = "this ExecuTorch program has no Ethos-U delegate"
+        if backends:
+            cause += f", only {', '.join(backends)}"
+        if operators:
+            cause += f": {', '.join(operators)} stayed on the CPU"
+        if backends or not operators:
+            return InputError(cause, "export it for your NPU with EthosUPartitioner")
+        if not any("quantize_per_" in kind for kind in kinds):
+            return InputError(cause, "quantise it with EthosUQuantizer, and export it with EthosUPartitioner")
+        return InputError(cause, "change those so that EthosUPartitioner takes them; its log says why it did not")
+
+    @property
+    def pools(self) -> list[Pool]:
+        """They are named as in Arm's runner. Beside a dedicated SRAM, the first two lie in other memory."""
+        is_sram = not self.has_dedicated_sram
+        pools = [
+            Pool("method_allocator_planned", self._planned_bytes, is_sram),
+            Pool("temp_allocator", self.used_arena_bytes, is_sram),
+        ]
+        if self.has_dedicated_sram:
+            pools.append(Pool("ethosu_fast_scratch", self.region_bytes(FAST_REGION), True))
+        return pools
+
+    @property
+    def reserved_sram_bytes(self) -> int:
+        return 0 if self.has_dedicated_sram else self._planned_bytes
 
     @property
     def cpu_operators(self) -> list[CpuOperator]:
-        names = [operator["first"] for plan in self.file.root["plans"] for operator in plan["operators"] or ()]
+        names = [operator["first"] for plan in self.file.root["plans"] or () for operator in plan["operators"] or ()]
         return [CpuOperator(self.file.flatbuffer.content(name).decode(errors="replace"), ()) for name in names]
+
+    def staging_growth(self, old: NpuCall, after: Container, new: NpuCall) -> int:
+        """Each delegate has memory of its own. The file does not size the dedicated SRAM, so that figure stays."""
+        return (
+            0
+            if self.has_dedicated_sram
+            else new.regions[ARENA_REGION].size_bytes - old.regions[ARENA_REGION].size_bytes
+        )
 
     def room_for(self, region: int, sram_bytes: int) -> int:
         """Only a scratch size that the delegate alone records can grow."""
@@ -39,18 +82,28 @@ class PteModel(RawContainer):
             step["call"] and step["call"]["scratch"] for chain in chains for step in chain["instructions"] or ()
         )
         can_grow = region == ARENA_REGION and all("scratch_size" in each.blocks for each in self.delegates.values())
-        return sram_bytes if can_grow and not is_planned else 0
+        if not can_grow or is_planned:
+            return 0
+        return max((sram_bytes - self.reserved_sram_bytes) // ALIGNMENT * ALIGNMENT, 1)  # 1 asks for the least
 
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
         blobs = []
         for call, (blocks, _, _) in self.delegates.items():
             commands, constants, sizes, _ = contents[call]
-            changed = {"cmd_data": call.payload.with_commands(commands), "weight_data": constants}
-            is_resized = sizes.get(ARENA_REGION) not in (None, call.regions[ARENA_REGION].size_bytes)
-            if is_resized and self.room_for(ARENA_REGION, 1):
-                changed["scratch_size"] = struct.pack("<I", sizes[ARENA_REGION]) + blocks["scratch_size"][4:]
+            old = call.regions[ARENA_REGION].size_bytes
+            new = self._scratch_bytes(old, sizes.get(ARENA_REGION, old))
+            growth = 0 if self.has_dedicated_sram else new - old
+            changed = {"cmd_data": call.payload.with_commands(commands, growth), "weight_data": constants}
+            if new != old:
+                changed["scratch_size"] = struct.pack("<I", new) + blocks["scratch_size"][4:]
             blobs.append(blocks.replaced(changed))
         return self.file.with_blobs(blobs)
+
+    def _scratch_bytes(self, old: int, needed: int) -> int:
+        """Vela only ever asks the runtime for a multiple of 16."""
+        if not self.room_for(ARENA_REGION, 1) or needed <= old <= aligned(needed):
+            return old
+        return aligned(needed)
 
     def surroundings(self) -> object:
         return self.file.surroundings()

@@ -40,6 +40,22 @@ class ProgramFile:
         is_ours = self.flatbuffer.content(delegate["id"]) in _BACKENDS and delegate["processed"]
         return self._locate(delegate["processed"]) if is_ours else None
 
+    def planned_bytes(self, plan: Table) -> int:
+        """Counts the buffers that a runner sets aside for a method's own tensors. The runtime skips the first."""
+        sizes = [size for (size,) in struct.iter_unpack("<q", self.flatbuffer.plain(plan["buffer_sizes"]) or b"")][1:]
+        if min(sizes, default=0) < 0:
+            raise InputError("it is damaged: a method plans a buffer of a negative size")
+        return sum(sizes)
+
+    def segment_content(self, index: int) -> bytes:
+        if index >= len(self.root["segments"] or ()):
+            raise InputError("it is damaged: a segment is missing", "export it again")
+        return self.flatbuffer.content(self._segment(self.root["segments"][index]))
+
+    def data_of(self, delegate: Table) -> bytes:
+        """Returns what a delegate of any backend is given."""
+        return self.flatbuffer.content(self._locate(delegate["processed"])[0]) if delegate["processed"] else b""
+
     def _segment(self, table: Table) -> Vector:
         offset, size = (self.flatbuffer.field(table, slot, "Q") for slot in (_SEGMENT_OFFSET, _SEGMENT_SIZE))
         if self._segments_start + offset + size > len(self.data) and size:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -33,6 +34,16 @@ class CArray(NamedTuple):
         if self.problem:
             raise InputError(f"the array {self.name} cannot be read: {self.problem}", "mend it, or generate it again")
         return self.data
+
+
+_FOUND: WeakKeyDictionary[SourceText, list[CArray]] = WeakKeyDictionary()
+
+
+def arrays_of(source: SourceText) -> list[CArray]:
+    """Reads a text's arrays once, however often they are asked for."""
+    if source not in _FOUND:
+        _FOUND[source] = list(c_arrays(source))
+    return _FOUND[source]
 
 
 def c_arrays(source: SourceText) -> Iterator[CArray]:

@@ -1,25 +1,29 @@
 """Edge Impulse's EON sources: C++ tables of tensors and operators, and an array for each constant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npu_encode.containers.envelope import Envelope, Refilled
-from npu_encode.containers.source.arrays import CArray
-from npu_encode.containers.source.respelling import new_lengths, new_values
+from npu_encode.containers.source.arrays import CArray, arrays_of
+from npu_encode.containers.source.replacing import Held, cell_value, replaced
+from npu_encode.containers.source.statements import Statements
 from npu_encode.containers.source.tables import Row, Step, model_of, new_arrays
-from npu_encode.containers.source.text import SourceText, Stretch
+from npu_encode.containers.source.text import FileEdits, SourceText, Stretch
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.schema import NPU_OPERATOR
 from npu_encode.errors import InputError
 
 _ROW = re.compile(
-    r"\{\s*kTfLite\w+\s*,\s*kTfLite(?P<type>\w+)\s*,(?P<place>[^,]*),(?P<shape>[^,]*),\s*(?P<bytes>\d+)\s*,"
+    r"\{\s*kTfLite\w+\s*,\s*kTfLite(?P<type>\w+)\s*,(?P<place>[^,]*),(?P<shape>[^,]*),(?P<bytes>[^,{}]+),"
     r"\s*(?:\{(?P<quantisation>[^{}]*)\})?"
 )
 _LIST = re.compile(r"TfArray\s*<[^<>]*>\s*(\w+)\s*=\s*\{\s*\d+\s*(?:,\s*\{([^{}]*)\})?")
 _AFFINE = re.compile(r"TfLiteAffineQuantization\s+(\w+)\s*=\s*\{[^&{}]*&\s*([\w:]+)[^&{}]*&\s*([\w:]+)")
+_CELL = re.compile(r"[^\s,][^,]*")
+_PART = re.compile(
+    r"(?:tensor_data|tensor_dimension|inputs|outputs)\d+|quant\d+\w*|tensorData|used_ops|\w+_tensor_indices"
+)
 _NPU = "OP_ETHOSU"
 
 
@@ -27,36 +31,49 @@ def is_eon(source: SourceText) -> bool:
     return bool(re.search(r"\btensorData\s*\[", source.code)) and "used_ops" in source.code
 
 
-def eon_model(source: SourceText, arrays: list[CArray]) -> Envelope:
+def is_part(array: CArray) -> bool:
+    return bool(_PART.fullmatch(array.name))
+
+
+def eon_model(sources: Sequence[SourceText]) -> Held:
+    source = sources[0]
+    if not re.search(rf"\bused_ops\b[^;]*\b{_NPU}\b", source.whole.code):
+        raise InputError("this EON source has no Ethos-U operator", "export it from Edge Impulse for your NPU")
     try:
-        tables = _Tables(source, arrays)
+        tables = _Tables(sources)
         model = model_of(tables.rows, tables.steps, tables.ends("in"), tables.ends("out"))
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"its EON tables cannot be read ({error})", "export it again, or pass the .tflite") from None
 
-    def refill(data: bytes) -> Refilled:
-        edits: dict[Stretch, str] = {}
+    def edits_for(data: bytes, files: Sequence[SourceText]) -> list[FileEdits]:
+        statements, edits = Statements(files, tables.skipped), []
         for number, (array, content) in new_arrays(tables.rows, data).items():
-            lengths, _ = new_lengths(source, array, len(content), [each.body for each in arrays if not each.problem])
-            edits |= {
-                place: new
-                for place, new in lengths.items()
-                if source.code[place[0] - 8 : place[0]].rstrip().endswith("[")
-            }
-            edits |= {**new_values(source, array, content), **dict.fromkeys(tables.lengths(number), str(len(content)))}
-        return Refilled(source.edited(edits))
+            cells = [(source, cell) for cell in tables.lengths(number, is_changed=len(content) != len(array.data))]
+            edits += replaced(statements, source, array, content, cells)
+        return edits
 
-    return Envelope(model, refill)
+    return Held(model, edits_for)
 
 
 class _Tables:
-    def __init__(self, source: SourceText, arrays: list[CArray]) -> None:
-        self._code = code = source.code
+    def __init__(self, sources: Sequence[SourceText]) -> None:
+        self._source, self._arrays = sources[0], dict[str, CArray]()
+        self._code = code = self._source.code
         if len(set(re.findall(r"\bnamespace\s+g\d+\b", code))) > 1:
             raise InputError("this EON source has several subgraphs", "compile the .tflite that it was made from")
+        for array in arrays_of(self._source):
+            if self._arrays.setdefault(array.name, array) is not array and is_part(array):
+                cause = f"{self._source.place(array.body[0])}: {array.name} is defined twice"
+                raise InputError(cause, "put each build under a condition of its own")
         self._lists = {match[1]: match for match in _LIST.finditer(code)}
         self._affine = {match[1]: match.groups()[1:] for match in _AFFINE.finditer(code)}
-        self._matches, self._arrays = list(_ROW.finditer(code, code.index("tensorData"))), {a.name: a for a in arrays}
+        self._matches = list(_ROW.finditer(code, code.index("tensorData")))
+        # The tables say what each of their numbers is, so none of those is taken for a length by its value.
+        own = [match.span(2) for match in self._lists.values() if match[2]]
+        own += [(match.end("type"), match.end("bytes")) for match in self._matches]
+        own += [array.body for array in self._arrays.values() if array.name.startswith("tensor_data")]
+        self.skipped = {self._source.path: own}
+        self._statements = Statements(sources, self.skipped)
         self.steps = [
             Step(
                 NPU_OPERATOR if kind == _NPU else kind.removeprefix("OP_"),
@@ -65,22 +82,19 @@ class _Tables:
             for n, kind in enumerate(self._items("used_ops"))
         ]
         stored = {tensor for step in self.steps if step.kind == NPU_OPERATOR for tensor in step.inputs[:2]}
-        if not stored:
-            raise InputError("this EON source has no Ethos-U operator", "export it from Edge Impulse for your NPU")
         self.rows = [self._row(number, match, number in stored) for number, match in enumerate(self._matches)]
 
     def ends(self, side: str) -> list[int]:
         return list(map(int, self._items(f"{side}_tensor_indices")))
 
-    def lengths(self, number: int) -> Iterator[Stretch]:
+    def lengths(self, number: int, is_changed: bool) -> Iterator[Stretch]:
         """Yields where a tensor's row and its shape state its length."""
         yield self._matches[number].span("bytes")
         name = _last_name(self._matches[number]["shape"])
-        if sum(_last_name(each["shape"]) == name for each in self._matches) > 1:
-            raise InputError(f"several tensors share the shape {name}, so it cannot change", "give each its own")
-        start, text = self._lists[name].start(2), self._lists[name][2]
-        *_, last = re.finditer(r"\d+", text)
-        yield start + last.start(), start + last.end()
+        if is_changed and sum(_last_name(each["shape"]) == name for each in self._matches) > 1:
+            cause = f"several tensors share the shape {name}, so it cannot change"
+            raise InputError(f"{self._source.place(self._lists[name].start())}: {cause}", "give each its own")
+        yield self._cells(name)[-1]
 
     def _items(self, name: str) -> list[str]:
         if not (found := re.search(rf"\b{name}\s*\[[^\]]*\]\s*=\s*\{{([^{{}}]*)\}}", self._code)):
@@ -91,7 +105,11 @@ class _Tables:
         return (self._lists[_last_name(name)][2] or "").replace(",", " ").split()
 
     def _integers(self, name: str) -> list[int]:
-        return list(map(int, self._words(name)))
+        return [cell_value(self._statements, self._source, cell) for cell in self._cells(name)]
+
+    def _cells(self, name: str) -> list[Stretch]:
+        match = self._lists[_last_name(name)]
+        return [cell.span() for cell in _CELL.finditer(self._code, *match.span(2))] if match[2] else []
 
     def _row(self, number: int, match: re.Match[str], is_stored: bool) -> Row:
         info = TensorInfo(f"tensor_{number}", tuple(self._integers(match["shape"])), np.dtype(match["type"].lower()))

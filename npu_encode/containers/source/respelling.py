@@ -1,4 +1,4 @@
-"""Writes new values and lengths into C source, spelled and laid out as the old ones were."""
+"""Writes new values and numbers into C source, spelled and laid out as the old ones were."""
 
 import re
 from collections import Counter
@@ -8,15 +8,11 @@ from itertools import cycle, islice
 import numpy as np
 
 from npu_encode.containers.source.arrays import CArray, Numbers
-from npu_encode.containers.source.text import DIRECTIVE, STRING, Edits, SourceText, Stretch
+from npu_encode.containers.source.text import DIRECTIVE, STRING, Edits, SourceText
 
 _ITEM = re.compile(r"[^\s,\\](?:[^,]*[^\s,\\])?")
 _LITERAL = re.compile(r"(?P<prefix>0[xX]|0[bB]|0(?=\d)|)(?P<digits>[\da-fA-F']+)(?P<suffix>[uUlL]*)$")
-_INTEGER = re.compile(r"(?<![\w.])(?:0[xX][\da-fA-F']+|[1-9][\d']*)[uUlL]*(?![\w.])")
 _FORMATS = {"0x": "x", "0b": "b", "0": "o", "": "d"}
-_SAYS_LENGTH = re.compile("len|size|bytes|count", re.IGNORECASE)
-_OF_SOMETHING_ELSE = re.compile("arena|scratch|input|output|heap|stack|pool", re.IGNORECASE)
-_CONTEXT_CHARACTERS = 300
 _SAMPLE = 4096
 
 
@@ -94,54 +90,10 @@ def _new_literals(source: SourceText, array: CArray, data: bytes) -> Edits:
 
 def respelled(literal: str, value: int) -> str:
     match = _LITERAL.match(literal)
-    assert match
-    style = "d" if not match["prefix"] else "X" if match["digits"] != match["digits"].lower() else "x"
+    if not match:
+        return str(value)
+    style = _FORMATS[match["prefix"].lower()]
+    if match["digits"] != match["digits"].lower():
+        style = "X"
     padding = len(match["digits"]) if match["digits"].startswith("0") else 1
     return f"{match['prefix']}{value:0{padding}{style}}{match['suffix']}"
-
-
-def new_lengths(
-    source: SourceText, array: CArray, length: int, bodies: Sequence[Stretch], others: Sequence[str] = ()
-) -> tuple[Edits, list[str]]:
-    """Changes each number outside the `bodies` that states the array's length. Also returns the doubtful statements.
-
-    `others` are the names of the file's other arrays, whose length could be the same by chance.
-    """
-    old, elements = len(array.data), -(-length // array.width)
-    changes = {old // array.width: elements, old: elements * array.width}
-    if array.size == str(old + 1):  # a string, with its final zero
-        changes[old + 1] = length + 1
-    edits, doubtful, code = {}, [], source.without_comments
-    edges = [0, *(edge for body in sorted(bodies) for edge in body), len(code)]
-    for start, end in zip(edges[::2], edges[1::2], strict=True):
-        for number in _INTEGER.finditer(code, start, end):
-            value = int(number[0].rstrip("uUlL").replace("'", ""), 0)
-            if value in changes and value != changes[value]:
-                before = code[max(number.start() - _CONTEXT_CHARACTERS, start) : number.start()]
-                names = re.findall(r"[A-Za-z_]\w*", _statement(before))
-                if _is_length(names, before, array, others):
-                    edits[number.span()] = respelled(number[0], changes[value])
-                elif not before.rstrip().endswith("[") and not _is_foreign(names, others):
-                    doubtful.append(" ".join(names[-3:]))
-    return edits, doubtful
-
-
-def _statement(before: str) -> str:
-    """Returns the start of a macro or a statement. For a `return`, its function's head belongs to it."""
-    if line := re.search(r"#\s*define\b[^\r\n]*$", before):
-        return line[0]
-    before = DIRECTIVE.sub(";", before)
-    return re.split(r"[;}]" if re.search(r"\breturn\b[^;{}]*$", before) else r"[;{}]", before)[-1]
-
-
-def _is_length(names: list[str], before: str, array: CArray, others: Sequence[str]) -> bool:
-    if before.rstrip().endswith("["):
-        return names[-1:] == [array.name]
-    own = [name for name in names if not name.endswith("_t") and name not in ("sizeof", "std")]
-    if array.size in own or any(name.lower().startswith(array.name.lower()) for name in own):
-        return not any(_OF_SOMETHING_ELSE.search(name.lower().removeprefix(array.name.lower())) for name in own)
-    return not _is_foreign(own, others) and any(map(_SAYS_LENGTH.search, own))
-
-
-def _is_foreign(names: list[str], others: Sequence[str]) -> bool:
-    return any(_OF_SOMETHING_ELSE.search(name) or name.rpartition("_")[0] in others for name in names)

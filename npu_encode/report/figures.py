@@ -1,0 +1,42 @@
+"""The figures that every summary shows, under the same titles."""
+
+from typing import NamedTuple
+
+from npu_encode.report.results import Inspection, LayerCost
+
+
+class Profile(NamedTuple):
+    """What one inference costs."""
+
+    suffix: str  # for a title: it names the method, if there are several
+    cycles: int
+    flash_read_bytes: int
+    layers: tuple[LayerCost, ...]
+
+
+def profiles(result: Inspection) -> list[Profile]:
+    """Methods run apart, so their figures are never added up."""
+    if len(result.methods) > 1:
+        return [Profile(f", method {m.name}", m.cycles, m.flash_read_bytes, m.layers) for m in result.methods]
+    return [Profile("", result.cycles, result.flash_read_bytes, result.layers)]
+
+
+def pool_figures(result: Inspection) -> dict[str, int]:
+    """The rows that follow that of the SRAM: its parts, and then the pools that lie elsewhere."""
+    return {
+        **{f"  {pool.name}": pool.size_bytes for pool in result.pools if pool.is_sram},
+        **{f"{pool.name} (not SRAM)": pool.size_bytes for pool in result.pools if not pool.is_sram},
+    }
+
+
+def memory_figures(result: Inspection) -> dict[str, int]:
+    return {
+        "file": result.file_bytes,
+        **{f"flash reads per inference{each.suffix}": each.flash_read_bytes for each in profiles(result)},
+        "SRAM": result.sram_bytes,
+        **pool_figures(result),
+    }
+
+
+def cycle_figures(result: Inspection) -> dict[str, int]:
+    return {f"NPU cycles (modelled){each.suffix}": each.cycles for each in profiles(result)}
