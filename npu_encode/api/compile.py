@@ -1,4 +1,4 @@
-"""`compile`: turns a source or compiled model into a smaller one that is proved to compute the same."""
+"""`compile`: turns a source or compiled model into a smaller one that computes the same."""
 
 import importlib
 import shlex
@@ -31,6 +31,7 @@ from npu_encode.files import FilePath, write_files
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
+from npu_encode.vela.config import check_sections
 from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import parse_budget, parse_size
 
@@ -85,6 +86,7 @@ def compile(  # noqa: A001
     sram_bytes = None if sram_budget is None else parse_budget(sram_budget, "--sram-budget")
     budgets = Budgets(sram_bytes, _size(flash_budget, "--flash-budget"))
     Encoder.named(encoder)
+    check_sections(options)
     if optimise not in (None, *STRATEGIES):
         raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
 
@@ -112,7 +114,7 @@ def compile(  # noqa: A001
             before,
             after,
             baseline.cpu_operators,
-            tuple(notices),
+            (*notices, *after.notices),
             baseline.vela_log,
             (),
             gains,
@@ -121,6 +123,8 @@ def compile(  # noqa: A001
             loss,
             source.data if loss else None,
             condition=container.condition,
+            is_proved=not baseline.is_edited and not container.is_from_onnx,
+            tested_against=("ONNX Runtime" if container.is_from_onnx else "the source") if first.check else None,
         )
         files = [] if save_changed is None else [(Path(save_changed), source.data)]
         if report is not None:
@@ -130,7 +134,7 @@ def compile(  # noqa: A001
         files += [] if dump_tir is None else dump_files(winner, dump_tir).items()
         return Outcome(compilation, result, files)
 
-    with opened_builds(model) as found:
+    with opened_builds(model, check=check) as found:
         kind = chosen_format(found[0], format, output)
         builds = builds_to_compile(found, kind, output, accelerator_config, calibration)
         if kind == "raw" and not builds[0].calls:

@@ -63,7 +63,7 @@ def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -
 
 
 def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Replacement:
-    """Raises `CheckError` unless the model in its result has passed the check and keeps the budgets, and `DataError`."""
+    """Raises `CheckError` unless its model has passed the check and keeps the budgets. It may raise `DataError`."""
     names = [name for name in run.files if name.endswith(_MODEL_ENDINGS)]
     if len(names) > 1 and options["check"]:
         raise CheckError(
@@ -102,7 +102,7 @@ def _only_checked(run: VelaRun, name: str, model: str, options: Mapping[str, Any
     try:
         if not open_model(run.files[name]).calls:
             return Replacement(run, None, "the NPU runs none of it")
-        with opened(model) as source:
+        with opened(model, check=options["check"]) as source:
             baseline = baseline_of(source, flags, check=options["check"])
     except CheckError:
         raise

@@ -59,17 +59,22 @@ def content_of(model: ModelSource) -> bytes:
 
 
 @contextmanager
-def opened(model: ModelSource, shapes: Mapping[str, Sequence[int]] | None = None) -> Iterator[Container]:
+def opened(
+    model: ModelSource, shapes: Mapping[str, Sequence[int]] | None = None, check: bool = True
+) -> Iterator[Container]:
     """Refuses a source with several different builds."""
-    with opened_builds(model, shapes=shapes) as builds:
+    with opened_builds(model, shapes=shapes, check=check) as builds:
         yield only_build(builds)
 
 
 @contextmanager
 def opened_builds(
-    model: ModelSource, data: bytes | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelSource, data: bytes | None = None, shapes: Mapping[str, Sequence[int]] | None = None, check: bool = True
 ) -> Iterator[list[Container]]:
-    """`data` is its content, if that has been read already. An ONNX model becomes a TFLite one, with these `shapes`."""
+    """`data` is its content, if that has been read already.
+
+    An ONNX model becomes a TFLite one, with these `shapes`. With `check`, that is compared with ONNX Runtime.
+    """
     data, path = (
         content_of(model) if data is None else data,
         Path(model) if isinstance(model, str | os.PathLike) else None,
@@ -80,8 +85,11 @@ def opened_builds(
                 raise InputError("ONNX models need one more package", "pip install 'npu-encode[onnx]'")
             from npu_encode.frontend.onnx_model import as_tflite
 
-            data = as_tflite(data, path, shapes or {})
-        yield open_builds(data, path)
+            [converted] = open_builds(as_tflite(data, path, shapes or {}, check), path)
+            converted.is_from_onnx = True
+            yield [converted]
+        else:
+            yield open_builds(data, path)
 
 
 def require_compiled(container: Container) -> None:

@@ -16,6 +16,7 @@ from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.stream import disassemble
 from npu_encode.report.results import Inspection
 from npu_encode.report.text import printable
+from npu_encode.vela.config import check_sections
 from npu_encode.vela.options import VelaOptions
 
 _OTHER_SOURCE = "no layer of --source computes these values; after --calibration, give the model of --save-changed"
@@ -48,9 +49,8 @@ def inspect(
         container, names, notices = given, dict[str, list[str | None]](), []
         if layers and not container.calls and not origin:
             target = accelerator_config and accelerator_named(accelerator_config).name
-            first = baseline_of(
-                container, VelaOptions(target, config_names(config), system_config, memory_mode), check=False
-            )
+            check_sections(options := VelaOptions(target, config_names(config), system_config, memory_mode))
+            first = baseline_of(container, options, check=False)
             container, names = first.container, layer_names(given, first, first.container)
             notices = [
                 *first.notices,
@@ -69,7 +69,7 @@ def inspect(
                 _OTHER_SOURCE if origin else "a compiled file holds no names of layers; --source MODEL finds them"
             )
         result = with_layers(result, container, names, hertz)
-        return replace(result, notices=tuple(notices), condition=given.condition)
+        return replace(result, notices=(*notices, *result.notices), condition=given.condition)
 
     with opened_builds(model) as builds:
         is_compiled = any(each.calls for each in builds)

@@ -45,7 +45,7 @@ def chosen_format(container: Container, asked: str | None, output: FilePath | No
 
 def path_in_folder(model: FilePath, folder: Path, asked: str | None) -> Path:
     """Names the output after the model, with the suffix of the format that it will have."""
-    with opened_builds(model) as (container, *_):
+    with opened_builds(model, check=False) as (container, *_):
         if (name := chosen_format(container, asked, None)) == "same":
             return folder / Path(model).name
         stem = Path(model).stem.removesuffix(SUFFIXES.get(container.format, ""))  # as in model.tflite.cc

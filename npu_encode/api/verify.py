@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from npu_encode.api.data import STATE_NOTICE, data_for, keeps_state
 from npu_encode.api.inputs import ModelSource, opened_builds
 from npu_encode.api.pair import Opened, Pair
 from npu_encode.api.parts.builds import compare_builds
-from npu_encode.api.parts.findings import Request
+from npu_encode.api.parts.findings import NOTHING, Request
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
 from npu_encode.containers.tensors import TensorInfo
@@ -39,6 +40,7 @@ def verify(
 ) -> Verification:
     """Runs two models, each source or compiled, on `runs` seeded random inputs and three extreme ones.
 
+    Beside a source model, inner layers are also given values from their whole range.
     State carries over from one input to the next. The comparison stops at the first input that tells them apart.
     Models that state another quantisation or architecture version are different, whatever they compute.
     Every build, method and subgraph is compared, or listed in `uncompared`, which makes `equal` false.
@@ -59,7 +61,8 @@ def verify(
         with data_for(pair.first.container, pair.inputs, data, but=labels) as samples:
             return _with_statements(pair, _on_data(pair, samples, labels, reset_state))
 
-    request = Request(on_made_up_inputs if data is None else on_data, on_made_up_inputs, method, delegate)
+    first, statements = on_made_up_inputs if data is None else on_data, partial(_with_statements, result=NOTHING)
+    request = Request(first, on_made_up_inputs, statements, seed if data is None else None, method, delegate)
     return _merged(list(compare_builds(_builds(a, 0), _builds(b, 1 << 20), request)))
 
 

@@ -14,10 +14,9 @@ from npu_encode.cli.process import run_process
 from npu_encode.errors import InputError
 from npu_encode.files import one_command, protect, write_files
 from npu_encode.report.text import printable, replacement_text
-from npu_encode.vela.options import PASSED_ON
+from npu_encode.vela.options import PASSED_ON, VELA_KEYWORDS
 
 PROGRAM = "npu-vela"
-_KEYWORDS = ("accelerator_config", "system_config", "memory_mode", "optimise", "arena_cache_size")
 _QUESTIONS = ("--help", "--version", "--api-version", "--supported-ops-report", "--list-config-files")
 
 
@@ -36,7 +35,7 @@ def _read_as_vela_would(arguments: list[str]) -> tuple[argparse.Namespace, list[
     parser.add_argument("network", nargs="?")
     parser.add_argument("--config", action="append", default=[])
     parser.add_argument("--output-dir", default="output")
-    for flag in (*(f"--{name.replace('_', '-')}" for name in _KEYWORDS), "--output-format", "--list-configs"):
+    for flag in (*(f"--{name.replace('_', '-')}" for name in VELA_KEYWORDS), "--output-format", "--list-configs"):
         parser.add_argument(flag)
     parser.add_argument("--enable-debug-db", action="store_true")
     parser.add_argument("-h", *_QUESTIONS, dest="asks", action="store_true")
@@ -58,7 +57,7 @@ def _command_line(given: argparse.Namespace, passed_on: list[str]) -> list[str]:
     """Vela takes `tools/vela.ini` for one of its own files, so a file of the user's gets its full path."""
     from npu_encode.vela.config import config_path
 
-    names = (*_KEYWORDS, "output_format")
+    names = (*VELA_KEYWORDS, "output_format")
     flags = [f"--{name.replace('_', '-')}={getattr(given, name)}" for name in names if getattr(given, name) is not None]
     is_own = {name: config_path(name) == Path(name) and os.path.isfile(name) for name in given.config}
     flags += [f"--config={os.path.abspath(name) if is_own[name] else name}" for name in given.config]
@@ -88,13 +87,15 @@ def _run(argv: Sequence[str] | None) -> int:
         return run.exit_code if run.exit_code >= 0 else CHECK_FAILED
     given, passed_on = read
     protect([given.network, *map(config_path, given.config)])  # Vela has read them
-    options: dict[str, Any] = vars(own) | {name: getattr(given, name) for name in _KEYWORDS}
+    options: dict[str, Any] = vars(own) | {name: getattr(given, name) for name in VELA_KEYWORDS}
     passed_on = [flag for flag in passed_on if not flag.startswith(("--verbose-", "--show-", "--timing"))]
-    run, compilation, reason = replacement_for(
+    run, compilation, reason, mended = replacement_for(
         run, given.network, options | {"config": given.config, "vela_args": passed_on}
     )
     write_files({Path(folder, name): data for name, data in run.files.items()})
-    print_lines([*run.log.splitlines(), *(f"{PROGRAM}: {line}" for line in replacement_text(compilation, reason))])
+    print_lines(
+        [*run.log.splitlines(), *(f"{PROGRAM}: {line}" for line in replacement_text(compilation, reason, mended))]
+    )
     if not compilation and given.accelerator_config is None:
         print_lines([f"{PROGRAM}: note: no --accelerator-config was given, so Vela chose {_chosen(run.log)}"])
     if run.errors.strip():

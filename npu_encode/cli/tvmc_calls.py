@@ -40,7 +40,7 @@ Executor = Runtime
 def load(path: FilePath, model_format: str | None = None, shape_dict: Mapping[str, Any] | None = None) -> TVMCModel:
     """Checks that the file is a model, and returns what `compile` takes."""
     shapes = {name: list(map(int, shape)) for name, shape in (shape_dict or {}).items()}
-    with opened(path, shapes=shapes):
+    with opened(path, shapes=shapes, check=False):
         return TVMCModel(os.path.abspath(path), model_format, shapes)
 
 

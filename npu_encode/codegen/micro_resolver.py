@@ -3,12 +3,12 @@
 The methods are those of `micro_mutable_op_resolver.h` at commit 90b983c of tensorflow/tflite-micro.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npu_encode.containers.container import Container
-from npu_encode.containers.tflite.micro_kernels import BUILT_IN_KERNELS
+from npu_encode.containers.tflite.micro_kernels import BUILT_IN_KERNELS, WITHOUT_UINT8
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import operator_kind, schema
+from npu_encode.containers.tflite.schema import indices, operator_kind, schema
 
 _BUILT_IN = {kind: kind.title().replace("_", "") for kind in BUILT_IN_KERNELS} | {
     "BATCH_MATMUL": "BatchMatMul",
@@ -36,12 +36,18 @@ def resolver_needs(container: Container) -> ResolverNeeds:
     if not isinstance(container, TfliteModel):
         return ResolverNeeds()
     calls, missing = [], []
-    for _, _, operator in container.operators():
+    for subgraph, _, operator in container.operators():
         kind, code = operator_kind(container.model, operator), container.model.operatorCodes[operator.opcodeIndex]
         is_custom = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.CUSTOM
         if method := (_CUSTOM if is_custom else _BUILT_IN).get(kind):
             calls.append(f"Add{method}()")
+            if kind in WITHOUT_UINT8 and _writes_uint8(container.model.subgraphs[subgraph], operator):
+                missing.append(f"{kind} on uint8")
         else:
             missing.append(kind)
             calls += [f"AddCustom({kind!r}, ...)"] * is_custom
     return ResolverNeeds(tuple(dict.fromkeys(calls)), tuple(dict.fromkeys(missing)))
+
+
+def _writes_uint8(graph: Any, operator: Any) -> bool:
+    return any(graph.tensors[tensor].type == schema.TensorType.UINT8 for tensor in indices(operator.outputs))

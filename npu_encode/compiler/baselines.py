@@ -45,6 +45,11 @@ class Baseline:
         return self.build.edits if self.build else Edits()
 
     @property
+    def is_edited(self) -> bool:
+        """Whether Vela got another model than the user's, which no proof covers."""
+        return bool(self.build and (self.build.applied or self.build.edits.rewrites))
+
+    @property
     def vela_log(self) -> str:
         return self.build.vela.log if self.build else ""
 

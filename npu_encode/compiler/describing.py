@@ -13,6 +13,7 @@ from npu_encode.constants.usage import Use, constant_uses
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.pte.method import methods_of
 from npu_encode.containers.pte.model import PteModel
+from npu_encode.containers.state import state_of
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import Estimate, estimate
@@ -45,7 +46,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         counters.append(timing.counters)
         costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
         operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))
-    beats, needs = total(counters)._asdict(), resolver_needs(container)
+    beats, needs, state = total(counters)._asdict(), resolver_needs(container), state_of(container)
     return Inspection(
         format=container.format,
         accelerator=container.accelerator.name if container.calls else "the CPU alone",
@@ -65,6 +66,9 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         pools=tuple(Pool(*pool) for pool in container.pools),
         methods=_method_costs(container, system, counted) if isinstance(container, PteModel) else (),
         condition=container.condition,
+        state_spans=state.arena_spans,
+        resource_variables=state.resource_variables,
+        notices=tuple(state.notices),
     )
 
 
@@ -99,6 +103,11 @@ def with_layers(inspection: Inspection, container: Container, names: KernelNames
         methods.append(replace(method, layers=layer_costs(calls, own, names, hertz)))
     layers = layer_costs(container.calls, inspection, names, hertz)
     return replace(inspection, layers=layers, methods=tuple(methods), clock_hertz=hertz)
+
+
+def stored_bytes(container: Container) -> dict[str, int]:
+    """Divides the file's bytes by kind."""
+    return _bytes_by_kind(container, [use for each in joined(container.programs()) for use in constant_uses(each)[0]])
 
 
 def _covered_bytes(uses: Iterable[Use]) -> int:

@@ -124,7 +124,7 @@ def _flash_failure(source: Container, smallest: Candidate, settings: Settings) -
     lossy = "let weights change with --calibration and real inputs"
     remedies = [
         "raise the budget",
-        *["try --encoder search"] * (settings.encoder != "search"),
+        *["try --encoder search, whose forms no NPU has run yet"] * (settings.encoder != "search"),
         lossy
         if isinstance(source, TfliteModel) and smallest.baseline.from_source
         else f"take the source .tflite and {lossy}",

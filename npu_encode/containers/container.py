@@ -74,6 +74,7 @@ class Container(ABC):
     format: str
     data: bytes
     calls: list[NpuCall]
+    is_from_onnx = False
     envelope: Envelope | None = None  # if the user's file is not the model's own bytes
     condition: str = ""  # of the preprocessor's, if its source holds several builds
 

@@ -83,7 +83,8 @@ class TosaModel(Container):
             raise InputError("it is damaged: it has no block of operators")
         self.block = self._read_block(root["regions"][0]["blocks"][0])
         self._tensors = {tensor.name: tensor for tensor in self.block.tensors}
-        used = [name for each in (self.block, *self.block.operators) for name in (*each.inputs, *each.outputs)]
+        used = [*self.block.inputs, *self.block.outputs]
+        used += [name for each in self.block.operators for name in (*each.inputs, *each.outputs)]
         if missing := next((name for name in used if name not in self._tensors), None):
             raise InputError(f"it is damaged: it refers to the tensor {missing!r}, which it does not have")
 
@@ -122,7 +123,7 @@ class TosaModel(Container):
         return Block(tensors, operators, names(block["inputs"]), names(block["outputs"]))
 
     def with_block(self, block: Block) -> bytes:
-        """Returns the graph with another main block. The old file lies inside the new, which points at its attributes."""
+        """Returns the graph with another main block. The old file lies inside it, for the sake of its attributes."""
         writer, root = _Writer(self.data), self._file.root
         [region, *other_regions] = root["regions"]
         [main, *other_blocks] = region["blocks"]

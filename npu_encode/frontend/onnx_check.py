@@ -76,7 +76,7 @@ def check_conversion(source: Any, converted: TfliteModel, cuts: Sequence[Cut]) -
             if error > most:
                 raise _difference(f"{cut.kind} {cut.info.name!r} would be off by up to {error} steps")
         for info, values in zip(converted.outputs, outputs, strict=True):
-            right = expected.get(info.name, inner.get(info.name))
+            right = (inner | expected)[info.name]
             _require_shape(f"the output {info.name!r}", info.shape, np.shape(right))
             if not np.allclose(values, right, rtol=1e-5, atol=0):
                 raise _difference(f"the output {info.name!r} would have other values")

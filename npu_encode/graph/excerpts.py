@@ -59,7 +59,7 @@ def excerpt_of(pieces: Sequence[Piece]) -> Excerpt:
     """The pieces must come from one model."""
     source, main = pieces[0].layers[0].graph.model, schema.SubGraphT()
     main.name, main.tensors, main.operators, main.outputs = "excerpt", [], [], []
-    origins, ranges = {}, {}
+    origins, ranges = dict[int, int](), dict[int, Range]()
     for piece in pieces:
         places = _add_piece(main, piece)
         origins |= {places[tensor]: tensor for tensor in piece.inputs}

@@ -40,7 +40,7 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
         yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
     if result.has_dedicated_sram and not result.pools:
         yield f"Besides the arena, the driver's ethosu_init needs fast memory of {result.sram_bytes:,} bytes."
-    yield from notes(missing_kernels_notice(result))
+    yield from notes([*result.notices, *missing_kernels_notice(result)])
     yield "For more, add --layers, --constants or --operations."
 
 

@@ -102,6 +102,8 @@ class Inspection:
     pools: tuple[Pool, ...] = ()  # of an ExecuTorch program
     methods: tuple[MethodCost, ...] = ()  # likewise; no inference costs the sum of several
     condition: str = ""  # of the preprocessor's, for one of a source's several builds
+    state_spans: tuple[tuple[int, int], ...] = ()  # of the arena, which one inference leaves for the next
+    resource_variables: int = 0  # how many the interpreter's `MicroResourceVariables` must hold
     builds: tuple["Inspection", ...] = ()  # all of those; the other fields are then the first one's
 
     def to_dict(self) -> dict[str, Any]:
@@ -188,6 +190,8 @@ class Compilation:
     changed_model: bytes | None = field(default=None, repr=False)  # the source model with those weights
     builds: tuple["Compilation", ...] = ()  # of a source with several; the other fields are then the first one's
     condition: str = ""  # of the preprocessor's, for one of those
+    is_proved: bool = True  # whether the proof covers all the way from `before`
+    tested_against: str | None = None  # what the result was run beside
 
     @property
     def rival(self) -> Inspection:
@@ -207,6 +211,8 @@ class Compilation:
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "missing_kernels": list(self.after.missing_kernels),
             "notices": list(self.notices),
+            "proved": self.is_proved and not self.loss,
+            "tested": self.tested_against is not None,
             "values_changed": self.loss is not None,
             "loss": self.loss and asdict(self.loss),
             "condition": self.condition,

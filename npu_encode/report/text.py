@@ -30,7 +30,24 @@ def _change(label: str, before: int, after: int, with_share: bool = False) -> tu
 
 
 def verdict(result: Compilation) -> str:
-    return "with CHANGED VALUES, to fit the flash budget" if result.loss else "proved to compute the same values"
+    """Says "proved" only of what the proof covers: from Vela's commands on, and not the changes before Vela."""
+    if result.loss:
+        return "with CHANGED VALUES, to fit the flash budget"
+    if not result.from_source:
+        return "proved to compute the same values"
+    if result.tested_against is None:
+        return (
+            "proved equal to Vela's build, which was not tested"
+            if result.is_proved
+            else "not tested against the source"
+        )
+    if result.tested_against != "the source":
+        return f"tested against {result.tested_against}, to a step in each layer"
+    return (
+        "proved equal to Vela's build, and tested against the source"
+        if result.is_proved
+        else "tested to compute the same values"
+    )
 
 
 def loss_sentences(loss: Loss) -> list[str]:
@@ -92,10 +109,12 @@ def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
     yield from notes(compilation_notices(result))
 
 
-def replacement_text(result: Compilation | None, reason: str) -> Iterator[str]:
+def replacement_text(result: Compilation | None, reason: str, mended: Sequence[str] | None) -> Iterator[str]:
     """Says in a line or two what became of Vela's model."""
     if not result:
-        yield printable(f"the model is as Vela made it, since {reason}")
+        state = "as Vela made it" if mended is None else "Vela's with only its faults mended"
+        yield printable(f"the model is {state}, since {reason}")
+        yield from notes(mended or ())
         return
     costs = {"flash": "file_bytes", "SRAM": "sram_bytes", "modelled cycles": "cycles"}
     pairs = {title: (getattr(result.rival, name), getattr(result.after, name)) for title, name in costs.items()}

@@ -159,7 +159,7 @@ class GraphRunner:
         elif kind == "WHILE":
             for iteration in range(_MAX_ITERATIONS):
                 condition = (yield from self._subgraph(options.condSubgraphIndex, operands, depth))[0].all()
-                if not self._host.holds(site, condition, iteration):
+                if not self._host.holds(site, bool(condition), iteration):
                     return operands
                 operands = yield from self._subgraph(options.bodySubgraphIndex, operands, depth)
             raise InputError(f"a WHILE loop did not end within {_MAX_ITERATIONS:,} iterations", "check the input")

@@ -9,14 +9,16 @@ from npu_encode.containers.pte.method import Method, method_named, methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tosa import TosaModel
 from npu_encode.errors import InputError
 from npu_encode.sim.device import Device, Regions
 from npu_encode.sim.graph import GraphRunner, Inference
 from npu_encode.sim.pte_runner import PteRunner
 from npu_encode.sim.raw_runner import RawRunner
 from npu_encode.sim.subgraph_runner import SubgraphRunner
+from npu_encode.sim.tosa_runner import TosaRunner
 
-Runner = GraphRunner | RawRunner | PteRunner
+Runner = GraphRunner | RawRunner | PteRunner | TosaRunner
 _ONLY_DELEGATES = ("only the NPU delegate was run, on its own quantised inputs, and none of ExecuTorch's operators",)
 
 
@@ -44,11 +46,12 @@ def delegates_runner(model: PteModel, method: Method, seed: int = 0) -> RawRunne
     return RawRunner(model, seed, method.calls, _ONLY_DELEGATES)
 
 
-def _plain_runner(container: Container, seed: int = 0) -> GraphRunner | RawRunner:
+def _plain_runner(container: Container, seed: int = 0) -> Runner:
     if isinstance(container, RawContainer):
         return RawRunner(container, seed)
-    if not isinstance(container, TfliteModel):
-        raise InputError(f"a {container.format} model cannot be run", "use the result of `npu-encode compile`")
+    if isinstance(container, TosaModel):
+        return TosaRunner(container)
+    assert isinstance(container, TfliteModel)
     if container.has_fixed_plan and container.cpu_operators:
         cause = (
             f"its {container.cpu_operators[0].kind} runs on the CPU, with settings that only the source's own code has"

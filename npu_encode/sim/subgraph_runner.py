@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, tensor_info
@@ -23,7 +25,9 @@ class SubgraphRunner(GraphRunner):
     def outputs(self) -> list[TensorInfo]:
         return [tensor_info(self._graph.tensors[tensor]) for tensor in indices(self._graph.outputs)]
 
+    def infer(self, inputs: Sequence[np.ndarray], subgraph: int | None = None) -> Inference:
+        return super().infer(inputs, self._entry if subgraph is None else subgraph)
+
     def _subgraph(self, number: int, inputs: Sequence[Any], depth: int) -> Inference:
-        number = number if depth else self._entry
         self.reached.add(number)
         return super()._subgraph(number, inputs, depth)

@@ -82,7 +82,7 @@ class SourceCheck:
         return None
 
     def problem_of(self, result: Container, build: Build) -> str | None:
-        """Runs the bytes that will be written. Few trials are enough if they are proved equal to a build that passed."""
+        """Runs the bytes that will be written. Few trials do where they are proved equal to a build that passed."""
         found = self._judge.compare(result, build.labelled, is_brief=not build.edits.rewrites).mismatches
         return found[0].problem if found else None
 

@@ -34,7 +34,7 @@ class Source(ABC):
     def build(
         self, options: VelaOptions, edits: Edits, meanwhile: Meanwhile = lambda: None, plain: Build | None = None
     ) -> Build:
-        """Raises `InputError` if Vela fails. `plain` is the build without edits, which serves if they change nothing."""
+        """Raises `InputError` if Vela fails. `plain`, the build without edits, serves if they change nothing."""
 
     @abstractmethod
     def judge(self) -> Judge: ...

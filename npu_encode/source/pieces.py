@@ -1,4 +1,4 @@
-"""Divides a source model into the pieces that are checked by themselves: each layer alone, and with the one before it."""
+"""Divides a TFLite model into pieces that are checked by themselves: each layer alone, and with the one before it."""
 
 import hashlib
 from collections.abc import Hashable, Iterator
@@ -34,8 +34,8 @@ def pieces_of(model: EditableModel) -> list[list[Piece]]:
         for piece in _pieces(graph):
             ranges = {t: limits for t in piece.inputs if (limits := _own_range(graph, t, reaches.get(t)))}
             if piece.inputs and piece.outputs:
-                piece = piece._replace(ranges=ranges)
-                groups.setdefault(_likeness(piece), []).append(piece)
+                ranged = piece._replace(ranges=ranges)
+                groups.setdefault(_likeness(ranged), []).append(ranged)
     return sorted(groups.values(), key=lambda group: len(group[0].layers))
 
 

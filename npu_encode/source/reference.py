@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.containers.container import Container
+from npu_encode.containers.container import Container, CpuOperator
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import called_subgraphs, tensor_bytes
@@ -43,7 +43,7 @@ def has_state(model: TfliteModel) -> bool:
 
 def layers_on_cpu(model: EditableModel, build: Container) -> set[Site]:
     """Finds them by name. Of layers that share a kind and a name, either all count or none."""
-    names = {layer: (layer.kind, tuple(layer.output_names)) for layer in model.layers()}
+    names = {layer: CpuOperator(layer.kind, tuple(layer.output_names)) for layer in model.layers()}
     given, left = Counter(names.values()), Counter(build.cpu_operators)
     return {layer.site for layer, name in names.items() if left[name] >= given[name]}
 

@@ -74,6 +74,6 @@ class VelaOptions:
         return replace(self, extra=[*self.extra, "--output-format=tflite"])
 
     def for_pieces(self) -> "VelaOptions":
-        """For a model that is built only to be checked. Its many tensors live at once, so packing them gains nothing."""
+        """For a model that is built only to be checked. Its tensors all live at once, so packing gains nothing."""
         kept = [word for word in self.extra if word != "--separate-io-regions"]
         return replace(self, extra=[*kept, "--output-format=tflite", "--tensor-allocator=LinearAlloc"])

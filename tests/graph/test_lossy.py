@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_encode.compiler.reference import made_up_inputs
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.lossy import filters
@@ -17,6 +16,7 @@ from npu_encode.graph.lossy.float_copy import FloatCopy
 from npu_encode.graph.lossy.ladders import STEPS, Ladder, share_out
 from npu_encode.graph.lossy.measures import Kind
 from npu_encode.graph.lossy.storing import changed_model
+from npu_encode.source.inputs import made_up_inputs
 from tests.support.oracles import installed_litert, simulated
 from tests.support.tangles import Tangle
 from tests.support.trained import classifier, pictures

@@ -1,4 +1,4 @@
-"""Whole random models for the campaign, with inputs that reach their layers' extremes, and an outside judge for each."""
+"""Random models for the campaign, with inputs that reach their layers' extremes, and an outside judge for each."""
 
 import math
 from collections.abc import Callable

@@ -15,6 +15,8 @@ NOTHING = Verification(0, ())
 class Request(NamedTuple):
     judge_first: Judge  # for the part that `run` would run, which is the one that a data set fits
     judge_others: Judge
+    compare_statements: Judge  # which runs nothing
+    seed: int | None  # for the comparison in depth; None with a data set, which is then all that is asked about
     method: str | None
     delegate: int | None
 

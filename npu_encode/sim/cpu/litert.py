@@ -9,7 +9,6 @@ import numpy as np
 from npu_encode.containers.tflite.builder import builtin_options, new_operator, operator_code, pack_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, operator_kind, schema
-from npu_encode.errors import InputError
 from npu_encode.sim.cpu.references import litert_results
 from npu_encode.sim.cpu.worker import KernelError, run_isolated
 
@@ -60,7 +59,7 @@ class LiteRtOperator:
                 litert_results, self._content, [values[tensor] for tensor in self.inputs], given, wanted
             )
         except KernelError as error:
-            raise InputError(
+            raise KernelError(
                 f"LiteRT cannot run the CPU operator {self._kind} ({error})", "cut it from the model"
             ) from None
         return dict(zip(self._results, results, strict=True))

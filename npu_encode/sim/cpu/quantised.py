@@ -16,7 +16,7 @@ ACTIVATIONS = {"NONE": (None, None), "RELU": (0.0, None), "RELU_N1_TO_1": (-1.0,
 def sum_factors(x: TensorInfo, scales: Any, y: TensorInfo, is_dense: bool) -> np.ndarray:
     """Returns the real factor from a layer's sums to its output, for each scale of its weights.
 
-    TFLite multiplies in single precision for uint8, and for a fully connected layer with one scale. Otherwise in double.
+    TFLite multiplies in single precision for uint8, and for a fully connected layer with one scale; else in double.
     """
     scales = np.asarray(scales, np.float32)
     if len(scales) == 1 and (is_dense or x.dtype == np.uint8):

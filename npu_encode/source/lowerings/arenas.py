@@ -49,7 +49,7 @@ class _Plan:
         return self.spans(subgraph, range(len(self.offsets[subgraph])))
 
     def held_during(self, call: Layer) -> Spans:
-        """Returns the caller's bytes that must outlast the call. The runtime passes a loop's values through its ports."""
+        """Returns the caller's bytes that must outlast the call. A loop's values pass through its own tensors."""
         number, graph = call.site.subgraph, self._build.model.subgraphs[call.site.subgraph]
         needed = self._lifetimes.needed_later(call.site) - set(call.outputs)
         held = self.spans(number, needed.union(call.inputs, call.outputs) if call.kind == "WHILE" else needed)

@@ -73,7 +73,7 @@ def _window(count: int, rows: int) -> tuple[int, int] | None:
 
 
 def _convolve(layer: Layer, x: int, shape: tuple[int, ...], depthwise: tuple[int, ...] | None) -> None:
-    """Replaces the layer with one that reads `x` in this shape. `depthwise` is the shape of its kernel, if it is one."""
+    """Replaces the layer with one that reads `x` in this shape. `depthwise` has the shape of such a kernel."""
     graph, [result], info = layer.graph, layer.outputs, layer.graph.info(x)
     kernel = depthwise or (1, 1, 1, shape[3])
     depth, is_unsigned = shape[3] if depthwise else 1, info.dtype == np.uint8

@@ -60,8 +60,9 @@ class TosaGraph:
 
     def insert(self, before: Layer, kind: str, inputs: list[int], outputs: list[int]) -> None:
         """Adds a layer without attributes."""
-        names = ([self.tensors[tensor].name for tensor in side] for side in (inputs, outputs))
-        self.layers.insert(self.layers.index(before), self._layer(Operator(OPERATORS.index(kind), *names), before.site))
+        read, written = ([self.tensors[tensor].name for tensor in side] for side in (inputs, outputs))
+        operator = Operator(OPERATORS.index(kind), read, written)
+        self.layers.insert(self.layers.index(before), self._layer(operator, before.site))
 
     def serialise(self) -> bytes:
         return self._model.with_block(self._block(self.layers, self.inputs, self.outputs, self.tensors))
