@@ -19,6 +19,7 @@ class Piece(NamedTuple):
     layers: tuple[Layer, ...]
     ranges: Mapping[int, Range] = {}  # of the inputs that do not take every value of their type
     shapes: Mapping[int, tuple[int, ...]] = {}  # of the tensors that are to have another
+    is_spare: bool = False  # whether it need be checked only if the check of the whole model has gaps
 
     @property
     def inputs(self) -> list[int]:

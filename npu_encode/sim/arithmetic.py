@@ -1,7 +1,7 @@
 """The NPU's scaling, rounding and activation functions, over int64 arrays."""
 
-import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -78,10 +78,10 @@ def tanh(values: np.ndarray) -> np.ndarray:
     return np.where(values >= 0, upper + 128, 127 - upper) >> 8
 
 
-def quantise_multiplier(real: float) -> tuple[int, int]:
-    """TFLite's 31-bit multiplier for a real factor, and the right shift that goes with it."""
-    fraction, exponent = math.frexp(real)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    return (multiplier, 31 - int(exponent)) if exponent >= -31 else (0, 31)
+def quantise_multiplier(real: float | np.ndarray) -> tuple[Any, Any]:
+    """TFLite's 31-bit multiplier for each real factor, and the right shift that goes with it."""
+    fraction, exponent = np.frexp(np.asarray(real, np.float64))
+    multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
+    carry = multiplier == 2**31
+    is_kept = exponent + carry >= -31
+    return np.where(is_kept, multiplier >> carry, 0).tolist(), np.where(is_kept, 31 - exponent - carry, 31).tolist()

@@ -38,6 +38,7 @@ class SourceCheck:
     def __init__(self, source: Source, options: VelaOptions) -> None:
         self._source, self._options, self._judge = source, options.for_pieces(), source.judge()
         self._groups, self._passed = source.pieces(), set[Hashable]()
+        self._uses_spares = False
         self._prepared: dict[Hashable, tuple[Judge, Build]] = {}
 
     def prepare(self, edits: Edits, meanwhile: Meanwhile) -> None:
@@ -63,8 +64,14 @@ class SourceCheck:
                     faults.append(Fault(cause, suspects[::-1], partial(self._piece_fails, pieces[0])))
             # A remedy makes a new case. A piece that gets none was wrong only beside another.
             self._passed.update(case.key for case in batch)
-        if faults or not (found := self._judge.compare(build.container, build.labelled).mismatches):
+        if faults:
             return faults
+        found, _, has_gaps = self._judge.compare(build.container, build.labelled)
+        if has_gaps and not self._uses_spares:
+            self._uses_spares = True
+            return self.faults(build, options)
+        if not found:
+            return []
         # A subgraph's callers come before it, and share its faults.
         return [self._located(max(found, key=lambda each: each.subgraph), build.edits, options.for_tflite())]
 
@@ -89,7 +96,7 @@ class SourceCheck:
     def _open_cases(self, edits: Edits) -> list[_Case]:
         cases: dict[Hashable, list[Piece]] = {}
         for number, group in enumerate(self._groups):
-            for piece in group:
+            for piece in group if self._uses_spares or not group[0].is_spare else ():
                 key = number, *(edits.lowerings_at(layer.site) for layer in piece.layers)
                 cases.setdefault(key, []).append(piece)
         return [_Case(key, pieces) for key, pieces in cases.items() if key not in self._passed]

@@ -30,6 +30,7 @@ class Mismatch(NamedTuple):
 class Comparison(NamedTuple):
     mismatches: list[Mismatch]
     unjudged: Mapping[Site, str] = {}  # the layers on the NPU that no reference kernel could ever run, and why
+    has_gaps: bool = False  # whether some trial could not judge what lies behind such a layer
 
     @property
     def has_run(self) -> bool:

@@ -1,14 +1,14 @@
 """Divides a TFLite model into pieces that are checked by themselves: each layer alone, and with the one before it."""
 
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 
 from npu_encode.containers.tflite.schema import called_subgraphs, comparable, indices, schema
 from npu_encode.graph.editing import EditableModel, Graph, Layer
 from npu_encode.graph.excerpts import Piece, Range
-from npu_encode.graph.products import KINDS, read_product
+from npu_encode.graph.products import KINDS, Product, read_product
 from npu_encode.graph.ranges import channel_ranges
 from npu_encode.sim.cpu.quantised import ACTIVATIONS, bounds, fused_activation, is_quantised
 from npu_encode.source.inputs import WIDE_RANGE, type_range, usable_range
@@ -18,6 +18,7 @@ TABLE_KINDS = frozenset(
     [*ACTIVATIONS, *"ABS ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC NEG QUANTIZE RSQRT SQRT TANH".split()]
 )
 _WEIGHTED = (*KINDS, "TRANSPOSE_CONV")
+_ADDING = ("ADD", "SUB")
 _RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _ARITHMETIC = (
     "ADD SUB MUL MINIMUM MAXIMUM ABS CAST QUANTIZE EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL".split()
@@ -31,7 +32,7 @@ def pieces_of(model: EditableModel) -> list[list[Piece]]:
     for graph in model.graphs:
         products = {layer: product for layer in graph.layers if (product := read_product(layer))}
         reaches = channel_ranges(graph, products)
-        for piece in _pieces(graph):
+        for piece in _pieces(graph, _checked_in_place(graph, products)):
             ranges = {t: limits for t in piece.inputs if (limits := _own_range(graph, t, reaches.get(t)))}
             if piece.inputs and piece.outputs:
                 ranged = piece._replace(ranges=ranges)
@@ -50,12 +51,32 @@ def is_table(layer: Layer) -> bool:
     return is_unary and all(is_quantised(layer.graph.tensors[tensor]) for tensor in layer.inputs + layer.outputs)
 
 
-def _pieces(graph: Graph) -> Iterator[Piece]:
+def _checked_in_place(graph: Graph, products: Mapping[Layer, Product]) -> set[Layer]:
+    """Finds the plain layers with weights that lie between others, and so need no piece of their own.
+
+    In the whole model, stirring gives such a layer its whole range, and carries any error of its on to the outputs.
+    """
+    stirred, found = set[int](), set()
+    for layer in graph.layers:
+        is_fed = stirred.issuperset(filter(graph.is_feature_map, layer.inputs))
+        if layer in products or (layer.kind in _ADDING and is_fed):
+            stirred.update(layer.outputs)
+        is_plain = layer in products and products[layer].groups in (1, len(products[layer].weights))
+        if (
+            is_plain
+            and is_fed
+            and any(each in products or each.kind in _ADDING for each in graph.readers(layer.outputs[0]))
+        ):
+            found.add(layer)
+    return found
+
+
+def _pieces(graph: Graph, in_place: set[Layer]) -> Iterator[Piece]:
     writers = {tensor: layer for layer in graph.layers if _may_run_on_the_npu(layer) for tensor in layer.outputs}
     for layer in dict.fromkeys(writers.values()):
         if layer.kind in _RESHAPING:
             continue
-        yield Piece((layer,))
+        yield Piece((layer,), is_spare=layer in in_place)
         if (
             is_table(layer)
             and graph.info(layer.inputs[0]).size_bytes < 2 * 256 ** graph.info(layer.inputs[0]).dtype.itemsize
@@ -76,9 +97,9 @@ def _may_run_on_the_npu(layer: Layer) -> bool:
 
 
 def _may_be_merged(first: Layer, second: Layer) -> bool:
-    """A kernel has one set of weights, so Vela never makes one of two such layers, nor of an LSTM and its neighbour."""
+    """A kernel with weights takes in only a layer before it that moves values. An LSTM takes in none."""
     has_state = any(layer.graph.tensors[t].isVariable for layer in (first, second) for t in layer.inputs if t >= 0)
-    return not has_state and not (first.kind in _WEIGHTED and second.kind in _WEIGHTED)
+    return not has_state and not (second.kind in _WEIGHTED and first.kind in (*_WEIGHTED, *_ADDING, "MUL"))
 
 
 def _own_range(graph: Graph, tensor: int, reach: np.ndarray | None) -> Range | None:
@@ -121,4 +142,4 @@ def _likeness(piece: Piece) -> Hashable:
         )
         for layer in piece.layers
     ]
-    return *layers, *(numbers[tensor] for tensor in piece.outputs)
+    return piece.is_spare, *layers, *(numbers[tensor] for tensor in piece.outputs)

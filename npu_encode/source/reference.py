@@ -82,8 +82,9 @@ class Reference:
             stirred = self._stirred(channels)
             found += self._run(build, labelled, stirred, [Stirrer(channels, n) for n in range(len(stirred))], on_cpu)
             trials = [*trials, *stirred]
+        has_gaps = any(trial.stood_in.keys() - on_cpu for trial in trials)
         firsts = {each[:2]: each for each in reversed(found)}
-        return Comparison(list(firsts.values())[::-1], self._unjudged(trials, on_cpu))
+        return Comparison(list(firsts.values())[::-1], self._unjudged(trials, on_cpu), has_gaps)
 
     def _stirred(self, channels: Channels) -> list[Trial]:
         if (key := channels.keys.tobytes()) not in self._stirred_trials:

@@ -39,7 +39,7 @@ def network(seed, dtype, names):
 @given(st.integers(0, 9999), st.sampled_from(["int8", "int16", "uint8"]), st.lists(st.sampled_from(LAYERS), max_size=2))
 def test_the_stored_model_computes_what_the_float_copy_promised(seed, dtype, names):
     source = network(seed, dtype, [name for name in names if dtype != "int16" or name != "hard_swish"])
-    samples = made_up_inputs(source, 6)
+    samples = made_up_inputs(EditableModel(source).main, 6)
     encoder = LossyEncoder(source, samples)
     fit = encoder.fit(0.7 * sum(encoder.old_sizes.values()))
     changes = {use.layer: outcome.change for each, outcome in fit.outcomes.items() for use in each.uses}
@@ -95,7 +95,7 @@ def test_each_output_gets_a_measure_before_what_saturates():
 def test_a_model_with_variables_is_fitted_to_its_own_state():
     net = Tangle(3).with_variables()
     source = TfliteModel(net.serialise(net.conv(net.random_variable(net.conv(net.input(1, 6, 6, 8), 16)), 8)))
-    encoder = LossyEncoder(source, samples := made_up_inputs(source, 12))
+    encoder = LossyEncoder(source, samples := made_up_inputs(EditableModel(source).main, 12))
     fit = encoder.fit(0.75 * sum(encoder.old_sizes.values()))
     before, after = (np.array(simulated(model.data, samples), float) for model in (source, fit.model))
     assert 0 < (before - after).std() < 0.2 * before.std()

@@ -13,6 +13,7 @@ import npu_encode
 from models.onnx_layers import output_steps, runtime_outputs
 from npu_encode.containers.detect import open_model
 from npu_encode.npu.accelerators import ACCELERATORS
+from npu_encode.report.text import verification_text
 from tests.support.onnx_graphs import random_onnx, steps_allowed
 from tests.support.oracles import OracleError, largest_error, simulated
 from tests.support.random_models import extreme_runs, random_model, without_custom
@@ -94,7 +95,10 @@ def _judged(source, runs, oracle, options, made_runnable=bytes):
         error = largest_error(in_source_order(source, made_runnable(result.data), runs), expected)
     except npu_encode.NpuEncodeError as hazard:
         return Outcome("WRONG", str(hazard))
-    return Outcome("WRONG", f"by {error:g}: {result.notices}") if error else outcome_of(result)
+    if error:
+        return Outcome("WRONG", f"by {error:g}: {result.notices}")
+    found = npu_encode.verify(source, result.data)
+    return outcome_of(result) if found.equal else Outcome("FALSE ALARM", " | ".join(verification_text(found)))
 
 
 def in_source_order(source, compiled, runs):
@@ -102,7 +106,8 @@ def in_source_order(source, compiled, runs):
     before, after = open_model(source), open_model(compiled)
     inputs, outputs = [info.name for info in before.inputs], [info.name for info in after.outputs]
     results = simulated(compiled, [[run[inputs.index(info.name)] for info in after.inputs] for run in runs])
-    return [[result[outputs.index(info.name)] for info in before.outputs] for result in results]
+    order = [outputs.index(info.name) if info.name in outputs else n for n, info in enumerate(before.outputs)]
+    return [[result[number] for number in order] for result in results]
 
 
 def main(kind, count=1000, first=0):

@@ -67,7 +67,9 @@ class Extreme(U85Network):
         return self.apply("BATCH_TO_SPACE_ND", [y, *settings], self.like(y, (*x.shape[:3], y.shape[3])))
 
     def random_custom(self, x):
-        return self.apply(CUSTOM, [x, self.integers(x.shape)], self.like(x))
+        y = self.apply(CUSTOM, [x, self.integers(x.shape)], self.like(x))
+        self.graph.operators[-1].customOptions = [0]
+        return y
 
     def random_mostly_dead(self, x):
         """A dense layer of which one or two outputs are ever above 0."""

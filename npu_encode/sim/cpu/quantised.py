@@ -36,7 +36,7 @@ def is_quantised(tensor: Any) -> bool:
 
 def multipliers_of(factors: Any, is_wide: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Returns the multiplier and the right shift for each real factor. With 64-bit sums TFLite keeps only 16 bits."""
-    multipliers, shifts = np.array([quantise_multiplier(float(factor)) for factor in np.ravel(factors)]).T
+    multipliers, shifts = np.array(quantise_multiplier(np.ravel(factors)))
     if is_wide:
         return np.minimum(multipliers + 0x8000 >> 16, 0x7FFF), np.maximum(shifts - 16, 0)
     return multipliers, np.maximum(shifts, 0)

@@ -2,7 +2,7 @@
 
 from npu_encode.source.lowerings.arenas import SEPARATE_ARENAS
 from npu_encode.source.lowerings.barriers import COPY_INPUTS
-from npu_encode.source.lowerings.convolutions import PLAIN_CONVOLUTION
+from npu_encode.source.lowerings.convolutions import MIRRORED_KERNEL, PLAIN_CONVOLUTION
 from npu_encode.source.lowerings.cpu import ON_THE_CPU, VARIABLES_ON_THE_CPU
 from npu_encode.source.lowerings.dilation import PAD_AND_DILATE
 from npu_encode.source.lowerings.shared_weights import SEPARATE_WEIGHTS
@@ -22,6 +22,7 @@ LOWERINGS = (
     SUM_BY_CONVOLUTION,
     ON_INT8,
     PLAIN_CONVOLUTION,
+    MIRRORED_KERNEL,
     COPY_INPUTS,
     VARIABLES_ON_THE_CPU,
     ON_THE_CPU,

@@ -1,10 +1,11 @@
-"""Turns special convolutions into plain ones with the same sums, whose weights are 0 where those have no tap."""
+"""Turns special convolutions into plain ones with the same sums."""
 
 import numpy as np
 
 from npu_encode.containers.tflite.builder import builtin_options
+from npu_encode.containers.tflite.schema import schema
 from npu_encode.graph.editing import Layer
-from npu_encode.graph.products import Product, read_product
+from npu_encode.graph.products import Axis, Product, add_convolution, read_product
 from npu_encode.source.lowerings.lowering import Lowering, Risk, by_layer, one_by_one
 from npu_encode.vela.options import VelaOptions
 
@@ -30,7 +31,7 @@ def _risk(layer: Layer, options: VelaOptions) -> Risk | None:
 
 
 def as_plain_convolution(layer: Layer) -> Layer:
-    """Replaces a depthwise or grouped layer, and returns the new one."""
+    """Replaces a depthwise or grouped layer, and returns the new one. Its weights are 0 for other groups."""
     if not (product := read_product(layer)):
         return layer
     outputs, rows, columns, depth = product.weights.shape
@@ -48,4 +49,33 @@ PLAIN_CONVOLUTION = Lowering(
     "is a plain convolution",
     by_layer(_risk),
     one_by_one(as_plain_convolution),
+)
+
+
+def _transposed_risk(layer: Layer, options: VelaOptions) -> Risk | None:
+    if layer.kind != "TRANSPOSE_CONV" or (layer.options.strideH, layer.options.strideW) != (1, 1):
+        return None
+    if layer.graph.values(layer.inputs[1]) is None or layer.input(3) is None:
+        return None
+    return Risk.LIKELY if options.uses_old_core else Risk.UNKNOWN
+
+
+def _with_mirrored_kernel(layer: Layer) -> None:
+    """With a stride of 1, a transposed convolution is a plain one whose kernel and padding are turned around."""
+    graph, (_, kernel, x, bias), [y] = layer.graph, layer.inputs[:4], layer.outputs
+    weights, is_same = np.asarray(graph.values(kernel)), layer.options.padding == schema.Padding.SAME
+    axes = [
+        Axis(graph.info(x).shape[axis], graph.info(y).shape[axis], taps, before=taps // 2 if is_same else taps - 1)
+        for axis, taps in enumerate(weights.shape[1:3], 1)
+    ]
+    mirrored = graph.add_tensor(kernel, content=weights[:, ::-1, ::-1].tobytes())
+    add_convolution(layer, x, y, axes, layer.options.fusedActivationFunction).inputs += [mirrored, bias]
+    graph.remove(layer)
+
+
+MIRRORED_KERNEL = Lowering(
+    "its old core gets a stride of 1 wrong",
+    "is a plain convolution",
+    by_layer(_transposed_risk),
+    one_by_one(_with_mirrored_kernel),
 )

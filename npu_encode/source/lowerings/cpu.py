@@ -61,7 +61,8 @@ def _disguise(layers: Sequence[Layer], work: Work) -> None:
         originals[layer.kind] = original, model.root.operatorCodes[original.opcodeIndex]
         layer.inputs = [tensor for tensor in layer.inputs if tensor >= 0]
         layer.operator = new_operator(model.code_index(operator_code(layer.kind)), layer.inputs, layer.outputs)
-        layer.operator.intermediates = original.intermediates
+        # The old core fails on a custom operator without options.
+        layer.operator.intermediates, layer.operator.customOptions = original.intermediates, [0]
     work.finishes[ON_THE_CPU] = partial(_restored, originals)
 
 
