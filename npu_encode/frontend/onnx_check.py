@@ -4,10 +4,10 @@ Both are cut at every quantised tensor. Each layer gets the same made-up values 
 their type, so no error builds up and none is hidden.
 """
 
-import importlib.util
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,7 +115,7 @@ def _cut_model(source: Any, cuts: Sequence[Cut]) -> bytes:
 
 
 def _session(model: bytes) -> Any:
-    if not importlib.util.find_spec("onnxruntime"):
+    if not find_spec("onnxruntime"):
         raise InputError(
             "an ONNX model is checked with ONNX Runtime", "pip install onnxruntime, or compile it with --no-check"
         )

@@ -58,4 +58,4 @@ def _failing() -> Iterator[None]:
         yield
     except (CheckError, InputError) as error:
         cause = f"the proof failed, so nothing was written: {error.problem}"
-        raise ProofError(cause, "please report this with the model") from None
+        raise ProofError(cause, "this is a bug in npu_encode, so please report it with the model") from None

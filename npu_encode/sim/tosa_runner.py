@@ -1,7 +1,7 @@
 """Runs a TOSA graph on the standard's own reference model, from the package tosa-tools."""
 
-import importlib.util
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -17,9 +17,9 @@ class TosaRunner:
 
     def __init__(self, model: TosaModel) -> None:
         self.inputs, self.outputs, self._model = model.inputs, model.outputs, model
-        if importlib.util.find_spec("tosa_tools"):
+        if find_spec("tosa_tools"):
             self._module = "tosa_tools.tosa_reference_model"
-        elif importlib.util.find_spec("tosa_reference_model"):  # its name in the releases that ExecuTorch 1.5 pins
+        elif find_spec("tosa_reference_model"):  # its name in the releases that ExecuTorch 1.5 pins
             self._module = "tosa_reference_model"
         else:
             raise InputError(

@@ -15,10 +15,11 @@ import pytest
 import npu_encode
 from npu_encode import npu_vela
 from npu_encode.api import in_place_of_vela
-from npu_encode.compiler.comparing import Comparison
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import GraphBuilder
 from npu_encode.npu.operations import Kernel, kind_name
+from npu_encode.source.comparing import Comparison, Mismatch
+from tests.support import faults
 from tests.support.builds import in_ci_if
 from tests.support.paths import MODELS, shared
 from tests.support.tangles import Tangle
@@ -149,9 +150,46 @@ def test_a_missed_budget_and_wrong_values_fail_and_write_nothing(monkeypatch, ca
     assert "nothing fits --flash-budget" in capsys.readouterr().err
     net = Tangle(7, "uint8")
     Path("m.tflite").write_bytes(net.serialise(net.conv(net.input(1, 8, 8, 8), 8)))
-    monkeypatch.setattr("npu_encode.compiler.checking.compare", lambda *_: Comparison("planted"))
+    monkeypatch.setattr(
+        "npu_encode.source.reference.Reference.compare", lambda *_: Comparison([Mismatch(0, 0, "planted")])
+    )
     assert npu_vela.main(f"m.tflite {U55}".split()) == 1
     assert "Vela miscompiles" in capsys.readouterr().err and not Path("output").exists()
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "--report m.tflite/page.html",
+        "--timing-adapter NO_SUCH=1",
+        "--config ./typo.ini --system-config B --memory-mode M",
+    ],
+)
+def test_whatever_else_goes_wrong_the_model_is_one_that_passed_the_check(trouble, capsys):
+    Path("m.tflite").write_bytes(source := faults.shared_weights((8, 3, 3, 8)))
+    system = "[System_Config.B]\naxi0_port=Sram\naxi1_port=OffChipFlash\nOffChipFlash_write_latancy=64\n"
+    Path("typo.ini").write_text(
+        system + "[Memory_Mode.M]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
+    )
+    assert npu_vela.main(f"m.tflite {U55} --no-placement {trouble}".split()) == 0
+    assert "only its faults mended" in capsys.readouterr().out
+    assert faults.error_of(source, Path("output/m_vela.tflite").read_bytes()) == 0
+
+
+def test_a_build_that_cannot_be_checked_is_not_handed_over(monkeypatch, capsys):
+    for name in ("compile_model", "baseline_of"):
+        monkeypatch.setattr(in_place_of_vela, name, lambda *_, **__: 1 / 0)
+    assert npu_vela.main(f"m.tflite {U55}".split()) == 1 and not Path("output").exists()
+    assert "could not be checked" in capsys.readouterr().err
+
+
+def test_a_failed_proof_is_called_our_bug_and_not_tried_again(monkeypatch, capsys):
+    def failing(*_):
+        raise npu_encode.CheckError("planted")
+
+    monkeypatch.setattr("npu_encode.proof.files.prove", failing)
+    assert npu_vela.main(f"m.tflite {U55} --no-placement".split()) == 1 and not Path("output").exists()
+    assert "a bug in npu_encode" in capsys.readouterr().err
 
 
 def test_exit_codes_and_questions_are_velas(capsys):

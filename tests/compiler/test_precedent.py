@@ -43,8 +43,7 @@ def test_the_default_has_none_and_the_search_has_them(build):
     )
 
 
-def test_a_flash_budget_that_nothing_else_meets_may_use_them_with_a_note():
+def test_a_flash_budget_does_not_turn_them_on_but_offers_the_search():
     plain = npu_encode.compile(padded_classifier(), placement=False, **BUILDS["standard"])
-    tight = npu_encode.compile(plain.data, placement=False, flash_budget=len(plain.data) - 16)
-    assert unprecedented(tight.data) and "forms that Vela never emits" in tight.notices[0]
-    assert not npu_encode.compile(plain.data, placement=False, flash_budget=len(plain.data)).notices
+    with pytest.raises(npu_encode.CheckError, match="--encoder search"):
+        npu_encode.compile(plain.data, placement=False, flash_budget=len(plain.data) - 16)

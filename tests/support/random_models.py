@@ -46,7 +46,9 @@ class Extreme(U85Network):
         return self.apply("LOG", [x], self.tensor(x.shape, 6 / self.half_range))
 
     def random_narrow_bias(self, x):
-        y = self.conv(x, 5, (self.pick(1, 3), 1))
+        return self.with_narrow_bias(self.conv(x, 5, (self.pick(1, 3), 1)))
+
+    def with_narrow_bias(self, y):
         bias = self.graph.operators[-1].inputs[2]
         quantisation = self.graph.tensors[bias].quantization
         values = self.random.integers(-9000, 9000, y.shape[3]).astype(np.int32)
@@ -124,10 +126,12 @@ class RandomModel(NamedTuple):
 
 def without_custom(model):
     """Gives the custom operator its meaning, in a source or a compiled model."""
-    editable = EditableModel(open_model(model))
-    codes = editable.root.operatorCodes
-    if CUSTOM not in map(code_kind, codes):
+    if CUSTOM.encode() not in model:
         return model
+    editable = EditableModel(open_model(model))
+    for layer in editable.layers(CUSTOM):
+        layer.operator.customOptions = None
+    codes = editable.root.operatorCodes
     codes[:] = [operator_code("RESHAPE") if code_kind(code) == CUSTOM else code for code in codes]
     return editable.serialise()
 

@@ -5,7 +5,7 @@ import pytest
 import npu_encode
 from npu_encode.containers.detect import open_model
 from npu_encode.graph.editing import EditableModel
-from tests.support.campaign import judge
+from tests.support.faults import checked, error_of
 from tests.support.oracles import largest_error, seeded_runs, simulated, tflite_micro
 from tests.support.tangles import Tangle
 from tests.support.vela import build
@@ -37,5 +37,12 @@ def test_a_variable_that_nothing_initialises_is_a_hazard():
 
 
 def test_a_variable_that_vela_initialises_at_another_address_goes_to_the_cpu():
-    outcome = judge(5205, "u85", placement=False)
-    assert outcome.verdict == "steered" and "the CPU keeps the variables" in outcome.reason
+    net = Tangle(1).with_variables()
+    x = net.input(1, 14, 10, 16)
+    both = net.layer("variable", net.pool("MAX", x, (1, 1), (1, 3)))
+    source = net.serialise(net.layer("cpu", net.strided_slice(both, [0, 11, 0, 4], [1, 3, 2, 2])), net.conv(x, 48))
+    result = checked(
+        source, NPU, ["--config=Arm/vela.ini", "--system-config=Ethos_U85_SYS_DRAM_Mid", "--memory-mode=Shared_Sram"]
+    )
+    assert "variables kept by the CPU" in result.notices[0]
+    assert error_of(source, result.container.data) == 0

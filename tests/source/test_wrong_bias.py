@@ -44,7 +44,7 @@ def test_verify_finds_it_and_compile_avoids_it(kind, one_tensor):
     result = npu_encode.compile(source, accelerator_config="ethos-u55-128")
     runs = seeded_runs(source)
     assert largest_error(simulated(result.data, runs), old_litert(source, runs)) == 0
-    assert "wrong bias to 'layer_1', 'layer_2'" in result.notices[0]
+    assert "'layer_1'" in result.notices[0] and "'layer_2'" in result.notices[0]
 
 
 @pytest.mark.parametrize(
