@@ -82,7 +82,7 @@ def test_an_average_that_changes_the_scale_leaves_uint8_weights_on_the_npu():
             node.input[1] = "own"
     result = npu_encode.compile(model := graph.SerializeToString(), accelerator_config="ethos-u55-128", placement=False)
     assert [each.kind for each in result.cpu_operators] == ["QUANTIZE", "DEQUANTIZE"]
-    assert steps_off(model, simulated(result.data, RUNS)) <= 2
+    assert steps_off(model, simulated(result.data, RUNS)) <= steps_allowed(model, IMAGES)
 
 
 @settings(max_examples=12)

@@ -102,12 +102,15 @@ def _judged(source, runs, oracle, options, made_runnable=bytes):
 
 
 def in_source_order(source, compiled, runs):
-    """Runs a compiled model whose inputs and outputs Vela may have reordered."""
+    """Runs a compiled model whose inputs and outputs Vela may have reordered or renamed."""
     before, after = open_model(source), open_model(compiled)
     inputs, outputs = [info.name for info in before.inputs], [info.name for info in after.outputs]
-    results = simulated(compiled, [[run[inputs.index(info.name)] for info in after.inputs] for run in runs])
-    order = [outputs.index(info.name) if info.name in outputs else n for n, info in enumerate(before.outputs)]
-    return [[result[number] for number in order] for result in results]
+    given, taken = (
+        [names.index(info.name) if info.name in names else place for place, info in enumerate(infos)]
+        for names, infos in ((inputs, after.inputs), (outputs, before.outputs))
+    )
+    results = simulated(compiled, [[run[place] for place in given] for run in runs])
+    return [[result[place] for place in taken] for result in results]
 
 
 def main(kind, count=1000, first=0):

@@ -368,15 +368,21 @@ class TfliteModel(Container):
             # Without a dedicated SRAM the two tensors are one memory, and have one size.
             fast_region = memory.FAST_REGION if self.has_dedicated_sram else memory.ARENA_REGION
             for tensor, region in ((arena, memory.ARENA_REGION), (fast, fast_region)):
-                sizes = [each.region_bytes.get(region, 0) for each in contents.values()]
-                size = self.region_bytes(region)
-                if growth if region == self.sram_region else max(sizes) > size:
-                    resize(site.subgraph, tensor, size + growth if region == self.sram_region else max(sizes))
+                if (size := self._new_scratch_bytes(site.subgraph, region, contents)) is not None:
+                    resize(site.subgraph, tensor, size)
             for tensor, offset in contents[call].tensor_offsets.items():
                 if offset != self.arena_plan[0][tensor]:
                     plan = root["buffers"][self._plan_buffers[0]]["data"]
                     patches[plan.start + 4 * (_PLAN_HEADER_WORDS + tensor)] = struct.pack("<i", offset)
         return self._flatbuffer.edited(vectors, patches, memory.ALIGNMENT)
+
+    def _new_scratch_bytes(self, subgraph: int, region: int, contents: Mapping[NpuCall, CallContent]) -> int | None:
+        """Each subgraph has a scratch tensor of its own. Returns None if that keeps its size."""
+        calls = [call for call, site in self.sites.items() if site.subgraph == subgraph and region in call.regions]
+        old = max((call.regions[region].size_bytes for call in calls), default=0)
+        new = max((contents[call].region_bytes.get(region, old) for call in calls), default=0)
+        is_resized = new != old and not self.has_fixed_plan if region == self.sram_region else new > old
+        return new if is_resized else None
 
     def can_hold(self, region: int, size_bytes: int) -> bool:
         return (region == memory.ARENA_REGION and not self.has_fixed_plan) or super().can_hold(region, size_bytes)
