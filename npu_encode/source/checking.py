@@ -17,6 +17,7 @@ from npu_encode.source.formats import Judge, Source
 from npu_encode.vela.options import VelaOptions
 
 _BATCH_BYTES = 1 << 25  # of the tensors of the pieces that Vela gets at once
+_BATCH_PIECES = 256  # a batch that cannot run is halved again and again, which is slow for a large one
 
 
 class Fault(NamedTuple):
@@ -177,7 +178,7 @@ def _batches(cases: Sequence[_Case]) -> Iterator[list[_Case]]:
     batch, total = list[_Case](), 0
     for case in cases:
         size = case.pieces[0].size_bytes
-        if batch and total + size > _BATCH_BYTES:
+        if batch and (total + size > _BATCH_BYTES or len(batch) == _BATCH_PIECES):
             yield batch
             batch, total = [], 0
         batch.append(case)

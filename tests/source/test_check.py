@@ -60,18 +60,19 @@ def test_a_fault_that_made_up_inputs_do_not_reach_is_found(name):
 
 
 def test_a_table_is_right_in_all_its_entries():
-    def with_log(x, net):
-        return net.serialise(net.apply("LOG", [x], net.tensor(x.shape, 0.0002)))
+    def exponential(*shape):
+        net = Extreme(1, "int16")
+        net.inputs.append(x := net.tensor(shape, 0.0031219063535280747))
+        return net.serialise(net.apply("EXP", [x], net.tensor(shape, 0.0004795515938656384)))
 
-    small, whole = Extreme(1, "int16"), Extreme(1, "int16")
-    source = with_log(small.input(1, 2, 2, 8), small)
-    result, every = checked(source), np.arange(-(2**15), 2**15).astype(np.int16)
-    runs = [[each] for each in every[-256:].reshape(-1, 1, 2, 2, 8)]
-    assert error_of(source, result.plain.data, runs) == 1 and error_of(source, result.container.data, runs) == 0
+    source, every = exponential(1, 4, 4, 16), np.arange(-(2**15), 2**15).astype(np.int16)
+    result, runs = checked(source, extra=OLD_CORE), [[each] for each in every.reshape(-1, 1, 4, 4, 16)]
+    assert error_of(source, result.plain.data, runs) > 0 and error_of(source, result.container.data, runs) == 0
     assert "table of the reference's results" in result.notices[0]
     assert not npu_encode.verify(source, result.plain.data).equal
-    source = with_log(whole.input(1, 64, 64, 16), whole)
-    assert error_of(source, checked(source, check=False).container.data, [[every.reshape(1, 64, 64, 16)]]) == 0
+    source = exponential(1, 64, 64, 16)
+    unchecked = checked(source, extra=OLD_CORE, check=False).container.data
+    assert error_of(source, unchecked, [[every.reshape(1, 64, 64, 16)]]) == 0
 
 
 def test_a_way_around_is_taken_only_where_velas_build_is_wrong():
@@ -233,3 +234,7 @@ def test_the_reported_cases_give_their_expected_outputs(name, accelerator):
 def test_a_random_graph_gives_the_references_values_or_a_refusal(seed):
     outcome = judge(seed)
     assert not outcome.verdict.isupper(), outcome.reason
+
+
+def test_a_subgraph_can_grow_within_the_scratch_of_a_larger_one():
+    assert judge(1045).verdict in ("right", "lowered")

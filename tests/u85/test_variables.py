@@ -4,8 +4,15 @@ import pytest
 
 import npu_encode
 from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.graph.editing import EditableModel
-from tests.support.faults import checked, error_of
+from npu_encode.graph.excerpts import Excerpt
+from npu_encode.source.builds import build_with_vela
+from npu_encode.source.edits import Edits, Remedy
+from npu_encode.source.lowerings.cpu import VARIABLES_ON_THE_CPU
+from npu_encode.source.lowerings.lowering import Risk
+from npu_encode.vela.options import VelaOptions
+from tests.support.faults import error_of
 from tests.support.oracles import largest_error, seeded_runs, simulated, tflite_micro
 from tests.support.tangles import Tangle
 from tests.support.vela import build
@@ -36,13 +43,9 @@ def test_a_variable_that_nothing_initialises_is_a_hazard():
         npu_encode.run(model.serialise())
 
 
-def test_a_variable_that_vela_initialises_at_another_address_goes_to_the_cpu():
-    net = Tangle(1).with_variables()
-    x = net.input(1, 14, 10, 16)
-    both = net.layer("variable", net.pool("MAX", x, (1, 1), (1, 3)))
-    source = net.serialise(net.layer("cpu", net.strided_slice(both, [0, 11, 0, 4], [1, 3, 2, 2])), net.conv(x, 48))
-    result = checked(
-        source, NPU, ["--config=Arm/vela.ini", "--system-config=Ethos_U85_SYS_DRAM_Mid", "--memory-mode=Shared_Sram"]
-    )
-    assert "variables kept by the CPU" in result.notices[0]
-    assert error_of(source, result.container.data) == 0
+def test_the_cpu_can_keep_the_variables():
+    source = streaming()
+    remedy = Remedy(VARIABLES_ON_THE_CPU, Site(0, 0), "the first layer", "")
+    result = build_with_vela(Excerpt(open_model(source)), VelaOptions(NPU), Edits(Risk.CERTAIN, (remedy,))).container
+    assert {"READ_VARIABLE", "ASSIGN_VARIABLE"} <= {kind for kind, _ in result.cpu_operators}
+    assert error_of(source, result.data) == 0
