@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -20,8 +19,8 @@ from npu_encode.containers.detect import open_model
 from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError
 from npu_encode.report.results import Compilation
 from npu_encode.vela import summary
-from npu_encode.vela.compiler import VELA, run_to_its_end
 from npu_encode.vela.options import VELA_KEYWORDS, VelaOptions
+from npu_encode.vela.process import vela_exit_code
 from npu_encode.vela.sizes import LEAST, parse_budget, parse_size
 
 _MODEL_ENDINGS = ("_vela.tflite", "_vela.npz")
@@ -45,10 +44,13 @@ def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -
     """Keeps Vela's files in memory, and has its log name the `folder` in which they will be."""
     with tempfile.TemporaryDirectory(prefix="npu-vela-") as name:
         own, streams = Path(name, "output"), [Path(name, each) for each in ("log", "errors")]
-        with streams[0].open("wb") as log, streams[1].open("wb") as errors:
-            command = [*VELA, *arguments, f"--output-dir={own}"]
-            start = partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, stdout=log, stderr=errors)
-            code = run_to_its_end(start, lambda: will_compile and importlib.import_module("tvm"))
+        code = vela_exit_code(
+            [*arguments, f"--output-dir={own}"],
+            Path.cwd(),
+            streams[0],
+            streams[1],
+            meanwhile=lambda: will_compile and importlib.import_module("tvm"),
+        )
         files = {path.name: path.read_bytes() for path in sorted(own.glob("*"))}
         texts = (each.read_text("utf-8", "replace").replace(str(own), folder) for each in streams)
         return VelaRun(

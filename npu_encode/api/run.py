@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -159,7 +159,8 @@ def _run_all(
 def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
     file = io.BytesIO()
     if suffix not in (".npy", ".bin"):
-        np.savez(file, **{f"output_{number}": array for number, array in enumerate(arrays)})  # type: ignore[arg-type]
+        named: dict[str, Any] = {f"output_{number}": array for number, array in enumerate(arrays)}
+        np.savez(file, **named)
     elif len(arrays) != 1:
         raise InputError(
             f"a {suffix} file holds one array, but the model has {len(arrays)} outputs", "name an .npz file"

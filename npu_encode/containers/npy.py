@@ -14,11 +14,10 @@ def read_npy(data: bytes) -> np.ndarray:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about headers from Python 2
-            is_first_version = np.lib.format.read_magic(file) == (1, 0)
-            read_header = (
-                np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            )
-            shape, is_fortran, dtype = read_header(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(file)
         if dtype.kind not in "biufS" or min(shape, default=0) < 0:
             raise ValueError(f"it holds {dtype}")
         if not dtype.itemsize:

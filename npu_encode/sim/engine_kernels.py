@@ -42,7 +42,8 @@ _COMPARISONS = {
 def compute_on_engine(kernel: ops.Kernel, operands: Operands, assumed: set[Assumption]) -> np.ndarray:
     height, width, depth = ops.needed_ifm_shape(kernel)
     is_narrow = isinstance(kernel, ops.WindowKernel) and kernel.ifm.element_bytes < 4
-    ifm = operands.ifm[:height, :width, :depth].astype(np.int32 if is_narrow else np.int64) - kernel.ifm.zero_point
+    ifm: np.ndarray = operands.ifm[:height, :width, :depth].astype(np.int32 if is_narrow else np.int64)
+    ifm -= kernel.ifm.zero_point
     second = getattr(kernel, "ifm2", None)
     ifm2 = None if second is None else np.asarray(operands.ifm2, np.int64) - second.zero_point
     if isinstance(kernel, ops.WindowKernel):

@@ -34,8 +34,8 @@ def compute(kernel: ops.Kernel, operands: Operands, assumed: set[Assumption]) ->
     else:
         assert isinstance(kernel, ops.Binary)
         second = np.array(kernel.scalar if operands.ifm2 is None else operands.ifm2, np.int64, ndmin=3)
-        pair = ifm.astype(np.int64), second - kernel.ifm2.zero_point
-        scaled = _binary(kernel, *(pair[::-1] if kernel.reversed_operands else pair), assumed)
+        a, b = ifm.astype(np.int64), second - kernel.ifm2.zero_point
+        scaled = _binary(kernel, b, a, assumed) if kernel.reversed_operands else _binary(kernel, a, b, assumed)
     return _activate(kernel, scaled, operands.table, assumed).astype(kernel.ofm.dtype)
 
 

@@ -105,7 +105,7 @@ def convolve(kernel: ops.WindowKernel, ifm: np.ndarray, weights: Weights) -> np.
     )
     if isinstance(kernel, ops.Convolution):
         return (windows.reshape(-1, len(matrix)) @ matrix).reshape(kernel.ofm.shape)
-    sums = np.zeros(kernel.ofm.shape, dtype)
+    sums: np.ndarray = np.zeros(kernel.ofm.shape, dtype)
     for tap, factors in zip(_taps(windows), matrix, strict=True):
         sums += tap * factors
     return sums

@@ -1,22 +1,17 @@
-"""Runs Vela's compiler in a process of its own, since a bad model can crash it."""
+"""Has Vela compile a model, and reads its file, its log and its reasons."""
 
 import re
 import signal
-import subprocess
-import sys
 import tempfile
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from npu_encode.errors import InputError, VelaError
 from npu_encode.vela.config import config_text
 from npu_encode.vela.options import VelaOptions
+from npu_encode.vela.process import vela_exit_code
 
-VELA = (sys.executable, "-X", "utf8", "-m", "ethosu.vela")
 _BAD_USAGE, _BAD_OPTION = 2, re.compile(r"Incorrect argument|Invalid configuration|Unrecognised")
 _REFUSALS = (
     re.compile(
@@ -48,15 +43,11 @@ def run_vela(source: bytes, options: VelaOptions, meanwhile: Callable[[], object
 def _run_in(folder: Path, source: bytes, options: VelaOptions, meanwhile: Callable[[], object]) -> VelaResult:
     model = "model.tosa" if source[4:8] == b"TOSA" else "model.tflite"
     (folder / model).write_bytes(source)
-    command = [*VELA, model, *options.flags(), "--output-dir=."]
+    command = [model, *options.flags(), "--output-dir=."]
     for number, name in enumerate(options.config):
         (folder / f"config_{number}.ini").write_text(config_text(name) + "\n", encoding="utf-8")
         command.append(f"--config=./config_{number}.ini")
-    with (folder / "log").open("wb") as log_file:
-        code = run_to_its_end(
-            partial(subprocess.Popen, command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file),
-            meanwhile,
-        )
+    code = vela_exit_code(command, folder, folder / "log", folder / "log", meanwhile)
     log, output = (
         (folder / "log").read_text(encoding="utf-8", errors="replace"),
         min(folder.glob("model_vela*"), default=None),
@@ -82,25 +73,3 @@ def _failure(code: int, log: str) -> InputError:
     error.reason = reason
     # A bad flag is no fault of a layer's, so nothing should look for one.
     return InputError(error.cause, error.remedy) if code == _BAD_USAGE or _BAD_OPTION.search(reason) else error
-
-
-def run_to_its_end(start: Callable[[], subprocess.Popen], meanwhile: Callable[[], object]) -> int:
-    """Starts the process in a thread, since a Ctrl-C in the middle of starting it would leave it running."""
-    gate, started = threading.Lock(), []
-
-    def start_unless_over() -> None:
-        if gate.acquire(blocking=False):
-            try:
-                started.append(start())
-            finally:
-                gate.release()
-
-    try:
-        ThreadPoolExecutor(1).submit(start_unless_over).result()
-        meanwhile()
-        return int(started[0].wait())
-    finally:
-        gate.acquire()
-        for process in started:
-            process.kill()
-            process.wait()

@@ -15,7 +15,8 @@ def _padded(x: np.ndarray, axes: list[Axis], fill: float = 0) -> np.ndarray:
 def windows(x: np.ndarray, axes: list[Axis], fill: float = 0) -> np.ndarray:
     """Returns a view by sample, output row, output column, window row, window column and channel."""
     rows, columns = axes
-    view = sliding_window_view(_padded(x, axes, fill), (rows.reach, columns.reach), (1, 2))
+    by_rows = sliding_window_view(_padded(x, axes, fill), rows.reach, axis=1)
+    view = sliding_window_view(by_rows, columns.reach, axis=2)
     view = view[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
     return np.moveaxis(view[:, : rows.outputs, : columns.outputs], 3, 5)
 

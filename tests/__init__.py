@@ -1,0 +1,1 @@
+"""A regular package, since tosa-tools installs one of this name that would hide a mere folder."""
