@@ -103,23 +103,15 @@ def _built(
     if not build.container.calls and not (plain and plain.container.calls):
         raise nothing_offloaded(model, build.cpu_operators)
     notices = [*remedy_notes(build.applied), *_port_notices(model, build)]
-    as_written = plain and _readable(
+    as_written = plain and (
         build.container if build.container.data == plain.vela.model else open_model(plain.vela.model)
     )
-    if not as_written:
+    if not as_written or not as_written.is_readable:
         as_written = build.container
         notices.append("Vela makes no valid build of this model as it is, so its figures are those of the changed one")
     if options.accelerator_config is None:
         notices.append(f"no --accelerator-config was given, so Vela chose {as_written.accelerator.name}")
     return Baseline(repaired(build.container), as_written, options, notices, build, check)
-
-
-def _readable(build: Container) -> Container | None:
-    try:
-        _ = [call.stream for call in build.calls]
-    except InputError:
-        return None
-    return build
 
 
 def _port_notices(source: Container, build: Build) -> list[str]:

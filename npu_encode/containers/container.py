@@ -85,6 +85,15 @@ class Container(ABC):
         limits.TENSOR_BYTES.check(self.arena_bytes)
 
     @property
+    def is_readable(self) -> bool:
+        """Whether every command stream is a valid one."""
+        try:
+            _ = [call.stream for call in self.calls]
+        except InputError:
+            return False
+        return True
+
+    @property
     def cpu_operators(self) -> list[CpuOperator]:
         return []
 

@@ -58,7 +58,7 @@ def _checked_in_place(graph: Graph, products: Mapping[Layer, Product]) -> set[La
     """
     stirred, found = set[int](), set()
     for layer in graph.layers:
-        is_fed = stirred.issuperset(filter(graph.is_feature_map, layer.inputs))
+        is_fed = all(tensor in stirred for tensor in layer.inputs if graph.is_feature_map(tensor))
         if layer in products or (layer.kind in _ADDING and is_fed):
             stirred.update(layer.outputs)
         is_plain = layer in products and products[layer].groups in (1, len(products[layer].weights))
@@ -76,6 +76,9 @@ def _pieces(graph: Graph, in_place: set[Layer]) -> Iterator[Piece]:
     for layer in dict.fromkeys(writers.values()):
         if layer.kind in _RESHAPING:
             continue
+        if _depends_on_the_layout(layer):
+            yield Piece((layer,), is_spare=True)
+            continue
         yield Piece((layer,), is_spare=layer in in_place)
         if (
             is_table(layer)
@@ -88,6 +91,11 @@ def _pieces(graph: Graph, in_place: set[Layer]) -> Iterator[Piece]:
                 chain, before = [before, *chain], writers.get(before.inputs[0])
             if before and _may_be_merged(before, layer):
                 yield Piece((before, *chain))
+
+
+def _depends_on_the_layout(layer: Layer) -> bool:
+    """Vela gives an int64 ARG_MAX half the bytes that it writes. Only the whole model shows whether that harms."""
+    return layer.kind == "ARG_MAX" and layer.graph.tensors[layer.outputs[0]].type == schema.TensorType.INT64
 
 
 def _may_run_on_the_npu(layer: Layer) -> bool:

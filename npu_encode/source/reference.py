@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,12 @@ class Reference:
             self._stirred_trials[key] = self._trials(patterns[: self._counts[1]], channels)
         return self._stirred_trials[key]
 
+    @property
+    def unreached(self) -> list[int]:
+        """The subgraphs that no operator calls, and that cannot be run by themselves either."""
+        called = {number for layer in self._model.layers() for number in called_subgraphs(layer.operator)}
+        return sorted(set(range(len(self._model.graphs))) - called - set(self._entries()))
+
     def _entries(self) -> list[int]:
         """Returns the subgraphs that can be run by themselves. The main one comes first, since it sets up variables."""
         if self._excerpt.sites:
@@ -128,19 +135,26 @@ class Reference:
         on_cpu: set[Site],
     ) -> list[Mismatch]:
         """A hazard, and a stream that cannot be read, count as mismatches too."""
-        found, subgraph = [], 0
         try:
             instance = Instance(build, labelled, self._simulator)
-            for trial, stirrer in zip(trials, stirrers, strict=True):
-                subgraph, graph = trial.subgraph, self._model.graphs[trial.subgraph]
-                inputs, outputs = (list(map(graph.info, side)) for side in (graph.inputs, graph.outputs))
-                ours = instance.infer(inputs, outputs, trial.inputs, subgraph, stirrer)
-                guessed = set(_behind(graph, trial.stood_in.keys() - on_cpu))
-                differing = mismatches(subgraph, ours, trial.outputs)
-                found += [each for each in differing if graph.outputs[each.output or 0] not in guessed]
         except NpuEncodeError as error:
-            found.append(Mismatch(subgraph, None, error.problem))
+            return [Mismatch(0, None, error.problem)]
+        found = []
+        for subgraph, runs in groupby(zip(trials, stirrers, strict=True), lambda run: run[0].subgraph):
+            try:
+                for trial, stirrer in runs:
+                    found += self._mismatches(instance, trial, stirrer, on_cpu)
+            except NpuEncodeError as error:  # the subgraphs after it may show whose fault that is
+                found.append(Mismatch(subgraph, None, error.problem))
         return found
+
+    def _mismatches(self, instance: Instance, trial: Trial, stirrer: Stirrer, on_cpu: set[Site]) -> list[Mismatch]:
+        graph = self._model.graphs[trial.subgraph]
+        inputs, outputs = (list(map(graph.info, side)) for side in (graph.inputs, graph.outputs))
+        ours = instance.infer(inputs, outputs, trial.inputs, trial.subgraph, stirrer)
+        guessed = set(_behind(graph, trial.stood_in.keys() - on_cpu))
+        differing = mismatches(trial.subgraph, ours, trial.outputs)
+        return [each for each in differing if graph.outputs[each.output or 0] not in guessed]
 
     def _unjudged(self, trials: Sequence[Trial], on_cpu: set[Site]) -> dict[Site, str]:
         reasons: dict[Site, list[str]] = {}

@@ -127,14 +127,19 @@ def test_a_subgraph_that_no_input_reaches_is_run_by_itself(first):
     source, other = (joined(first, convolution(1), convolution(seed)) for seed in (2, 3))
     compiled = build(source)
     assert npu_encode.verify(source, compiled, runs=1).equal
-    assert {each.part for each in npu_encode.verify(other, compiled).differences} == {"subgraph 2 ('graph_2')"}
+    assert any("of subgraph 2" in each for each in npu_encode.verify(other, compiled).mismatches)
+    assert {each.part for each in npu_encode.verify(build(other), compiled).differences} == {"subgraph 2 ('graph_2')"}
 
 
 def test_a_subgraph_that_cannot_be_compared_is_named(verdict):
-    code, printed = verdict(joined(convolution(0), convolution(1)), joined(convolution(0)))
+    code, printed = verdict(build(joined(convolution(0), convolution(1))), build(joined(convolution(0))))
     assert code == 1 and printed.startswith("incomplete:") and "subgraph 1 ('graph_1')" in printed
     net = Network(0)
     net.graph.operator("VAR_HANDLE", [], [net.graph.tensor((), "int32")], builtin_options("VarHandleOptions"))
     sharing = joined(convolution(0), net.graph.serialise([], []))
-    assert "shares variables" in npu_encode.verify(sharing, sharing).uncompared[0]
+    assert "subgraph 1 was not compared" in npu_encode.verify(sharing, sharing).uncompared[0]
+    assert (
+        "shares variables"
+        in npu_encode.verify(sharing, sharing, data=np.zeros((2, *feature_map(net).shape), "int8")).uncompared[0]
+    )
     assert npu_encode.verify(stateful_model(), stateful_model()).equal

@@ -167,7 +167,8 @@ def test_a_missed_budget_and_wrong_values_fail_and_write_nothing(monkeypatch, ca
 )
 def test_whatever_else_goes_wrong_the_model_is_one_that_passed_the_check(trouble, capsys):
     Path("m.tflite").write_bytes(source := faults.shared_weights((8, 3, 3, 8)))
-    system = "[System_Config.B]\naxi0_port=Sram\naxi1_port=OffChipFlash\nOffChipFlash_write_latancy=64\n"
+    system = "[System_Config.B]\naxi0_port=Sram\naxi1_port=OffChipFlash\nSram_clock_scale=1.0\n"
+    system += "OffChipFlash_clock_scale=0.125\nOffChipFlash_write_latancy=64\n"
     Path("typo.ini").write_text(
         system + "[Memory_Mode.M]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
     )

@@ -76,8 +76,7 @@ def test_a_bundle_without_tests_keeps_its_program_aligned():
 def test_a_tosa_graph_compiles(kind):
     result = npu_encode.compile(case("conv.tosa"), accelerator_config="ethos-u55-128", format=kind)
     assert result.after.file_bytes < result.before.file_bytes and gives_its_output(result.data, "conv")
-    with pytest.raises(npu_encode.InputError, match="use the result of"):
-        npu_encode.run(case("conv.tosa"))
+    assert gives_its_output(case("conv.tosa"), "conv")
 
 
 def test_the_interpreter_follows_the_program():

@@ -9,6 +9,7 @@ import npu_encode
 from models.layers import RELU6, Tensor
 from npu_encode.containers.container import CallContent
 from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.graph.editing import EditableModel
 from npu_encode.report.text import verdict
 from npu_encode.source import builds
@@ -62,8 +63,8 @@ def test_a_fault_that_made_up_inputs_do_not_reach_is_found(name):
 def test_a_table_is_right_in_all_its_entries():
     def exponential(*shape):
         net = Extreme(1, "int16")
-        net.inputs.append(x := net.tensor(shape, 0.0031219063535280747))
-        return net.serialise(net.apply("EXP", [x], net.tensor(shape, 0.0004795515938656384)))
+        net.inputs.append(x := net.tensor(shape, 0.00031))
+        return net.serialise(net.apply("EXP", [x], net.tensor(shape, 0.0048)))
 
     source, every = exponential(1, 4, 4, 16), np.arange(-(2**15), 2**15).astype(np.int16)
     result, runs = checked(source, extra=OLD_CORE), [[each] for each in every.reshape(-1, 1, 4, 4, 16)]
@@ -73,6 +74,18 @@ def test_a_table_is_right_in_all_its_entries():
     source = exponential(1, 64, 64, 16)
     unchecked = checked(source, extra=OLD_CORE, check=False).container.data
     assert error_of(source, unchecked, [[every.reshape(1, 64, 64, 16)]]) == 0
+
+
+def test_an_argmax_to_int64_stays_on_the_npu_where_its_spare_bytes_harm_nothing():
+    net = Extreme(0)
+    scores = net.conv(net.conv(net.input(1, 16, 16, 8), 32), 21)
+    classes = Tensor(net.graph.tensor((1, 16, 16), "int64"), (1, 16, 16), 0.0, 0)
+    axis = net.graph.constant(np.array(3, np.int32))
+    net.graph.operator(
+        "ARG_MAX", [scores.number, axis], [classes.number], builtin_options("ArgMaxOptions", outputType=4)
+    )
+    result = checked(source := net.serialise(classes))
+    assert not result.cpu_operators and error_of(source, result.container.data) == 0
 
 
 def test_a_way_around_is_taken_only_where_velas_build_is_wrong():
@@ -236,5 +249,9 @@ def test_a_random_graph_gives_the_references_values_or_a_refusal(seed):
     assert not outcome.verdict.isupper(), outcome.reason
 
 
-def test_a_subgraph_can_grow_within_the_scratch_of_a_larger_one():
-    assert judge(1045).verdict in ("right", "lowered")
+SUBGRAPH_SEEDS = {"it grows within a larger scratch": 1045, "it has a hazard": 1071, "a stream is invalid": 1094}
+
+
+@pytest.mark.parametrize("seed", SUBGRAPH_SEEDS.values(), ids=SUBGRAPH_SEEDS)
+def test_trouble_in_a_subgraph_is_mended(seed):
+    assert judge(seed).verdict in ("right", "lowered")

@@ -32,6 +32,10 @@ def compare_layers(source: Opened, build: Opened, seed: int) -> Verification:
         f"no reference kernel can run {model.graphs[site.subgraph].layers[site.operator]} ({reason})"
         for site, reason in found.unjudged.items()
     ]
+    uncompared += [
+        f"subgraph {number} was not compared: nothing calls it, and by itself it gives no values"
+        for number in reference.unreached
+    ]
     mismatches = tuple(_sentence(model, each) for each in found.mismatches)
     return Verification(len(reference.plain_trials), (), mismatches=mismatches, uncompared=tuple(uncompared))
 

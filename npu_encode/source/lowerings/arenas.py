@@ -82,7 +82,7 @@ def _overlap(ours: Spans, theirs: Spans) -> bool:
 
 
 def _with_separate_arenas(build: Container) -> Container:
-    if not isinstance(build, TfliteModel):
+    if not isinstance(build, TfliteModel) or not build.is_readable:  # the check finds the layer that spoils a stream
         return build
     model, plan = EditableModel(build), _Plan(build)
 
