@@ -15,13 +15,13 @@ import numpy as np
 import npu_encode
 from benchmarks.measure import STANDARD_OPTIONS, print_header, print_row
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.fitting.filters import Change, Filter, filters_of
+from npu_encode.fitting.float_copy import FloatCopy
+from npu_encode.fitting.ladders import coded_bytes
+from npu_encode.fitting.measures import Kind, Measure
+from npu_encode.fitting.storing import changed_model
 from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.excerpts import Piece, excerpt_of
-from npu_encode.graph.lossy.filters import Change, Filter, filters_of
-from npu_encode.graph.lossy.float_copy import FloatCopy
-from npu_encode.graph.lossy.ladders import coded_bytes
-from npu_encode.graph.lossy.measures import Kind, Measure
-from npu_encode.graph.lossy.storing import changed_model
 
 
 def outputs(model: TfliteModel, data: Path) -> np.ndarray:

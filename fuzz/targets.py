@@ -27,13 +27,13 @@ import npu_encode.sim.arithmetic
 with atheris.instrument_imports(include=["npu_encode"]):
     import npu_encode
     from npu_encode.api.memories import memory_system_for
-    from npu_encode.compiler.describing import describe
     from npu_encode.constants.encode import encode_programs
     from npu_encode.containers.container import CallContent
     from npu_encode.containers.detect import open_model
     from npu_encode.cycles.model import estimate
     from npu_encode.npu.stream import read_stream
     from npu_encode.proof.races import find_races
+    from npu_encode.report.describing import describe
     from npu_encode.vela.compressor import compress
     from tests.support.programs import write_stream
 

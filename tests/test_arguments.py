@@ -146,8 +146,10 @@ def test_what_has_a_plain_meaning_is_accepted(right, tmp_path):
 
 @pytest.mark.parametrize("budget", ["64K", 65536.0, np.int32(65536)])
 def test_a_pass_takes_a_size_as_compile_does(budget, monkeypatch):
-    monkeypatch.setattr("npu_encode.passes.place.placing", lambda placement: placement)
-    assert repr(passes.PlaceConstants(1, budget).region_bytes) == "65536"
+    seen = []
+    monkeypatch.setattr("npu_encode.passes.place.Budgets", lambda *budgets: seen.extend(budgets))
+    passes.PlaceConstants(1, budget)
+    assert repr(seen) == "[65536, None]"
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,10 @@ from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_
 from npu_encode.api.outputs import chosen_format, refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
-from npu_encode.compiler.budgets import Budgets
-from npu_encode.compiler.calibrating import calibrated
-from npu_encode.compiler.candidates import Settings, cost_of_build, dump_files
-from npu_encode.compiler.choosing import choose
-from npu_encode.compiler.describing import describe, with_layers
-from npu_encode.compiler.memory_use import KernelNames, memory_use, operation_labels
+from npu_encode.compiler.flow import choose, dump_files
 from npu_encode.compiler.provenance import debug_database, layer_names
+from npu_encode.compiler.settings import Settings, cost_of_build
+from npu_encode.constants.store import StreamStore
 from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
@@ -28,9 +25,14 @@ from npu_encode.errors import InputError
 from npu_encode.evaluation.datasets import DataSource
 from npu_encode.evaluation.screening import Split
 from npu_encode.files import FilePath, write_files
+from npu_encode.fitting.calibrating import calibrated
 from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.report.describing import describe, with_layers
+from npu_encode.report.memory_use import memory_use
+from npu_encode.report.naming import KernelNames, operation_labels
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
+from npu_encode.schedule.costs import Budgets
 from npu_encode.vela.config import check_sections
 from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import parse_budget, parse_size
@@ -95,13 +97,15 @@ def compile(  # noqa: A001
         first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
         system = memory_system_for(first.plain, config, system_config, memory_mode, timing_adapter)
         knows_memories, given = first.from_source or memory_mode is not None, cost_of_build(first.container, system)
-        settings = Settings(encoder, placement, knows_memories, budgets, system, given)
+        settings = Settings(
+            encoder, placement, knows_memories, budgets, system, given, first.container.whole_inputs, StreamStore()
+        )
         source, loss = container, None
         if data and isinstance(container, TfliteModel):
             choice, source, loss = calibrated(container, first, settings, data, draws_curve=report is not None)
         else:
             choice = choose(container, first, settings)
-        winner, result, rival, gains, notices, _ = choice
+        winner, modules, result, rival, gains, notices, _ = choice
         baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
@@ -119,7 +123,7 @@ def compile(  # noqa: A001
             (),
             gains,
             None if rival is first else describe(rival.plain, system),
-            partial(debug_database, baseline, result),
+            partial(debug_database, baseline, result, winner.origins),
             loss,
             source.data if loss else None,
             condition=container.condition,
@@ -129,9 +133,9 @@ def compile(  # noqa: A001
         files = [] if save_changed is None else [(Path(save_changed), source.data)]
         if report is not None:
             hertz = clock_of(first.plain, None, config, system_config)
-            page = _report(compilation, label_of(model), layer_names(source, baseline, result), result, hertz)
+            page = _report(compilation, label_of(model), layer_names(source, baseline, winner.origins), result, hertz)
             files.append((Path(report), page))
-        files += [] if dump_tir is None else dump_files(winner, dump_tir).items()
+        files += [] if dump_tir is None else dump_files(modules, dump_tir).items()
         return Outcome(compilation, result, files)
 
     with opened_builds(model, check=check) as found:
@@ -148,9 +152,9 @@ def compile(  # noqa: A001
 
 
 def _report(compilation: Compilation, model: str, names: KernelNames, result: Container, hertz: float) -> bytes:
-    labels = {call.name: operation_labels(call.stream.unrolled.program(call.name), names) for call in result.calls}
-    after = with_layers(compilation.after, result, names, hertz)
-    return report_page(replace(compilation, after=after), Path(model).name, labels, memory_use(result, names)).encode()
+    labels = operation_labels(result, names)
+    after = with_layers(compilation.after, result, labels, hertz)
+    return report_page(replace(compilation, after=after), Path(model).name, labels, memory_use(result, labels)).encode()
 
 
 def _size(size: int | str | None, flag: str) -> int | None:

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from npu_encode.api.compile import compile as compile_model
 from npu_encode.api.inputs import opened
 from npu_encode.compiler.baselines import baseline_of
-from npu_encode.compiler.describing import stored_bytes
 from npu_encode.compiler.provenance import debug_database
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError
+from npu_encode.report.describing import stored_bytes
 from npu_encode.report.results import Compilation
 from npu_encode.vela import summary
 from npu_encode.vela.options import VELA_KEYWORDS, VelaOptions

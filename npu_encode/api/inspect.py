@@ -7,13 +7,14 @@ from npu_encode.api.inputs import ModelSource, builds_for, opened, opened_builds
 from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
-from npu_encode.compiler.describing import describe, with_layers
 from npu_encode.compiler.provenance import layer_names, traced_names
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.stream import disassemble
+from npu_encode.report.describing import describe, with_layers
+from npu_encode.report.naming import operation_labels
 from npu_encode.report.results import Inspection
 from npu_encode.report.text import printable
 from npu_encode.vela.config import check_sections
@@ -51,7 +52,7 @@ def inspect(
             target = accelerator_config and accelerator_named(accelerator_config).name
             check_sections(options := VelaOptions(target, config_names(config), system_config, memory_mode))
             first = baseline_of(container, options, check=False)
-            container, names = first.container, layer_names(given, first, first.container)
+            container, names = first.container, layer_names(given, first)
             notices = [
                 *first.notices,
                 "this is Vela's build; for ours, compile it and inspect the result with --source",
@@ -68,7 +69,7 @@ def inspect(
             notices.append(
                 _OTHER_SOURCE if origin else "a compiled file holds no names of layers; --source MODEL finds them"
             )
-        result = with_layers(result, container, names, hertz)
+        result = with_layers(result, container, operation_labels(container, names), hertz)
         return replace(result, notices=(*notices, *result.notices), condition=given.condition)
 
     with opened_builds(model) as builds:

@@ -1,6 +1,6 @@
 """A kernel's weights and scale records, out of its encoded streams and into them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.memory import aligned, padded
 from npu_encode.npu.operations import Kernel, WeightedKernel
 from npu_encode.npu.weight_order import StreamOrder, weight_shape
-from npu_encode.vela.compressor import compress
+from npu_encode.vela import compressor
 
 
 def decode_stream(stream: bytes, order: StreamOrder) -> np.ndarray:
@@ -22,7 +22,7 @@ def decode_stream(stream: bytes, order: StreamOrder) -> np.ndarray:
 
 
 def encode_stream(values: np.ndarray, order: StreamOrder) -> bytes:
-    return encode_fast(values, order.is_sparse) if order.is_fast else compress(values)
+    return encode_fast(values, order.is_sparse) if order.is_fast else compressor.compress(values)
 
 
 def form_of(order: StreamOrder) -> bytes:
@@ -36,7 +36,12 @@ def scale_stream(records: bytes, kernel: Kernel, accelerator: Accelerator) -> by
     return padded(records.ljust(aligned(len(records), step), b"\0"))
 
 
-def weights_of(kernel: WeightedKernel, streams: Sequence[bytes], accelerator: Accelerator) -> np.ndarray:
+def weights_of(
+    kernel: WeightedKernel,
+    streams: Sequence[bytes],
+    accelerator: Accelerator,
+    decode: Callable[[bytes, StreamOrder], np.ndarray] = decode_stream,
+) -> np.ndarray:
     """Returns the weights as OHWI."""
     orders, weights = accelerator.family.weight_orders(kernel, accelerator), np.empty(weight_shape(kernel), np.int16)
     if len(streams) < len(orders):
@@ -44,7 +49,7 @@ def weights_of(kernel: WeightedKernel, streams: Sequence[bytes], accelerator: Ac
     for channels, order, stream in zip(
         accelerator.family.weight_shares(kernel, accelerator), orders, streams, strict=False
     ):
-        weights[channels] = from_stream_order(decode_stream(stream, order), order)
+        weights[channels] = from_stream_order(decode(stream, order), order)
     return weights
 
 

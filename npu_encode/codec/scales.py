@@ -17,9 +17,16 @@ class ScaleRecords(NamedTuple):
     shift: np.ndarray
 
 
-def pack_records(bias: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
+def pack_records(
+    bias: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, layout: RecordLayout = _FIRST_LAYOUT
+) -> np.ndarray:
     """An array of (channels, 10) uint8."""
-    fields = (("bias", bias, -(2**39), 2**39, 5), ("multiplier", multiplier, 0, 2**32, 4), ("shift", shift, 0, 64, 1))
+    most_bias, spare_bytes = 1 << 8 * layout.bias_bytes - 1, RECORD_BYTES - layout.bias_bytes - layout.multiplier_bytes
+    fields = (
+        ("bias", bias, -most_bias, most_bias, layout.bias_bytes),
+        ("multiplier", multiplier, 0, 1 << 8 * layout.multiplier_bytes, layout.multiplier_bytes),
+        ("shift", shift, 0, 64, spare_bytes),
+    )
     columns = []
     for name, values, low, high, width in fields:
         wide = np.ascontiguousarray(values, "<i8")

@@ -1,5 +1,6 @@
 """Completes a module of the dialect, and emits it as a model."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from npu_encode.compiler.lifting import lift
@@ -9,14 +10,14 @@ from npu_encode.containers.container import Container, caller_region
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.npu_model import npu_model
 from npu_encode.errors import CheckError, InputError
-from npu_encode.lowering.arena import moved_into, plan_arena
-from npu_encode.lowering.interface import interface_of
-from npu_encode.lowering.kernels import complete_kernels, without_stale_dependencies, without_stale_layouts
+from npu_encode.layers.completing import complete_kernels, without_stale_dependencies, without_stale_layouts
+from npu_encode.layers.interface import interface_of
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.joining import rewritten_together
 from npu_encode.npu.memory import ARENA_REGION, aligned
 from npu_encode.npu.program import Program
 from npu_encode.proof.files import prove
+from npu_encode.schedule.layouts import arena_for, moved_into
 from npu_encode.tir import origin
 from npu_encode.tir.dialect import in_dialect_errors
 from npu_encode.tir.reader import dialect_functions, to_programs
@@ -61,8 +62,8 @@ def _new_model(module: "IRModule", name: str, accelerator: Accelerator | None) -
             "change the module that npu_encode.load gave, or copy its attributes",
         )
     interface = interface_of(written, origin.declared_quantisation(module[name]))
-    [program] = _lowered([written])
-    offsets, size = plan_arena(program, *([program.parameters[index] for index in side] for side in interface))
+    [program] = _lowered([without_stale_layouts(written, replace(written, operations=()))])
+    offsets, size = arena_for(program, *([program.parameters[index] for index in side] for side in interface))
     [(content, _)] = emit_pool([moved_into(program, caller_region(ARENA_REGION, size, None), offsets)])
     inputs, outputs = ([(info, offsets[program.parameters[i]]) for i, info in side.items()] for side in interface)
     return npu_model(content, program.accelerator, size, inputs, outputs)
@@ -98,7 +99,7 @@ def _refilled(container: Container, module: "IRModule", accelerator: Accelerator
 
 def _with_allocations(container: Container, programs: list[Program]) -> list[Program]:
     """Allocations that a pass added go after all that the file's own plan holds."""
-    plans = [plan_arena(program) for program in programs]
+    plans = [arena_for(program) for program in programs]
     if not (extra_bytes := max(size for _, size in plans)):
         return programs
     old = {buffer: 0 for program in programs for buffer in program.parameters if buffer.region == ARENA_REGION}

@@ -1,21 +1,25 @@
 """What the user is told about a choice, or about a budget that nothing keeps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from operator import attrgetter
 
+import numpy as np
+
 from npu_encode.compiler.baselines import Baseline
-from npu_encode.compiler.budgets import Cost
-from npu_encode.compiler.candidates import Candidate, Settings
-from npu_encode.compiler.describing import describe
-from npu_encode.compiler.memory_use import memory_use, operation_labels
+from npu_encode.compiler.outcomes import Outcome, Outcomes
 from npu_encode.compiler.provenance import layer_names
+from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, FlashBudgetError
+from npu_encode.report.describing import describe
+from npu_encode.report.memory_use import memory_use
+from npu_encode.report.naming import operation_labels
 from npu_encode.report.results import Gain
+from npu_encode.schedule.costs import Cost, pick
 from npu_encode.vela.options import VelaOptions
 
 _NOTABLE_SAVING = 0.01  # of the cycles
@@ -23,24 +27,25 @@ _NOTABLE_SHRINKING = 0.05  # of the file
 _SHOWN = 4
 
 
-def rival_among(builds: list[tuple[Baseline, Cost]], settings: Settings) -> tuple[Baseline, Cost]:
+def rival_among(builds: list[Outcomes], settings: Settings) -> Outcomes:
     """Returns the best of Vela's builds that keep the SRAM budget, or the smallest if none does."""
-    if settings.budgets.sram_bytes is None:
-        return builds[0]
-    return min(builds, key=lambda build: settings.budgets.rank(build[1], settings.given))
+    plain = [Outcome(each.baseline, {}, b"", (("", each.cost),)) for each in builds]
+    return builds[plain.index(pick(plain, settings.given, settings.budgets))]
 
 
-def gains_of(winner: Candidate, plain: Cost, rival: Cost) -> tuple[Gain, ...]:
-    """Returns what each change saved. They add up to the whole difference from the rival's `plain` build."""
-    mending = (
-        "Vela's faults avoided" if winner.baseline.build and winner.baseline.build.applied else "state set in order"
-    )
-    history = [("", plain), (mending, rival), ("another schedule of Vela's", winner.history[0][1]), *winner.history[1:]]
-    return tuple(
-        Gain(title, *(old - new for old, new in zip(before, after, strict=True)))
-        for (_, before), (title, after) in pairwise(history)
-        if before != after
-    )
+def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain, ...]:
+    """Returns what each change saved. They add up to the whole difference from plain Vela's build of the rival."""
+    is_mended = winner.baseline.build and winner.baseline.build.applied
+    history = [
+        ("", cost_of_build(rival.baseline.plain, settings.system)),
+        ("Vela's faults avoided" if is_mended else "state set in order", rival.cost),
+        ("another schedule of Vela's", winner.history[0][1]),
+        *winner.history[1:],
+    ]
+    savings: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(Cost._fields), np.int64))
+    for (_, before), (title, after) in pairwise(history):
+        savings[title] += np.subtract(before, after)
+    return tuple(Gain(title, *own.tolist()) for title, own in savings.items() if own.any())
 
 
 def _schedule(options: VelaOptions) -> str:
@@ -49,34 +54,37 @@ def _schedule(options: VelaOptions) -> str:
 
 
 def choice_notices(
-    winner: Candidate,
+    winner: Outcome,
     result: Container,
     first: Baseline,
-    rival: tuple[Baseline, Cost],
-    candidates: list[Candidate],
+    rival: Outcomes,
+    outcomes: list[Outcome],
     settings: Settings,
 ) -> list[str]:
     notices, cost, budgets = list(winner.baseline.notices), winner.cost, settings.budgets
     if winner.baseline.options != first.options:
         notices.append(f"for the budget, Vela's schedule is that of {_schedule(winner.baseline.options)}")
-    if first.from_source and not budgets.allow_sram(rival[1].sram_bytes):
+    if first.from_source and not budgets.allow_sram(rival.cost.sram_bytes):
+        smallest = _schedule(rival.baseline.options)
+        notices.append(f"no build of Vela's fits the SRAM budget; the one shown is its smallest, {smallest}")
+    elif rival.baseline is not first:
         notices.append(
-            f"no build of Vela's fits the SRAM budget; the one shown is its smallest, {_schedule(rival[0].options)}"
+            f"Vela's figures are those of its best build for the SRAM budget, {_schedule(rival.baseline.options)}"
         )
-    elif rival[0] is not first:
-        notices.append(f"Vela's figures are those of its best build for the SRAM budget, {_schedule(rival[0].options)}")
     if budgets.sram_bytes is not None:
         notices += [
             f"to save SRAM, the model now overwrites its input {result.inputs[number].name!r}"
             for number in sorted(first.container.whole_inputs - result.whole_inputs)
         ]
-    return [*notices, *_offers(cost, candidates, settings)]
+    return [*notices, *_offers(cost, outcomes, settings)]
 
 
-def _offers(cost: Cost, candidates: list[Candidate], settings: Settings) -> Iterator[str]:
+def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator[str]:
     """Names the trades between flash and cycles that are not made unless a flash budget asks for them."""
     limits = settings.budgets.limits(settings.given)
-    others = [each.cost for each in candidates if each.cost.sram_bytes <= max(limits.sram_bytes, cost.sram_bytes)]
+    most_sram = max(limits.sram_bytes, cost.sram_bytes)
+    allowed = (each for each in outcomes if limits.sram_bytes < settings.given.sram_bytes or not each.overwrites_inputs)
+    others = [each.cost for each in allowed if each.cost.sram_bytes <= most_sram]
     fastest, smallest = min(others, key=attrgetter("cycles")), min(others, key=attrgetter("file_bytes"))
     if fastest.file_bytes > limits.file_bytes and fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
         yield (
@@ -93,11 +101,11 @@ def _offers(cost: Cost, candidates: list[Candidate], settings: Settings) -> Iter
         )
 
 
-def budget_failure(source: Container, nearest: Candidate, settings: Settings) -> CheckError:
+def budget_failure(source: Container, nearest: Outcome, settings: Settings) -> CheckError:
     if settings.budgets.allow_sram(smallest := nearest.cost.sram_bytes):
         return _flash_failure(source, nearest, settings)
     result, least = open_model(nearest.data), nearest.baseline
-    use = memory_use(result, layer_names(source, least, result))
+    use = memory_use(result, operation_labels(result, layer_names(source, least, nearest.origins)))
     gaps = smallest - sum(size for _, size in use.peak_holders)
     layout = f", and the layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
     remedy = (
@@ -112,15 +120,14 @@ def budget_failure(source: Container, nearest: Candidate, settings: Settings) ->
     )
 
 
-def _flash_failure(source: Container, smallest: Candidate, settings: Settings) -> CheckError:
+def _flash_failure(source: Container, smallest: Outcome, settings: Settings) -> CheckError:
     container = open_model(smallest.data)
-    names = layer_names(source, smallest.baseline, container)
+    labels = operation_labels(container, layer_names(source, smallest.baseline, smallest.origins))
     inspection = describe(container, settings.system)
     layers: Counter[str] = Counter()
     for call, operator in zip(container.calls, inspection.npu_operators, strict=True):
-        labels = operation_labels(call.stream.unrolled.program(call.name), names)
         for constant in operator.constants:
-            layers[labels[constant.readers[0]]] += constant.size_bytes
+            layers[labels[call.name][constant.readers[0]]] += constant.size_bytes
     lossy = "let weights change with --calibration and real inputs"
     remedies = [
         "raise the budget",

@@ -1,5 +1,6 @@
 """Finds the source layer of each kernel in a result. That takes another run of Vela, so only reports and errors ask."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -12,14 +13,15 @@ from npu_encode.graph.editing import EditableModel
 from npu_encode.npu.addressing import tile_address
 from npu_encode.npu.chains import output_map
 from npu_encode.npu.operations import Kernel
-from npu_encode.proof.origins import kernel_origins
 from npu_encode.sim.runner import runner_for
 from npu_encode.source.inputs import made_up_inputs
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.layers import DebugDatabase, Row
 
+Origins = Mapping[str, Sequence[int]]  # by NPU operator, the number of the baseline's kernel that each came from
 
-def layer_names(source: Container, baseline: Baseline, result: Container) -> dict[str, list[str | None]]:
+
+def layer_names(source: Container, baseline: Baseline, origins: Origins | None = None) -> dict[str, list[str | None]]:
     """Returns a name for each kernel, by NPU operator."""
     if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
         return {}
@@ -27,18 +29,18 @@ def layer_names(source: Container, baseline: Baseline, result: Container) -> dic
     names = {number: str(layers[position]) for number, position in enumerate(build.positions)}
     return {
         call.name: [names.get(database.source_operator(row)) if row else None for row in rows]
-        for call, rows in zip(result.calls, _rows(database, baseline.container, result), strict=False)
+        for call, rows in zip(baseline.container.calls, _rows(database, baseline.container, origins), strict=False)
     }
 
 
-def debug_database(baseline: Baseline, result: Container) -> str:
+def debug_database(baseline: Baseline, result: Container, origins: Origins | None = None) -> str:
     """Returns Vela's debug database, with the offsets of the result's commands."""
     if not baseline.build:
         return ""
     database = _database(baseline)
     database.tables["queue"] = [
         row | {"offset": str(4 * word)}
-        for call, rows in zip(result.calls, _rows(database, baseline.container, result), strict=False)
+        for call, rows in zip(result.calls, _rows(database, baseline.container, origins), strict=False)
         for word, row in zip(_first_words(call), rows, strict=True)
         if row
     ]
@@ -78,14 +80,11 @@ def _addresses(model: Container) -> list[object]:
     return [tile_address(output_map(kernel), 0).offset for kernel in kernels]
 
 
-def _rows(database: DebugDatabase, build: Container, result: Container) -> list[list[Row | None]]:
-    """Returns, for each kernel of the result, the row of the queue for the kernel of Vela's that it came from."""
-    queues = zip(build.calls, database.queues(), strict=False)
-    old = [[queue.get(4 * word) for word in _first_words(call)] for call, queue in queues]
-    return [
-        [rows[n] if n >= 0 else None for n in own]
-        for rows, own in zip(old, kernel_origins(build, result), strict=False)
-    ]
+def _rows(database: DebugDatabase, build: Container, origins: Origins | None) -> Iterator[list[Row | None]]:
+    """Yields, for each kernel of the result, the row of the queue for the kernel of Vela's that it came from."""
+    for call, queue in zip(build.calls, database.queues(), strict=False):
+        rows = [queue.get(4 * word) for word in _first_words(call)]
+        yield [rows[number] for number in origins[call.name]] if origins else rows
 
 
 def traced_names(source: TfliteModel, result: Container) -> dict[str, list[str | None]]:

@@ -3,26 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from npu_encode.constants.defaults import with_blocks
 from npu_encode.constants.fills import pack_scalars, tile_fills
 from npu_encode.constants.orders import with_orders
 from npu_encode.constants.pack import pack_constants
 from npu_encode.constants.pieces import find_pieces
 from npu_encode.constants.staging import stage_pieces
+from npu_encode.constants.store import StreamStore
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import Encoder, WeightStreams
 from npu_encode.npu.checks import check_alignment
-from npu_encode.npu.operations import Copy, Layout, WeightedKernel
+from npu_encode.npu.operations import Copy, Layout
 from npu_encode.npu.program import Program, blaming
-from npu_encode.vela.blocks import with_block
 
 
 def encode_programs(
-    programs: Sequence[Program], encoder: Encoder = Encoder.VELA, keeps_precedent: bool = False
+    programs: Sequence[Program],
+    encoder: Encoder = Encoder.VELA,
+    keeps_precedent: bool = False,
+    store: StreamStore | None = None,
 ) -> list[Program]:
     """Encodes each constant once, and stores it once, across all the programs."""
-    programs = [_with_blocks(program) for program in programs]
+    programs = [with_blocks(program) for program in programs]
     traces = [trace_constants(program) for program in programs]
-    weight_streams = WeightStreams()
+    weight_streams = WeightStreams(store or StreamStore())
     pieces = [
         find_pieces(program, trace.streams, weight_streams) for program, trace in zip(programs, traces, strict=True)
     ]
@@ -51,12 +55,3 @@ def repack_programs(programs: Sequence[Program]) -> list[Program]:
     traces = [(program, trace_constants(program)) for program in programs]
     staged = [stage_pieces(program, trace, find_pieces(program, trace.streams, None)) for program, trace in traces]
     return pack_constants(pack_scalars(staged))
-
-
-def _with_blocks(program: Program) -> Program:
-    operations = list(program.operations)
-    for index, operation in enumerate(operations):
-        if isinstance(operation, WeightedKernel):
-            with blaming(program, index):
-                operations[index] = with_block(operation, program.accelerator)
-    return replace(program, operations=tuple(operations))

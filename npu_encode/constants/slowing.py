@@ -1,18 +1,19 @@
 """Stores fast weights in the standard form, which takes fewer bytes and more cycles to decode."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from npu_encode.codec.kernel_constants import weights_of
 from npu_encode.codec.order import to_stream_order
 from npu_encode.constants.encode import encode_programs
+from npu_encode.constants.store import StreamStore
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.usage import stream_passes
 from npu_encode.constants.weights import Encoder, WeightStreams
 from npu_encode.npu.memory import Address, encoded_constant
-from npu_encode.npu.operations import WeightedKernel, WeightFormat
+from npu_encode.npu.operations import Operation, WeightedKernel, WeightFormat
 from npu_encode.npu.program import Program
 
 _COMMAND_BYTES = 16  # for each further stream of a kernel
@@ -24,9 +25,16 @@ class _Reader(NamedTuple):
     kernel: WeightedKernel  # in the standard form, but still with its old streams
 
 
-def with_standard_weights(programs: Sequence[Program], wanted_bytes: int, encoder: Encoder) -> list[Program]:
-    """Converts layers until so many bytes are saved, first those that save most for each weight to be decoded."""
-    accelerator, streams = programs[0].accelerator, WeightStreams()
+def has_fast_weights(operations: Iterable[Operation]) -> bool:
+    engines = (getattr(each, "engine", None) for each in operations)
+    return any(engine and engine.weight_format & WeightFormat.FAST for engine in engines)
+
+
+def with_standard_weights(
+    programs: Sequence[Program], share: float, encoder: Encoder, store: StreamStore
+) -> list[Program]:
+    """Converts layers until a share of the most that can be is saved, first those that save most for a weight."""
+    accelerator, streams = programs[0].accelerator, WeightStreams(store)
     readers: dict[tuple[bytes, tuple[object, ...]], list[_Reader]] = defaultdict(list)
     standard = {}
     for number, program in enumerate(programs):
@@ -47,6 +55,7 @@ def with_standard_weights(programs: Sequence[Program], wanted_bytes: int, encode
         for key, own in standard.items()
     }
     work = {key: len(key[0]) * sum(stream_passes(reader.kernel) for reader in own) for key, own in readers.items()}
+    wanted_bytes = share * sum(max(each, 0) for each in savings.values())
     operations = [list(program.operations) for program in programs]
     for key in sorted((key for key in savings if savings[key] > 0), key=lambda key: -savings[key] / work[key]):
         if wanted_bytes > 0:
@@ -56,4 +65,4 @@ def with_standard_weights(programs: Sequence[Program], wanted_bytes: int, encode
                 operations[number][index] = replace(kernel, weights=spans)
             wanted_bytes -= savings[key]
     changed = [replace(each, operations=tuple(own)) for each, own in zip(programs, operations, strict=True)]
-    return changed if changed == list(programs) else encode_programs(changed, encoder)
+    return changed if changed == list(programs) else encode_programs(changed, encoder, store=store)

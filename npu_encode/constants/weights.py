@@ -1,20 +1,17 @@
 """Compresses each distinct sequence of weights once."""
 
-import hashlib
 from collections.abc import Sequence
-from contextlib import nullcontext
 from enum import Enum
 
 import numpy as np
 
 from npu_encode import limits
-from npu_encode.codec.kernel_constants import decode_stream, encode_stream, form_of
+from npu_encode.codec.kernel_constants import form_of
 from npu_encode.codec.order import to_stream_order
-from npu_encode.codec.search.encoder import searched
+from npu_encode.constants.store import StreamStore, Weights
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import Span
 from npu_encode.npu.weight_order import Channels, StreamOrder
-from npu_encode.progress import track
 from npu_encode.vela import compressor
 
 
@@ -33,9 +30,8 @@ class Encoder(Enum):
 class WeightStream:
     """A sequence of weights in stream order, and the shortest encoding of it that is known."""
 
-    def __init__(self, values: np.ndarray, order: StreamOrder) -> None:
-        self.values, self.order = values, order
-        self.content = b""
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.content = weights, b""
 
     def offer(self, encoding: bytes) -> None:
         """Ties go to the earlier offer, so that encoding twice changes nothing."""
@@ -46,7 +42,8 @@ class WeightStream:
 class WeightStreams:
     """Knows each stream by its sequence of values, so equal weights in different buffers are one stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: StreamStore) -> None:
+        self._store = store
         self._by_digest: dict[bytes, WeightStream] = {}
         self._by_source: dict[tuple[object, ...], WeightStream] = {}
         self._decoded = 0
@@ -57,7 +54,7 @@ class WeightStreams:
             self._decoded += order.stream_length
             limits.WEIGHTS.check(self._decoded)
             content = origin.content
-            self._by_source[key] = self.of_values(decode_stream(content, order), order)
+            self._by_source[key] = self.of_values(self._store.decoded(content, order), order)
             self._by_source[key].offer(content)
         return self._by_source[key]
 
@@ -78,21 +75,14 @@ class WeightStreams:
         return [self._by_source[key] for key in keys]
 
     def compress(self, encoder: Encoder) -> None:
-        streams = [stream for stream in self._by_digest.values() if not stream.order.is_fast]
-        for stream in self._by_digest.values():
-            if stream.order.is_fast:
-                stream.offer(encode_stream(stream.values, stream.order))
-        searching = searched([stream.values for stream in streams]) if encoder is Encoder.SEARCH else nullcontext(())
-        with searching as found:
-            # Vela's compressor holds the GIL and the search does not, so the two run side by side.
-            for stream in track(streams, "encoding weights"):
-                stream.offer(compressor.compress(stream.values))
-            for content, stream in zip(found, track(streams, "searching") if found else (), strict=False):
-                stream.offer(content)
+        streams = list(self._by_digest.values())
+        contents = self._store.shortest([stream.weights for stream in streams], searches=encoder is Encoder.SEARCH)
+        for stream, content in zip(streams, contents, strict=True):
+            stream.offer(content)
 
     def of_values(self, values: np.ndarray, order: StreamOrder) -> WeightStream:
-        key = hashlib.sha256(values.data).digest() + form_of(order)
-        return self._by_digest.setdefault(key, WeightStream(values, order))
+        weights = Weights(values, order)
+        return self._by_digest.setdefault(weights.digest, WeightStream(weights))
 
 
 def _raw_weights(origin: Span, shape: tuple[int, ...], zero_point: int) -> np.ndarray:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from npu_encode.containers.container import NpuCall
-from npu_encode.npu.addressing import accesses
+from npu_encode.npu.liveness import Spans, accesses_in, backwards, spans_of
 
-Spans = list[tuple[int, int]]
 Step = NpuCall | Spans  # a call, or what the CPU writes
 
 
@@ -62,12 +61,10 @@ class RegionUse:
         self._written = {call: np.zeros(size, bool) for call in own}
         self._size = size
         for call in own:
-            for operation in reversed(call.stream.operations):
-                for access in reversed(accesses(operation)):
-                    if access.buffer.region == region:
-                        access.view(self._read_first[call])[...] = not access.writes
-                        if access.writes:
-                            access.view(self._written[call])[...] = True
+            operations = call.stream.operations
+            for index, _ in backwards(operations, region, self._read_first[call]):
+                for access in (each for each in accesses_in(operations[index], region) if each.writes):
+                    access.view(self._written[call])[...] = True
 
     def read_later(self, steps: Sequence[Step]) -> dict[NpuCall, Spans]:
         """Finds the bytes that a later call reads from what each call leaves, in this inference or the next."""
@@ -78,10 +75,12 @@ class RegionUse:
                 for start, end in step:
                     needed[start:end] = False
             elif step in self._written:
-                edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).tolist()
-                found[step] = list(zip(edges[::2], edges[1::2], strict=True))
+                found[step] = spans_of(needed)
                 needed = needed & ~self._written[step] | self._read_first[step]
         return found
+
+    def written_by(self, call: NpuCall) -> Spans:
+        return spans_of(self._written[call])
 
     def left_whole(self, spans: Spans) -> Spans:
         """Returns the spans of which no call writes a byte."""

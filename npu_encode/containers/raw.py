@@ -8,11 +8,12 @@ import numpy as np
 
 from npu_encode import limits
 from npu_encode.containers.container import Container, NpuCall, caller_region
-from npu_encode.containers.hidden_tensors import LazySpans, RegionUse, Spans
+from npu_encode.containers.hidden_tensors import LazySpans, RegionUse
 from npu_encode.containers.payload import Payload
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses
+from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, REGION_NAMES, encoded_constant
 from npu_encode.npu.operations import Kernel
 from npu_encode.npu.program import input_maps

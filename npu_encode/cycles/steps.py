@@ -140,7 +140,7 @@ def _on_engine(
 
 def _timing_of(kernel: ops.Kernel) -> tuple[Any, ...]:
     """Returns a key that is equal for kernels that differ only in their addresses, as most stripes do."""
-    return tuple([_placeless(getattr(kernel, name)) for name in kernel.__dataclass_fields__])
+    return tuple([_placeless(getattr(kernel, name)) for name in kernel.__dataclass_fields__ if name != "origin"])
 
 
 def _placeless(operand: Any) -> Any:

@@ -129,6 +129,11 @@ def place_of(feature_map: FeatureMap, origin: int = 0) -> tuple[object, ...]:
     )
 
 
+def view_of(feature_map: FeatureMap) -> tuple[object, ...]:
+    """Does what `place_of` does, and also tells the buffers of one region apart."""
+    return buffer_of(feature_map), *place_of(feature_map)
+
+
 def tile_address(feature_map: FeatureMap, tile: int) -> Address:
     address = feature_map.tiles[tile]
     assert address is not None
@@ -244,7 +249,13 @@ def _find_accesses(operation: Operation) -> list[Access]:
     if isinstance(operation, HostStep):
         arena, sides = operation.arena, (("read", operation.reads), ("written", operation.writes))
         return [
-            Access(f"{side} {number}", arena, tensor.offset, run_of(tensor.size_bytes), side == "written")
+            Access(
+                f"{side} {number}",
+                tensor.allocation or arena,
+                tensor.offset,
+                run_of(tensor.size_bytes),
+                side == "written",
+            )
             for side, tensors in sides
             for number, tensor in enumerate(tensors)
             if arena

@@ -6,6 +6,7 @@ unfinished as this one starts. As in Vela, only reads of the previous output cou
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
@@ -15,7 +16,7 @@ from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, byte_addresses
 from npu_encode.npu.chains import is_regular, last_member, output_map
 from npu_encode.npu.loops import iteration
-from npu_encode.npu.program import input_maps
+from npu_encode.npu.program import Program, input_maps
 
 _Box = tuple[range, range, range]  # rows, columns and channels
 
@@ -23,6 +24,19 @@ _Box = tuple[range, range, range]  # rows, columns and channels
 def is_covered(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator) -> bool:
     """Whether the kernel's BLOCKDEP alone keeps it from reading what `previous` has yet to write."""
     return safe_block_dependency(previous, kernel, accelerator, kernel.block_dependency) == kernel.block_dependency
+
+
+def with_dependencies(program: Program, most: int) -> Program:
+    """Works out every kernel's BLOCKDEP."""
+    operations, previous = list(program.operations), None
+    for index, kernel in enumerate(operations):
+        if isinstance(kernel, ops.Kernel):
+            value = block_dependency(previous, kernel, program.accelerator, most) if previous else 0
+            operations[index] = kernel if value == kernel.block_dependency else replace(kernel, block_dependency=value)
+            previous = kernel
+        elif isinstance(kernel, ops.HostStep):
+            previous = None
+    return replace(program, operations=tuple(operations))
 
 
 def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Accelerator, most: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from npu_encode.npu.addressing import accesses
+from npu_encode.npu.liveness import Spans, backwards, spans_of
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import ARENA_REGION, Buffer
 from npu_encode.npu.operations import HostStep, Operation
@@ -74,14 +74,20 @@ def numbered(program: Program) -> list[tuple[str, int]]:
     return found
 
 
+def pools_of(programs: Sequence[Program]) -> dict[int, list[Program]]:
+    pools: dict[int, list[Program]] = {}
+    for program in programs:
+        pools.setdefault(program.pool, []).append(program)
+    return pools
+
+
 def rewritten_together(rewrite: Rewrite, programs: Sequence[Program], moves_memory: bool = False) -> list[Program]:
     """Applies a rewrite to each pool of programs, joined where they can be.
 
     With `moves_memory`, the rewrite may resize the caller's regions and change what must outlive each stream.
     """
     results: list[Program] = []
-    for pool in dict.fromkeys(program.pool for program in programs):
-        own = [program for program in programs if program.pool == pool]
+    for own in pools_of(programs).values():
         before = joined(own)
         after = list(rewrite(before))
         if after == before or before == own:
@@ -100,22 +106,18 @@ def rewritten_together(rewrite: Rewrite, programs: Sequence[Program], moves_memo
     return results
 
 
-def _live_out(whole: Program) -> list[dict[Buffer, list[tuple[int, int]]]]:
+def _live_out(whole: Program) -> list[dict[Buffer, Spans]]:
     """Finds the bytes of each region that are read after each command stream."""
-    live = {buffer: np.zeros(buffer.size_bytes, bool) for buffer in whole.parameters}
-    first = next(n for n, each in enumerate(whole.operations) if isinstance(each, HostStep) and each.starts)
-    found, is_outside = [], True
-    for index in reversed(range(first, len(whole.operations))):
-        operation = whole.operations[index]
-        starts = isinstance(operation, HostStep) and bool(operation.starts)
-        if is_outside and (starts or not isinstance(operation, HostStep)):
-            edges = {
-                b: np.flatnonzero(np.diff(cells, prepend=False, append=False)).tolist() for b, cells in live.items()
-            }
-            found.append({buffer: list(zip(each[::2], each[1::2], strict=True)) for buffer, each in edges.items()})
-            is_outside = False
-        is_outside |= starts
-        for access in reversed(accesses(operation)):
-            if access.buffer in live:
-                access.view(live[access.buffer])[...] = not access.writes
-    return found[::-1]
+    ends: list[int] = []  # the index of each stream's last operation
+    for index, operation in enumerate(whole.operations):
+        if isinstance(operation, HostStep) and operation.starts:
+            ends.append(index)
+        elif not isinstance(operation, HostStep):
+            ends[-1] = index
+    found: dict[int, dict[Buffer, Spans]] = {index: {} for index in ends}
+    for buffer in whole.parameters:
+        live = np.zeros(buffer.size_bytes, bool)
+        for index, _ in backwards(whole.operations[ends[0] :], buffer.region, live):
+            if ends[0] + index in found:
+                found[ends[0] + index][buffer] = spans_of(live)
+    return list(found.values())

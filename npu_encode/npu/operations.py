@@ -3,7 +3,7 @@
 An enum's names are the dialect's words, and its values mostly the hardware's codes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ ClipRange = IntEnum("ClipRange", {"OFM": 0, "UINT8": 2, "INT8": 3, "INT16": 5})
 PoolingMode = IntEnum(
     "PoolingMode", {"MAX": 0, "AVG": 1, "SUM": 2, "WINDOW_SUM": 3, "PASS": 4, "MIN": 5, "ARGMAX_X": 6, "ARGMAX_Y": 7}
 )
+_COPYING_MODES = (PoolingMode.MAX, PoolingMode.AVG, PoolingMode.WINDOW_SUM)
 ScaledOperand = IntEnum("ScaledOperand", {"BOTH": 0, "A": 1, "B": 2})
 UnaryMode = IntEnum("UnaryMode", {"LRELU": 5, "ABS": 6, "CLZ": 7, "NOT": 36})
 
@@ -251,6 +252,7 @@ class Kernel(_WithAccesses):
     engine: Engine | None = None
     routing: Routing = DIRECT
     chain: tuple["Kernel", ...] = ()  # elementwise kernels that run with this one, block by block. See `chains.py`.
+    origin: int = field(default=-1, compare=False)  # the number of the input's kernel that it came from; no TIR has it
 
     @property
     def table(self) -> Span | None:
@@ -358,6 +360,7 @@ class HostTensor(NamedTuple):
     offset: int
     size_bytes: int
     role: Role = Role.MOVABLE
+    allocation: Buffer | None = None  # in layer form, where it lies instead of the arena
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -386,17 +389,22 @@ def sums_channels(kernel: Kernel) -> bool:
     )
 
 
+def is_padded_average(kernel: Kernel) -> bool:
+    """Padding changes how an average divides, even for elements far from the edge."""
+    return isinstance(kernel, Pooling) and kernel.mode is PoolingMode.AVG and any(kernel.padding)
+
+
 def only_copies(kernel: Kernel) -> bool:
     """Whether each element of the output is that of the input, bit for bit."""
-    if not isinstance(kernel, Pooling) or kernel.mode is PoolingMode.SUM or kernel.scales or kernel.upscale:
+    if not isinstance(kernel, Pooling) or kernel.mode not in _COPYING_MODES or kernel.scales or kernel.upscale:
         return False
-    if kernel.engine:  # its pooling has other rules
+    if kernel.routing != DIRECT or (kernel.engine and (kernel.engine.start or not kernel.engine.has_output)):
         return False
     (multiplier, shift), (low, high) = kernel.ofm_scale or (1, 0), FULL_CLAMP[kernel.ofm.dtype]
     return (
         (kernel.window, kernel.padding, kernel.clip_range, multiplier) == (_POINT, _UNPADDED, ClipRange.OFM, 1 << shift)
         and (kernel.ifm.dtype, kernel.ifm.zero_point) == (kernel.ofm.dtype, kernel.ofm.zero_point)
-        and kernel.ofm.dtype != "int32"
+        and kernel.ofm.element_bytes < 4
         and kernel.activation.function is Function.CLIP
         and kernel.activation.low <= low
         and high <= kernel.activation.high

@@ -158,3 +158,9 @@ def with_buffers(program: Program, buffers: Mapping[Buffer, Buffer]) -> Program:
         return program
     parameters = tuple(buffers.get(each, each) for each in program.parameters)
     return replace(program, parameters=parameters, operations=tuple(relocated(op, move) for op in program.operations))
+
+
+def resized(program: Program, buffer: Buffer, size_bytes: int) -> Program:
+    if size_bytes == buffer.size_bytes:
+        return program
+    return with_buffers(program, {buffer: replace(buffer, shape=(size_bytes,), dtype="uint8")})

@@ -128,3 +128,10 @@ class RecordLayout(NamedTuple):
 def weight_shape(kernel: WeightedKernel) -> tuple[int, int, int, int]:
     ifm_depth = 1 if isinstance(kernel, Depthwise) else kernel.ifm.depth
     return kernel.ofm.depth, kernel.window.height, kernel.window.width, ifm_depth
+
+
+def order_key(kernel: WeightedKernel) -> tuple[object, ...]:
+    """Returns a key that is equal for kernels that read weights of one shape in the same order."""
+    depth = kernel.block and min(kernel.block.depth, kernel.ofm.depth)
+    reach = (kernel.window, kernel.engine) if kernel.engine else (kernel.window.dilation_x, kernel.window.dilation_y)
+    return type(kernel), depth, kernel.traversal, kernel.ifm.element_bytes, reach

@@ -1,18 +1,23 @@
 """The EncodeConstants pass."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 
 from npu_encode.arguments import checked
 from npu_encode.constants.encode import encode_programs
-from npu_encode.constants.slowing import with_standard_weights
+from npu_encode.constants.slowing import has_fast_weights, with_standard_weights
+from npu_encode.constants.store import StreamStore
 from npu_encode.constants.weights import Encoder
+from npu_encode.containers.container import Container
 from npu_encode.passes.old_forms import also_with_const_dict, beside_constants
-from npu_encode.passes.program_pass import program_pass
+from npu_encode.passes.program_pass import is_enabled, program_pass
+
+_NAME = "EncodeConstants"
+_STANDARD_SHARES = (1 / 32, 1 / 16, *(eighths / 8 for eighths in range(1, 9)))  # of what fast weights could save
 
 
 @also_with_const_dict
@@ -24,19 +29,35 @@ def EncodeConstants(accelerator: str | None = None, encoder: str = "vela") -> tv
     each weight stream is the smaller of Vela's and our own.
     As in TVM 0.18, `EncodeConstants(const_dict)(mod)` returns the new module and its constants.
     """
-    return program_pass("EncodeConstants", partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
+    return program_pass(_NAME, partial(encode_programs, encoder=Encoder.named(encoder)), accelerator)
 
 
-def EncodeWithPrecedent(encoder: Encoder) -> tvm.transform.Pass:  # noqa: N802
-    """`EncodeConstants`, but with only the fills and registers that have a precedent, whatever the encoder."""
-    return program_pass("EncodeConstants", partial(encode_programs, encoder=encoder, keeps_precedent=True), None)
+class Encoding(NamedTuple):
+    title: str
+    transform: tvm.transform.Pass
+    follows_the_first: bool = False  # or else it starts from the lifted module
+    is_a_fallback: bool = False  # for where the first is too slow. It gets no plans of its own.
 
 
-def SlowWeights(wanted_bytes: int, encoder: str) -> tvm.transform.Pass:  # noqa: N802
-    """For a flash budget: saves so many bytes by storing the fast weights of some layers in the standard form."""
-    return program_pass(
-        "SlowWeights", partial(with_standard_weights, wanted_bytes=wanted_bytes, encoder=Encoder.named(encoder)), None
-    )
+def encodings_for(container: Container, name: str, has_flash_budget: bool, store: StreamStore) -> Iterator[Encoding]:
+    """Yields the ways in which `compile` may store a build's constants."""
+
+    def encoding(encoder: Encoder, keeps_precedent: bool) -> tvm.transform.Pass:
+        return program_pass(
+            _NAME, partial(encode_programs, encoder=encoder, keeps_precedent=keeps_precedent, store=store)
+        )
+
+    title, encoder = "constants encoded and stored once", Encoder.named(name)
+    if not container.calls or not (is_enabled(_NAME) or is_enabled("PlaceConstants")):
+        return
+    yield Encoding(title, encoding(encoder, False) if is_enabled(_NAME) else program_pass("Unchanged", list))
+    if encoder is Encoder.SEARCH and is_enabled(_NAME):
+        for each in Encoder:
+            yield Encoding(title, encoding(each, True), is_a_fallback=True)
+    if has_flash_budget and has_fast_weights(each for call in container.calls for each in call.stream.operations):
+        for share in _STANDARD_SHARES:
+            slowing = partial(with_standard_weights, share=share, encoder=encoder, store=store)
+            yield Encoding("fast weights in the standard form", program_pass("SlowWeights", slowing), True)
 
 
 @checked

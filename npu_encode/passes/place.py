@@ -2,34 +2,32 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import tvm
 
 from npu_encode.arguments import checked
+from npu_encode.constants.orders import with_orders
+from npu_encode.constants.store import StreamStore
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.npu.joining import joined
+from npu_encode.layers.completing import is_scheduled
+from npu_encode.npu.joining import joined, pools_of, rewritten_together
+from npu_encode.npu.memory import ALIGNMENT
 from npu_encode.npu.program import Program
-from npu_encode.passes.program_pass import is_enabled, program_pass
-from npu_encode.schedule.arena import plan_arena
-from npu_encode.schedule.blocks import choose_blocks
-from npu_encode.schedule.costs import Target
-from npu_encode.schedule.fusing import fuse_kernels
-from npu_encode.schedule.place import Placement, settled
-from npu_encode.schedule.prefetch import prefetch_constants
-from npu_encode.schedule.unstaging import unstage_programs
+from npu_encode.passes.program_pass import is_enabled
+from npu_encode.schedule.costs import Budgets, Cost, pick
+from npu_encode.schedule.memories import fast_memory
+from npu_encode.schedule.plan import Part, write_parts
+from npu_encode.schedule.points import Point
+from npu_encode.schedule.search import Search
 from npu_encode.tir.dialect import in_dialect_errors
 from npu_encode.tir.reader import to_programs
+from npu_encode.tir.writer import to_module
 from npu_encode.vela.sizes import parse_budget
 
-_STEPS: dict[str, Callable[[list[Program], Target], Sequence[Program]]] = {
-    "UnstageConstants": lambda programs, target: unstage_programs(programs, target.is_thrifty),
-    "PlanArena": lambda programs, target: [plan_arena(each, target) for each in programs],
-    "FuseKernels": lambda programs, target: [fuse_kernels(each, target) for each in programs],
-    "ChooseBlocks": choose_blocks,
-    "PrefetchConstants": prefetch_constants,
-}
+NAME = "PlaceConstants"
+_UNLIMITED = sys.maxsize >> 8
 
 
 @checked
@@ -45,44 +43,59 @@ def PlaceConstants(  # noqa: N802
     `fast_region` is 1 for an arena in SRAM and 2 for a dedicated SRAM. Without it, only a region to which the
     module copies weights already counts as fast. That region may grow, or must shrink, to `sram_budget` bytes, a size
     like "64K", or "min". `flash_budget` is the bytes that commands and constants should keep within.
+    `memory_system` comes from `npu_encode.memory_system`. Without it, cycles are those of the Corstone board.
     """
     if isinstance(sram_budget, str) or not math.isfinite(sram_budget or 0):
         sram_budget = parse_budget(str(sram_budget), "sram_budget")
-    return placing(
-        Placement(
-            fast_region,
-            None if sram_budget is None else min(int(sram_budget), sys.maxsize >> 8),
-            memory_system,
-            flash_budget,
-        )
-    )
-
-
-def placing(placement: Placement, first_round: Placement | None = None) -> tvm.transform.Pass:
-    """`first_round` has other limits to start with, for a module that stands in for another file."""
+    budgets = Budgets(None if sram_budget is None else min(int(sram_budget), _UNLIMITED), flash_budget)
 
     def run(module: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         with in_dialect_errors():
-            for pool, programs in _pools(module).items():
-                module = settled(module, programs, partial(_round, pool=pool), placement, first_round or placement)
-        return module
+            programs = to_programs(module)
+            pools = {number: own for number, own in pools_of(programs).items() if all(map(is_scheduled, own))}
+            points = {number: _best_point(own, fast_region, memory_system, budgets) for number, own in pools.items()}
+        return _written(programs, points, module)
 
-    return tvm.transform.module_pass(run, opt_level=0, name="PlaceConstants")
-
-
-def _round(module: tvm.IRModule, target: Target, pool: int) -> tuple[tvm.IRModule, list[Program]]:
-    for step in filter(is_enabled, (_step(name, pool, target) for name in _STEPS)):
-        module = step(module)
-    return module, _pools(module)[pool]
+    return tvm.transform.module_pass(run, opt_level=0, name=NAME)
 
 
-def _step(name: str, pool: int, target: Target) -> tvm.transform.Pass:
-    def rewrite(programs: list[Program]) -> Sequence[Program]:
-        return _STEPS[name](programs, target) if programs[0].pool == pool else programs
-
-    return program_pass(name, rewrite, moves_memory=True)
+def writing(programs: list[Program], points: Mapping[int, Point]) -> tvm.transform.Pass:
+    """`PlaceConstants` for a module of these programs, where a point has been picked for each pool already."""
+    return tvm.transform.module_pass(lambda module, _: _written(programs, points, module), opt_level=0, name=NAME)
 
 
-def _pools(module: tvm.IRModule) -> dict[int, list[Program]]:
-    programs = to_programs(module)
-    return {pool: joined([each for each in programs if each.pool == pool]) for pool in {each.pool for each in programs}}
+def disabled_parts() -> list[Part]:
+    return [part for part in Part if not (is_enabled(NAME) and is_enabled(part.value))]
+
+
+def _best_point(programs: list[Program], region: int | None, system: MemorySystem | None, budgets: Budgets) -> Point:
+    memory = fast_memory(programs, region, system)
+    sizes = (each.size_bytes for whole in joined(programs) for each in whole.parameters if each.region == memory.region)
+    stored = programs[0].stored_bytes - ALIGNMENT * len(programs) if programs[0].stored_bytes else _UNLIMITED
+    search = Search(programs, memory, limits := Cost(stored, max(sizes, default=0), 0), StreamStore(), disabled_parts())
+    points, given = search.front(budgets.sram_bytes), search.given.cost
+    best = pick(points, given._replace(file_bytes=max(limits.file_bytes, given.file_bytes)), budgets)
+    if best is search.given and budgets.flash_bytes is None:  # more commands are better than no gain at all
+        return pick(points, given, budgets._replace(flash_bytes=_UNLIMITED))
+    return best
+
+
+def _written(programs: list[Program], points: Mapping[int, Point], module: tvm.IRModule) -> tvm.IRModule:
+    """Runs a pass for each part of the plans. Only an instrument could see what any but the last one writes."""
+    planned = {pool: point for pool, point in points.items() if point.plans}
+    enabled = [part for part in Part if is_enabled(part.value)]
+    for part in enabled if tvm.transform.PassContext.current().instruments else enabled[-1:]:
+        stage = partial(_stage, planned, None if part is enabled[-1] else part)
+
+        def run(before: tvm.IRModule, _context: tvm.transform.PassContext, stage: partial = stage) -> tvm.IRModule:
+            return to_module(rewritten_together(stage, programs, moves_memory=True), like=before) if planned else before
+
+        module = tvm.transform.module_pass(run, opt_level=0, name=part.value)(module)
+    return module
+
+
+def _stage(points: Mapping[int, Point], last: Part | None, programs: list[Program]) -> Sequence[Program]:
+    """Returns one pool's programs with their plans written up to some part, or whole."""
+    if not (point := points.get(programs[0].pool)):
+        return programs
+    return [write_parts(plan, last) for plan in point.plans] if last else list(map(with_orders, point.programs))

@@ -1,139 +1,149 @@
-"""Proves two `.tflite` files equal over a whole inference, where the main subgraph is a straight line.
+"""Proves that two files compute the same in every inference, whichever way their branches and loops go.
 
-Each file runs over symbols, with its tensors where its own plan puts them. The CPU's operators must be given the same
-symbols, and the same must be left in the outputs, in the state, in each input that the old file leaves whole, and in
-any byte that the next inference reads before it writes it. It shares no code with what the passes take for live.
+Each segment of both files runs over symbols, from any contents of memory. Whatever leaves the NPU must be the same
+symbols, and so must each byte that a later segment needs. By induction the files then agree for ever.
+It shares no code with what the passes take for live.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from npu_encode.containers.container import Container
-from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import indices, operator_kind, schema, tensor_bytes, text
 from npu_encode.errors import CheckError, located
 from npu_encode.npu.addressing import accesses
-from npu_encode.npu.memory import ARENA_REGION, FAST_REGION
+from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION
+from npu_encode.proof.routes import CpuStep, NpuStep, Place, Route, Segment
 from npu_encode.proof.rules import check_rules
-from npu_encode.proof.symbols import Machine, Watcher, WeightPrints, fingerprint, mixed
+from npu_encode.proof.symbols import Machine, WeightPrints, fingerprint, mixed
+
+Marks = dict[int, np.ndarray]  # for each byte of each region
 
 
-class Inference:
-    """Runs one file, and keeps only what is compared, since symbols take eight times the arena's memory."""
+class _Run:
+    """One segment of one file, run over symbols."""
 
     def __init__(
-        self, model: TfliteModel, sizes: dict[int, int], weights: WeightPrints, watcher: Watcher | None = None
+        self, segment: Segment, kept_inputs: Sequence[Place], sizes: Mapping[int, int], weights: WeightPrints
     ) -> None:
-        self._graph, self._plan, machine = (
-            model.model.subgraphs[0],
-            model.arena_plan[0],
-            Machine(sizes, weights, watcher),
-        )
-        self._machine, self.kernels = machine, machine.kernels
-        self.seen: dict[str, bytes] = {}  # a digest of all that leaves the NPU, by a name for it
-        self.overlaps: set[tuple[int, int, int]] = set()  # of a CPU operator's tensors, with their distance
-        # TFLite Micro quantises floats in order, so it has read each before a narrower result can reach it.
-        self.harmless: set[tuple[int, int, int]] = set()
-        calls = {site.operator: call for call, site in model.sites.items()}
-        inputs = self._planned(self._graph.inputs)
-        self._write(inputs, "input")
-        given = {tensor: self._digest(tensor) for tensor in inputs}
-        for position, operator in enumerate(self._graph.operators):
-            if position in calls:
-                with located(calls[position].name):
-                    machine.run(calls[position].stream)
-            else:
-                kind = operator_kind(model.model, operator)
-                self._cpu_operator(f"operator {position} ({kind})", operator)
-                if kind == "QUANTIZE" and self._graph.tensors[operator.inputs[0]].type == schema.TensorType.FLOAT32:
-                    self.harmless.add((operator.inputs[0], operator.outputs[0], 0))
-        self._see(self._planned(self._graph.outputs), "the application")
-        self._see(
-            self._planned(t for t, each in enumerate(self._graph.tensors) if each.isVariable), "the next inference"
-        )
-        written = np.zeros(sizes[ARENA_REGION], bool)
-        for access in (a for call in model.calls for each in call.stream.operations for a in accesses(each)):
-            if access.writes and access.buffer.region == ARENA_REGION:
-                access.view(written)[...] = True
-        self.written_inputs = {self._name(t) for t in inputs if written[self._plan[t] :][: len(self._cells(t))].any()}
-        self.whole_inputs = {self._name(tensor) for tensor in inputs if self._digest(tensor) == given[tensor]}
+        self.machine = Machine(sizes, weights)
+        self.seen: list[tuple[str, bytes]] = []  # a digest of all that leaves the NPU, and what to say if it differs
+        for step in segment.steps:
+            if isinstance(step, NpuStep):
+                with located(step.name):
+                    self.machine.run(step.stream, step.arena_start)
+                continue
+            for place in step.reads:
+                self._see(place, f"{place.name}, which {step.name} reads, ends up different")
+            for place in step.writes:
+                cells = self._cells(place)
+                cells[:] = mixed(np.arange(len(cells), dtype=np.uint64) + fingerprint(step.name, place.name))
+        for place in kept_inputs:
+            self._see(place, f"{place.name}, an input that was left whole, is overwritten")
 
-    def carried(self, marks: dict[int, np.ndarray] | None = None) -> tuple[dict[int, np.ndarray], list[bytes]]:
-        """Returns the bytes whose first contents matter, and what is left in them, or else in `marks`."""
-        machine = self._machine
-        del self._machine
-        if marks is None:
-            marks, count = machine.consumed, -1
-            while count != (count := sum(map(np.count_nonzero, marks.values()))):
-                for region, own in marks.items():
-                    machine.consume(machine.regions[region][own])
-        return marks, [machine.regions[region][own].tobytes() for region, own in marks.items()]
+    def left_in(self, marks: Marks) -> list[bytes]:
+        return [self.machine.regions[region][own].tobytes() for region, own in marks.items()]
 
-    def _planned(self, tensors: Iterable[int] | None) -> list[int]:
-        return [tensor for tensor in indices(tensors) if tensor >= 0 and self._plan[tensor] >= 0]
+    def _cells(self, place: Place) -> np.ndarray:
+        return self.machine.regions[place.region][place.start : place.end]
 
-    def _name(self, tensor: int) -> str:
-        return f"tensor {text(self._graph.tensors[tensor].name)!r} (number {tensor})"
-
-    def _cells(self, tensor: int) -> np.ndarray:
-        return self._machine.regions[ARENA_REGION][self._plan[tensor] :][: tensor_bytes(self._graph.tensors[tensor])]
-
-    def _digest(self, tensor: int) -> bytes:
-        return hashlib.sha1(self._cells(tensor).data, usedforsecurity=False).digest()
-
-    def _see(self, tensors: list[int], reader: str) -> None:
-        for tensor in tensors:
-            self._machine.consume(self._cells(tensor))
-            self.seen[f"{self._name(tensor)}, which {reader} reads,"] = self._digest(tensor)
-
-    def _write(self, tensors: list[int], writer: str) -> None:
-        for tensor in tensors:
-            cells = self._cells(tensor)
-            cells[:] = mixed(np.arange(len(cells), dtype=np.uint64) + fingerprint(writer, tensor))
-
-    def _cpu_operator(self, name: str, operator: Any) -> None:
-        inputs, outputs = (
-            self._planned(operator.inputs),
-            self._planned(operator.outputs) + self._planned(operator.intermediates),
-        )
-        self._see(inputs, name)
-        self._write(outputs + [tensor for tensor in inputs if self._graph.tensors[tensor].isVariable], name)
-        for one, other in product(inputs + outputs, outputs):
-            if np.may_share_memory(self._cells(one), self._cells(other)):
-                self.overlaps.add((one, other, self._plan[one] - self._plan[other]))
+    def _see(self, place: Place, complaint: str) -> None:
+        self.machine.consume(cells := self._cells(place))
+        self.seen.append((complaint, hashlib.sha1(cells.data, usedforsecurity=False).digest()))
 
 
-def region_sizes(one: Container, other: Container) -> dict[int, int]:
-    return {
-        ARENA_REGION: max(one.used_arena_bytes, other.used_arena_bytes),
-        FAST_REGION: max(one.region_bytes(FAST_REGION), other.region_bytes(FAST_REGION)),
-    }
-
-
-def prove_same_inference(before: TfliteModel, after: TfliteModel, may_reuse_inputs: bool) -> None:
-    """Raises `CheckError` unless both files compute the same."""
-    for old_call, new_call in zip(before.calls, after.calls, strict=True):
-        with located(old_call.name):
-            check_rules(old_call.stream, new_call.stream)
-    sizes = region_sizes(before, after)
-    old = Inference(before, sizes, weights := WeightPrints())
-    marks, left = old.carried()
-    weights.is_strict = True
-    new = Inference(after, sizes, weights)
-    if name := next((name for name in old.seen if old.seen[name] != new.seen[name]), None):
-        pairs = zip(old.kernels, new.kernels, strict=True) if len(old.kernels) == len(new.kernels) else ()
-        first = next(
-            (f": {kernel} is the first to compute other values" for (a, _), (b, kernel) in pairs if a != b), ""
-        )
-        raise CheckError(f"{name} ends up different{first}")
-    if new.carried(marks)[1] != left:
-        raise CheckError("bytes that the next inference reads end up different")
-    if new.overlaps - old.overlaps - (new.harmless if may_reuse_inputs else set()):
+def prove_same_inference(old: Route, new: Route, may_reuse_inputs: bool) -> None:
+    """Raises `CheckError` unless both compute the same, and `new` is safe to run."""
+    for before, after in zip(_npu_steps(old), _npu_steps(new), strict=True):
+        with located(before.name):
+            check_rules(before.stream, after.stream)
+    if _overlaps(new, may_reuse_inputs) - _overlaps(old, False):
         raise CheckError("a CPU operator's output overlaps another of its tensors")
-    lost = sorted(old.whole_inputs - old.written_inputs - new.whole_inputs)
-    if lost and not may_reuse_inputs:
-        raise CheckError(f"{lost[0]}, an input that was left whole, is overwritten")
+    sizes, weights = _region_sizes(old, new), WeightPrints()
+    whole = [] if may_reuse_inputs else _whole_inputs(old, sizes)
+
+    def run(route: Route, segment: Segment) -> _Run:
+        kept = [route.inputs[number] for number in whole] if segment is route.last else []
+        return _Run(segment, kept, sizes, weights)
+
+    runs = {segment: run(old, segment) for segment in old.segments if segment.steps}
+    needed = _needed_after(old.segments, runs, sizes)
+    # Symbols take eight times the arena's memory, so only what is compared is kept.
+    expected = {each: (own.seen, own.machine.kernels, own.left_in(needed[each])) for each, own in runs.items()}
+    runs.clear()
+    weights.is_strict = True
+    for segment, twin in zip(old.segments, new.segments, strict=True):
+        if segment in expected:
+            _require_same(run(new, twin), needed[segment], *expected[segment])
+
+
+def _require_same(
+    run: _Run, needed: Marks, seen: list[tuple[str, bytes]], kernels: list[tuple[int, str]], left: list[bytes]
+) -> None:
+    complaints = [complaint for (complaint, old), (_, new) in zip(seen, run.seen, strict=True) if old != new]
+    if run.left_in(needed) != left:
+        complaints.append("something that is read later, or by the next inference, ends up different")
+    if complaints:
+        pairs = zip(kernels, run.machine.kernels, strict=True) if len(kernels) == len(run.machine.kernels) else ()
+        first = next((f": {name} is the first to compute other values" for (a, _), (b, name) in pairs if a != b), "")
+        raise CheckError(complaints[0] + first)
+
+
+def _needed_after(segments: list[Segment], runs: dict[Segment, _Run], sizes: Mapping[int, int]) -> dict[Segment, Marks]:
+    """Finds the bytes whose contents at the end of each segment can reach a result."""
+    after = {each: {region: np.zeros(size, bool) for region, size in sizes.items()} for each in segments}
+    # A machine notes which first contents it needs. A segment without steps needs just what its successors do.
+    before = {each: runs[each].machine.consumed if each in runs else after[each] for each in segments}
+    count, earlier_count = 0, -1
+    while count != earlier_count:
+        for segment, region in product(reversed(segments), sizes):
+            for successor in segment.successors:
+                after[segment][region] |= before[successor][region]
+            if run := runs.get(segment):
+                run.machine.consume(run.machine.regions[region][after[segment][region]])
+        marks = (own for each in (before, after) for by_region in each.values() for own in by_region.values())
+        count, earlier_count = sum(map(np.count_nonzero, marks)), count
+    return after
+
+
+def _npu_steps(route: Route) -> Iterator[NpuStep]:
+    return (step for segment in route.segments for step in segment.steps if isinstance(step, NpuStep))
+
+
+def _cpu_steps(route: Route) -> Iterator[CpuStep]:
+    return (step for segment in route.segments for step in segment.steps if isinstance(step, CpuStep))
+
+
+def _region_sizes(*routes: Route) -> dict[int, int]:
+    """Both files get the larger size, since a region that grew may now cover a tensor that lay beyond it."""
+    ends = [(ARENA_REGION, 0)]
+    for route in routes:
+        ends += [(place.region, place.end or 0) for step in _cpu_steps(route) for place in (*step.reads, *step.writes)]
+        for step in _npu_steps(route):
+            regions = step.stream.regions.items()
+            ends += [(n, each.size_bytes + (step.arena_start if n == ARENA_REGION else 0)) for n, each in regions]
+    return {region: end for region, end in sorted(ends) if region != CONSTANT_REGION}
+
+
+def _whole_inputs(route: Route, sizes: Mapping[int, int]) -> list[int]:
+    """Returns the positions of the inputs of which nothing else writes a byte."""
+    written = {region: np.zeros(size, bool) for region, size in sizes.items()}
+    for place in (each for step in _cpu_steps(route) for each in step.writes if each not in route.inputs):
+        written[place.region][place.start : place.end] = True
+    for step in _npu_steps(route):
+        for access in (each for operation in step.stream.operations for each in accesses(operation) if each.writes):
+            if region := access.buffer.region:
+                access.view(written[region][step.arena_start if region == ARENA_REGION else 0 :])[...] = True
+    return [n for n, place in enumerate(route.inputs) if not written[place.region][place.start : place.end].any()]
+
+
+def _overlaps(route: Route, may_write_in_place: bool) -> set[tuple[str, str, str, int]]:
+    """Lists the tensors of each CPU operator that share bytes with one that it writes, and how far apart they start."""
+    found = set()
+    for step in _cpu_steps(route):
+        for one, other in product([*step.reads, *step.writes], step.writes):
+            meet = one.region == other.region and max(one.start, other.start) < min(one.end or 0, other.end or 0)
+            if meet and not (may_write_in_place and step.may_write_in_place and one.start == other.start):
+                found.add((step.name, one.name, other.name, one.start - other.start))
+    return found

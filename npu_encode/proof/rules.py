@@ -4,24 +4,22 @@ A kernel may keep any form that the old stream has. A new form must be safe by t
 
 - No copy races with a kernel or with another copy.
 - A kernel that starts before the one before it is done has a BLOCKDEP that covers all it reads of that one's output.
-- A kernel's block fits the NPU's own memory, which is divided as Vela's allocator divides it. Where we have no
-  allocator, no block and no chain may be new, but a block that fitted wide accumulators fits narrow ones.
+- A kernel's block fits the NPU's own memories, by its family's rule.
 - A kernel overwrites nothing that it reads, unless each element replaces itself.
 
 No kernel may have a form that the NPU is known to get wrong, even if the old stream has it.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
-from npu_encode.errors import CheckError, InputError
+from npu_encode.errors import CheckError
 from npu_encode.npu import operations as ops
-from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, buffer_of, place_of, tile_address
 from npu_encode.npu.block_dependency import is_covered
+from npu_encode.npu.blocks import is_fitted
 from npu_encode.npu.chains import is_regular, last_member, members, output_map, own_inputs
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.memory import Space
@@ -29,15 +27,14 @@ from npu_encode.npu.program import input_maps
 from npu_encode.npu.stream import Stream
 from npu_encode.npu.waits import KERNELS_DONE
 from npu_encode.proof.races import find_races
-from npu_encode.vela.blocks import with_shram
-
-_UNKNOWN_FIT = "its block or its chain is new, so it may be one that does not fit"
 
 
 def check_rules(before: Stream, after: Stream) -> None:
     """Raises `CheckError` with the first rule that `after` breaks."""
     if before.accelerator != after.accelerator:
         raise CheckError(f"the accelerator changed from {before.accelerator.name} to {after.accelerator.name}")
+    if before.regions.keys() != after.regions.keys():
+        raise CheckError("it uses other regions of memory")
     if before.stop_mask != after.stop_mask:
         raise CheckError(f"the mask of OP_STOP changed from {before.stop_mask:#06x} to {after.stop_mask:#06x}")
     if after.is_lax and not before.is_lax:
@@ -47,7 +44,6 @@ def check_rules(before: Stream, after: Stream) -> None:
     old = [kernel for _, kernel, _ in _kernels(before)]
     pairs = {_pair(a, b): b.block_dependency for (_, a, _), (_, b, waits) in pairwise(_kernels(before)) if not waits}
     layouts, overlaps, previous = set(map(layout_of, old)), set(map(_overlap, old)), None
-    layouts |= {layout_of(_with_narrow_sums(kernel)) for kernel in old if kernel.engine}
     for word, kernel, has_waited in _kernels(after):
         problem = None
         if previous and not has_waited and kernel.block_dependency > pairs.get(_pair(previous, kernel), 0):
@@ -55,8 +51,8 @@ def check_rules(before: Stream, after: Stream) -> None:
             problem = (
                 None if is_safe else "it may read the previous kernel's output too early: its BLOCKDEP is too weak"
             )
-        if layout_of(kernel) not in layouts and not _is_allocated(kernel, after.accelerator):
-            problem = _UNKNOWN_FIT if kernel.engine else "its block does not fit the way in which it divides SHRAM"
+        if layout_of(kernel) not in layouts and not is_fitted(kernel, after.accelerator):
+            problem = "its block does not fit the NPU's own memories, as they are divided"
         if _overlap(kernel) not in overlaps and _overwrites_own_input(kernel):
             problem = "it overwrites bytes that it reads"
         if problem := problem or after.accelerator.family.fault_of(kernel):
@@ -134,18 +130,6 @@ def _engine_layout(member: ops.Kernel) -> tuple[object, ...]:
     details = (getattr(member, name, None) for name in ("window", "traversal", "mode", "down", "across"))
     maps = ((each.dtype, bool(each.tiles[0])) for each in (*own_inputs(member).values(), member.ofm))
     return type(member), member.block, engine, member.routing, member.upscale, *details, *maps
-
-
-def _with_narrow_sums(kernel: ops.Kernel) -> ops.Kernel:
-    assert kernel.engine
-    return replace(kernel, engine=kernel.engine._replace(accumulator=ops.Accumulator.INT32))
-
-
-def _is_allocated(kernel: ops.Kernel, accelerator: Accelerator) -> bool:
-    try:
-        return not kernel.engine and with_shram(replace(kernel, shram=None), accelerator) == kernel
-    except InputError:
-        return False
 
 
 def _overwrites_own_input(kernel: ops.Kernel) -> bool:

@@ -8,7 +8,7 @@ on how a layer is cut into kernels and blocks. Different formulas share a finger
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cache
 from typing import Any, cast
@@ -35,19 +35,18 @@ from npu_encode.npu.addressing import (
 )
 from npu_encode.npu.chains import as_stored, members, output_map, own_inputs
 from npu_encode.npu.loops import iterations, times_of
-from npu_encode.npu.memory import TABLES, Buffer, Space, Span
+from npu_encode.npu.memory import ARENA_REGION, TABLES, Buffer, Space, Span
 from npu_encode.npu.stream import Stream
 from npu_encode.npu.weight_order import StreamOrder
 from npu_encode.progress import track
 
-Watcher = Callable[[ops.Kernel, np.ndarray], object]  # it is shown the symbols that each kernel writes
 COMPUTED = np.uint64(1 << 63)  # set in every fingerprint
 _CONSTANT_END, _REGION_SHIFT = 256, 32
 _NO_TABLE, _PADDING, _INSERTED_ZERO = (np.uint64(number) for number in (1 << 62, 2**62 + 1, 2**62 + 2))
 _LOOP_CHUNK_BYTES = 1 << 20
 # All other fields of a kernel are part of its formula. These are checked by `rules.py`, or show in the symbols.
 _NOT_ARITHMETIC = "ifm ifm2 ofm scales weights padding loop table_slot unit_broadcast".split()
-_NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous engine routing chain".split()
+_NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous engine routing chain origin".split()
 
 
 def fingerprint(*parts: object) -> np.uint64:
@@ -113,8 +112,8 @@ class WeightPrints:
 class Machine:
     """Symbolic memory, which lasts from one stream to the next."""
 
-    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints, watcher: Watcher | None = None) -> None:
-        self._watcher = watcher
+    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints) -> None:
+        self._arena_start = 0
         self.regions = {region: initial_symbols(region, size) for region, size in sizes.items()}
         self.consumed = {region: np.zeros(size, bool) for region, size in sizes.items()}  # first contents that are read
         self.kernels: list[tuple[int, str]] = []  # a digest of each kernel's output, and its name
@@ -122,8 +121,8 @@ class Machine:
         self._links: dict[int, np.ndarray] = {}
         self._sums = np.zeros(0, np.uint64)  # what the latest kernel left in the accumulators
 
-    def run(self, stream: Stream) -> None:
-        self._tables[:] = _NO_TABLE
+    def run(self, stream: Stream, arena_start: int = 0) -> None:
+        self._tables[:], self._arena_start = _NO_TABLE, arena_start
         for word, step in track(list(stream.numbered_steps()), "proving"):
             if isinstance(step, ops.IndexedCopy):
                 self._indexed_copy(step)
@@ -149,7 +148,9 @@ class Machine:
     def _cells(self, buffer: Buffer) -> np.ndarray:
         if buffer.space is Space.CONSTANT:
             return np.frombuffer(buffer.content, np.uint8)
-        return self._tables if buffer is TABLES else self.regions[buffer.region or 0]
+        if buffer is TABLES:
+            return self._tables
+        return self.regions[buffer.region or 0][self._arena_start if buffer.region == ARENA_REGION else 0 :]
 
     def _constant(self, span: Span, what: str) -> bytes:
         cells = self._cells(span.buffer)[span.offset : span.end]
@@ -167,13 +168,14 @@ class Machine:
 
     def _kernel(self, kernel: ops.Kernel, accelerator: Accelerator) -> int:
         ofm, repeat = output_map(kernel), repeat_of(kernel, "ofm")
-        output = self._read(kernel, "ifm") if ops.only_copies(kernel) else self._bytes_of_chain(kernel, accelerator)
+        if ops.only_copies(kernel):
+            output, self._sums = self._read(kernel, "ifm"), self._sums[:0]
+        else:
+            output = self._bytes_of_chain(kernel, accelerator)
         cells, bricks = self._cells(buffer_of(ofm)), in_whole_bricks(ofm)
         if bricks.depth > ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
             scatter(bricks, cells, mixed(gather(bricks, cells)))  # the spare lanes may or may not be overwritten
         scatter(ofm, cells, output, repeat)
-        if self._watcher:
-            self._watcher(kernel, output)
         return int(output.sum())
 
     def _bytes_of_chain(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
@@ -268,8 +270,6 @@ def _arithmetic_fields(kind: Any) -> list[str]:
 
 def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
     maps = [*own_inputs(kernel).values(), kernel.ofm]
-    # Padding changes how an average divides, even for elements far from the edge.
-    is_padded_average = isinstance(kernel, ops.Pooling) and kernel.mode is ops.PoolingMode.AVG and any(kernel.padding)
     return (
         type(kernel).__name__,
         [getattr(kernel, name) for name in _arithmetic_fields(cast(Any, type(kernel)))],
@@ -277,7 +277,7 @@ def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
         kernel.ifm.depth - ops.needed_ifm_shape(kernel)[2],
         (_accumulator(kernel), *kernel.engine[1:3]) if kernel.engine else kernel.shram and kernel.shram.accumulator,
         kernel.routing.is_clamped,
-        is_padded_average,
+        ops.is_padded_average(kernel),
     )
 
 

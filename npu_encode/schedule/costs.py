@@ -1,69 +1,96 @@
-"""What programs cost as they would be emitted, and what the passes are told about the memory."""
+"""What a result costs, what the user allows, and which result is the best."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
-from npu_encode.constants.link import assemble_pool
-from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.cycles.model import estimate
-from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.joining import split
-from npu_encode.npu.memory import Address, Buffer, Space, aligned, encoded_constant
-from npu_encode.npu.operations import Copy
-from npu_encode.npu.program import Program
-from npu_encode.npu.stream import assemble_steps
-
-LARGE_MODEL_BYTES = 1 << 20  # fewer ways are tried beyond it, since each takes seconds
-_SAMPLE_BYTES = 1 << 16
-_SRAM_WEIGHT, _READS_WEIGHT = 0.25, 0.05  # beside cycles and flash, which count 1 each
-
-
-class Target(NamedTuple):
-    region: int  # the one that counts as SRAM
-    region_bytes: int  # the size to which it may grow, or must shrink
-    system: MemorySystem
-    may_copy: bool  # whether that region is known to be faster than the constants' memory
-    may_reuse_inputs: bool = False
-    most_block_dependency: int = 3
-    stored_bytes: int = 0  # a limit on commands and constants together; 0 is none
-    saves_sram: bool = False  # whether to leave room unused that gains next to nothing
-    is_thrifty: bool = False  # whether to keep the streams that would grow if they were encoded again
-
-    def buffer_of(self, program: Program) -> Buffer | None:
-        return next((buffer for buffer in program.parameters if buffer.region == self.region), None)
+from npu_encode.cycles.model import NOISE, is_slower
+from npu_encode.schedule.thresholds import SEARCH_NOISE, SRAM_WEIGHT
+from npu_encode.vela.sizes import LEAST
 
 
 class Cost(NamedTuple):
+    file_bytes: int  # of a file, or of the commands and constants that a pass sees
+    sram_bytes: int
     cycles: int
-    stored_bytes: int
-    region_bytes: int
-    flash_beats: int
 
-    def relative_to(self, other: "Cost", sram_weight: float = _SRAM_WEIGHT) -> float:
-        """Returns one figure for all four, which is below 0 if this is the better."""
-        weights = 1, 1, sram_weight, _READS_WEIGHT
-        return sum(weight * (own - base) / max(base, 1) for weight, own, base in zip(weights, self, other, strict=True))
+    def beats(self, other: "Cost") -> bool:
+        """Whether it is better in something, and worse in nothing."""
+        return self != other and all(own <= theirs for own, theirs in zip(self, other, strict=True))
 
 
-def is_too_large(cost: Cost, target: Target) -> bool:
-    return 0 < target.stored_bytes < cost.stored_bytes
+class Budgets(NamedTuple):
+    sram_bytes: int | None = None  # `LEAST` asks for as little as can be reached
+    flash_bytes: int | None = None
+
+    def allow_sram(self, size: int) -> bool:
+        return self.sram_bytes in (None, LEAST) or size <= (self.sram_bytes or 0)
+
+    def allow(self, cost: Cost) -> bool:
+        return self.allow_sram(cost.sram_bytes) and (self.flash_bytes is None or cost.file_bytes <= self.flash_bytes)
+
+    def limits(self, given: Cost) -> Cost:
+        """Where there is no budget, the input's own cost is the limit."""
+        sram_bytes = given.sram_bytes if self.sram_bytes is None else self.sram_bytes
+        return Cost(given.file_bytes if self.flash_bytes is None else self.flash_bytes, sram_bytes, given.cycles)
 
 
-def cost_of(programs: Sequence[Program], target: Target) -> Cost:
-    constants, assemblies = assemble_pool([part for program in programs for part in split(program)])
-    counters = [estimate(each, target.system).counters for each in assemblies]
-    return Cost(
-        sum(each.active_cycles for each in counters),
-        len(constants) + sum(aligned(len(each.commands)) for each in assemblies),
-        max((buffer.size_bytes for program in programs if (buffer := target.buffer_of(program))), default=0),
-        sum(each.axi1_read_beats if target.system.constants_port else each.axi0_read_beats for each in counters),
-    )
+class Option(Protocol):
+    @property
+    def cost(self) -> Cost: ...
+
+    @property
+    def changes(self) -> int:
+        """How many changes it has that must each gain more than noise."""
+
+    @property
+    def overwrites_inputs(self) -> bool:
+        """Whether it overwrites an input that the user's build leaves whole."""
 
 
-@cache
-def cycles_per_byte(accelerator: Accelerator, system: MemorySystem, region: int) -> float:
-    """Models one long copy from flash."""
-    flash, near = encoded_constant("", b"", 0), Buffer("", Space.CALLER, (_SAMPLE_BYTES,), region=region)
-    copy = Copy(source=Address(flash, 0), length=_SAMPLE_BYTES, destination=Address(near, 0))
-    return estimate(assemble_steps([copy], accelerator), system).counters.active_cycles / _SAMPLE_BYTES
+AnyOption = TypeVar("AnyOption", bound=Option)
+
+
+def front(options: Sequence[AnyOption]) -> list[AnyOption]:
+    """Returns the options that no other beats, unless by overwriting an input or by more changes."""
+
+    def beats(one: Option, other: Option) -> bool:
+        is_as_plain = one.changes <= other.changes and one.overwrites_inputs <= other.overwrites_inputs
+        return is_as_plain and one.cost.beats(other.cost)
+
+    return [each for each in options if not any(beats(other, each) for other in options)]
+
+
+def pick(options: Sequence[AnyOption], given: Cost, budgets: Budgets) -> AnyOption:
+    """Returns the best for an input of the `given` cost. If none keeps the budgets, it returns the nearest.
+
+    A budget is there to be spent, so with one it is the fastest. Without, a percent of the file is worth a percent of
+    the cycles. The order of two options that both keep a budget does not depend on how loose that is.
+    """
+    least = min(_excesses(each, given, budgets) for each in options)
+    best = [each for each in options if _excesses(each, given, budgets) == least]
+    if budgets != Budgets() and budgets.sram_bytes != LEAST:
+        fastest = min(each.cost.cycles for each in best)
+        best = [each for each in best if not is_slower(each.cost.cycles, fastest)]
+    return min(best, key=lambda each: _merit(each, given))
+
+
+def is_chance(found: Cost, given: Cost, budgets: Budgets) -> bool:
+    """Whether an input that keeps the budgets is about as good as what a second search found."""
+    size, sram, cycles = (1 - own / max(base, 1) for own, base in zip(found, given, strict=True))
+    return budgets.allow(given) and max(size, cycles, sram if budgets.sram_bytes == LEAST else 0) < SEARCH_NOISE
+
+
+def _excesses(option: Option, given: Cost, budgets: Budgets) -> tuple[int, ...]:
+    """Returns by how much it breaks each promise, the weightiest first."""
+    cost, limits, is_least = option.cost, budgets.limits(given), budgets.sram_bytes == LEAST
+    sram = max(cost.sram_bytes - limits.sram_bytes, 0)
+    flash = 0 if budgets.flash_bytes is None else max(cost.file_bytes - budgets.flash_bytes, 0)
+    spoils_inputs = option.overwrites_inputs and limits.sram_bytes >= given.sram_bytes
+    is_needlessly_slow = budgets.allow(given) and not is_least and is_slower(cost.cycles, given.cycles)
+    promised = (flash, sram) if is_least else (sram, flash)
+    return spoils_inputs, *promised, cost.file_bytes > limits.file_bytes, is_needlessly_slow
+
+
+def _merit(option: Option, given: Cost) -> float:
+    size, sram, cycles = (own / max(base, 1) for own, base in zip(option.cost, given, strict=True))
+    return cycles + size + SRAM_WEIGHT * sram + NOISE * option.changes

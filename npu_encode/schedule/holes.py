@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from npu_encode.layers.tensors import FIRST, LAST, LOW
 from npu_encode.npu.memory import ALIGNMENT, aligned
-from npu_encode.schedule.webs import FIRST, LAST, LOW
 
 _PERIOD_OPERATIONS = 64
 Stretch = tuple[int, int]

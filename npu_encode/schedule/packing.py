@@ -3,7 +3,7 @@
 import numpy as np
 
 from npu_encode.jit import compiled
-from npu_encode.schedule.webs import FIRST, HIGH, LAST, LOW
+from npu_encode.layers.tensors import FIRST, HIGH, LAST, LOW, bytes_in_use
 
 _WORK = 3e8  # pairs of rectangles that the search may compare, which bounds its time
 _MOST_TRIES = 2000
@@ -11,35 +11,31 @@ _MOST_TRIES = 2000
 
 def pack(shapes: list[np.ndarray], is_fixed: np.ndarray, alignments: np.ndarray) -> np.ndarray:
     """Returns how far to move each shape, as a multiple of its alignment. The same shapes give the same result."""
+    if not shapes:
+        return np.zeros(0, np.int64)
     rectangles, starts = np.concatenate(shapes), np.cumsum([0, *map(len, shapes)])
     sizes, lives = rectangles[:, HIGH] - rectangles[:, LOW], rectangles[:, LAST] - rectangles[:, FIRST] + 1
     size, area = (np.add.reduceat(each, starts[:-1]) for each in (sizes, sizes * lives))
-    in_use = usage(rectangles)
+    in_use = bytes_in_use(rectangles)
     crowding = np.array([in_use[shape[:, FIRST].min() + 1 : shape[:, LAST].max() + 2].max() for shape in shapes])
     keys = [(size, crowding), (area, crowding), (area, size), (size, area), (-np.arange(len(shapes)),)]
     orders = [np.lexsort([*(-each for each in key), ~is_fixed]) for key in keys]
     tries = int(min(_WORK / len(rectangles) ** 2, _MOST_TRIES))
     problem = rectangles, starts, is_fixed, alignments
     firsts = [_first_fit(order, *problem) for order in orders[: max(tries, 1)]]
-    best = min(range(len(firsts)), key=lambda n: footprint(rectangles + _moves(firsts[n], starts)))
+    best = min(range(len(firsts)), key=lambda n: footprint(placed(shapes, firsts[n])))
     return _climb(orders[best], int(in_use.max()), tries, *problem)
 
 
-def _moves(distances: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    return np.repeat(distances, np.diff(starts))[:, None] * [0, 0, 1, 1]
-
-
-def usage(rectangles: np.ndarray) -> np.ndarray:
-    """Returns the bytes in use at each time, from the time -1 on."""
-    changes = np.zeros(rectangles[:, LAST].max() + 3, np.int64)
-    np.add.at(changes, rectangles[:, FIRST] + 1, rectangles[:, HIGH] - rectangles[:, LOW])
-    np.add.at(changes, rectangles[:, LAST] + 2, rectangles[:, LOW] - rectangles[:, HIGH])
-    return np.cumsum(changes)
+def placed(shapes: list[np.ndarray], distances: np.ndarray) -> np.ndarray:
+    """Returns all the rectangles, each shape moved by its distance."""
+    moves = np.repeat(distances, list(map(len, shapes)))[:, None] * [0, 0, 1, 1]
+    return np.concatenate([*shapes, np.zeros((0, 4), np.int64)]) + moves
 
 
 def footprint(rectangles: np.ndarray) -> tuple[int, int]:
     """Returns the highest byte, and a measure of how high the rest lies, since holes above it can hold constants."""
-    return int(rectangles[:, HIGH].max()), int(
+    return int(rectangles[:, HIGH].max(initial=0)), int(
         (rectangles[:, HIGH] * (rectangles[:, LAST] - rectangles[:, FIRST] + 1)).sum()
     )
 
@@ -49,7 +45,7 @@ def _first_fit(
     order: np.ndarray, rectangles: np.ndarray, starts: np.ndarray, is_fixed: np.ndarray, alignments: np.ndarray
 ) -> np.ndarray:
     """Puts each shape in turn at the lowest address at which it touches none before it."""
-    distances, placed, count = np.zeros(len(order), np.int64), np.empty_like(rectangles), 0
+    distances, taken, count = np.zeros(len(order), np.int64), np.empty_like(rectangles), 0
     most = len(rectangles) * np.max(starts[1:] - starts[:-1])
     opens, closes = np.empty(most, np.int64), np.empty(most, np.int64)
     for shape in order:
@@ -58,9 +54,9 @@ def _first_fit(
             barred = 0
             for own in range(first, end):
                 for other in range(count):
-                    if placed[other, FIRST] <= rectangles[own, LAST] and rectangles[own, FIRST] <= placed[other, LAST]:
-                        opens[barred] = placed[other, LOW] - rectangles[own, HIGH]
-                        closes[barred] = placed[other, HIGH] - rectangles[own, LOW]
+                    if taken[other, FIRST] <= rectangles[own, LAST] and rectangles[own, FIRST] <= taken[other, LAST]:
+                        opens[barred] = taken[other, LOW] - rectangles[own, HIGH]
+                        closes[barred] = taken[other, HIGH] - rectangles[own, LOW]
                         barred += 1
             distance, has_moved = -(rectangles[first, LOW] // step) * step, True
             while has_moved:
@@ -70,9 +66,9 @@ def _first_fit(
                         distance, has_moved = -(-closes[each] // step) * step, True
             distances[shape] = distance
         for own in range(first, end):
-            placed[count, FIRST], placed[count, LAST] = rectangles[own, FIRST], rectangles[own, LAST]
-            placed[count, LOW] = rectangles[own, LOW] + distances[shape]
-            placed[count, HIGH] = rectangles[own, HIGH] + distances[shape]
+            taken[count, FIRST], taken[count, LAST] = rectangles[own, FIRST], rectangles[own, LAST]
+            taken[count, LOW] = rectangles[own, LOW] + distances[shape]
+            taken[count, HIGH] = rectangles[own, HIGH] + distances[shape]
             count += 1
     return distances
 

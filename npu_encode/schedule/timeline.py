@@ -15,12 +15,13 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Space, aligned
 from npu_encode.npu.program import tables
 from npu_encode.schedule.holes import Holes, Stretch
-from npu_encode.schedule.layers import STREAM_OVERHEAD_BYTES, Layers
-from npu_encode.schedule.loads import Load, Unit
-
-_COPY_CYCLES = 150  # for a copy's commands, and its latency
-_SHORTEST_IDLE_CYCLES = 200
-_EASY_SHARE = 0.8  # of a kernel's time, within which its weights count as no hindrance
+from npu_encode.schedule.loads import Load, Slice
+from npu_encode.schedule.streams import STREAM_OVERHEAD_BYTES, LayerStreams
+from npu_encode.schedule.thresholds import (
+    COPY_CYCLES,
+    EASY_SHARE,
+    SHORTEST_IDLE_CYCLES,
+)
 
 
 @dataclass
@@ -35,131 +36,131 @@ class Transfer:
 class Timeline:
     def __init__(
         self,
-        units: list[Unit],
+        slices: list[Slice],
         loads: list[Load],
         holes: Holes,
-        layers: Layers,
+        streams: LayerStreams,
         rate: float,
         least_bytes: int,
-        is_choosy: bool,
+        leaves_easy_weights: bool,
     ) -> None:
         """`rate` is the flash's cycles for a byte. No slice is cut that has fewer than `least_bytes`.
 
-        If `is_choosy`, weights that the flash can deliver in time stay there, and leave the room to later layers.
+        With `leaves_easy_weights`, those that the flash delivers in time stay there, and leave room to later layers.
         """
-        self._is_choosy = is_choosy
-        self._holes, self._layers, self._rate, self._least = holes, layers, rate, least_bytes
-        self._units, self.result = deque(units), list[Unit | Transfer]()
-        order = {unit: number for number, unit in enumerate(units)}
-        self._queue = deque(sorted(loads, key=lambda load: order[load.units[0]]))
+        self._leaves_easy_weights = leaves_easy_weights
+        self._holes, self._streams, self._rate, self._least = holes, streams, rate, least_bytes
+        self._slices, self.result = deque(slices), list[Slice | Transfer]()
+        order = {piece: number for number, piece in enumerate(slices)}
+        self._queue = deque(sorted(loads, key=lambda load: order[load.slices[0]]))
         self.loads = list(self._queue)
         for load in self._queue:
-            for unit in load.units:
-                unit.loads.append(load)
-        # When each unit would start if nothing ever waited.
-        self._starts = dict(zip(units, accumulate((unit.cycles for unit in units), initial=0.0), strict=False))
+            for piece in load.slices:
+                piece.loads.append(load)
+        # When each piece would start if nothing ever waited.
+        self._starts = dict(zip(slices, accumulate((piece.cycles for piece in slices), initial=0.0), strict=False))
         self._latest = self._latest_starts()
-        self._barriers = deque(unit for unit in units if not isinstance(unit.operation, ops.Kernel))
-        self._table_free = _table_free_from(units, layers.accelerator.kernels_destroy_tables)
-        self._hoisted: set[Unit] = set()
+        self._barriers = deque(piece for piece in slices if not isinstance(piece.operation, ops.Kernel))
+        self._table_free = _table_free_from(slices, streams.accelerator.kernels_destroy_tables)
+        self._hoisted: set[Slice] = set()
         self._held: list[Load] = []
         self._now = self._flash_free = self._delay = 0.0
 
     def run(self) -> None:
-        while self._units:
-            unit = self._units[0]
-            while self._queue and self._queue[0].units[0] is unit:
+        while self._slices:
+            piece = self._slices[0]
+            while self._queue and self._queue[0].slices[0] is piece:
                 self._settle(self._queue.popleft())
-            self._units.popleft()
-            if unit not in self._hoisted:
-                self._start(unit)
-            self._held = [load for load in self._held if load.units[-1] is not unit]
+            self._slices.popleft()
+            if piece not in self._hoisted:
+                self._start(piece)
+            self._held = [load for load in self._held if load.slices[-1] is not piece]
 
     def _latest_starts(self) -> dict[Load, float]:
         """Finds when each load must start so that neither it nor a later one is late, if room were no object."""
         latest, time = {}, np.inf
         for load in reversed(self._queue):
-            latest[load] = time = min(time, self._starts[load.units[0]]) - self._size(load) * self._rate
+            latest[load] = time = min(time, self._starts[load.slices[0]]) - self._size(load) * self._rate
         return latest
 
     def _size(self, load: Load) -> float:
         if load.parts:
             return load.size_bytes
-        [unit] = load.units
-        sizes = self._layers.estimated_bytes(unit.operation)
-        return sizes[unit.end] - sizes[unit.first] + STREAM_OVERHEAD_BYTES
+        [piece] = load.slices
+        sizes = piece.sizes
+        return sizes[piece.end] - sizes[piece.first] + STREAM_OVERHEAD_BYTES
 
     def _direct_cycles(self, load: Load) -> float:
         """Returns how long the flash is busy if the load's readers go there."""
         flash_bytes = sum(reader.flash_bytes for reader in load.readers)
-        return self._rate * (flash_bytes or self._size(load) * stream_passes(load.units[0].operation))
+        return self._rate * (flash_bytes or self._size(load) * stream_passes(load.slices[0].operation))
 
     def _can_stream(self, load: Load) -> bool:
         """Whether reading it from flash takes hardly longer than a copy would."""
-        return load.offset is None and self._direct_cycles(load) <= self._size(load) * self._rate + _COPY_CYCLES
+        return load.offset is None and self._direct_cycles(load) <= self._size(load) * self._rate + COPY_CYCLES
 
-    def _start(self, unit: Unit) -> None:
-        start = max([self._now, *(load.ready for load in unit.loads)])
-        self._now = start + unit.cycles
-        if direct := sum(self._direct_cycles(load) for load in unit.loads if load.offset is None):
+    def _start(self, piece: Slice) -> None:
+        start = max([self._now, *(load.ready for load in piece.loads)])
+        self._now = start + piece.cycles
+        if direct := sum(self._direct_cycles(load) for load in piece.loads if load.offset is None):
             self._flash_free = max(self._flash_free, start) + direct
             self._now = max(self._now, self._flash_free)
-        self.result.append(unit)
-        if self._barriers and self._barriers[0] is unit:
+        self.result.append(piece)
+        if self._barriers and self._barriers[0] is piece:
             self._barriers.popleft()
             self._now = max(self._now, self._flash_free)
-        self._delay = self._now - unit.cycles - self._starts[unit]
-        if isinstance(unit.operation, ops.Kernel):
+        self._delay = self._now - piece.cycles - self._starts[piece]
+        if isinstance(piece.operation, ops.Kernel):
             self._flash_free = max(self._flash_free, start)
-            self._fetch_ahead(unit)
+            self._fetch_ahead(piece)
 
-    def _fetch_ahead(self, running: Unit) -> None:
+    def _fetch_ahead(self, running: Slice) -> None:
         while self._hoist_table(running) or (self._queue and self._prefetch(self._queue[0], running)):
             pass
         # A double buffer keeps two copies in flight. With more, a table can pass weights that still wait for room.
-        while self._layers.accelerator.copies_in_flight > 2 and self._hoist_table(running, may_overtake=True):
+        while self._streams.accelerator.copies_in_flight > 2 and self._hoist_table(running, may_overtake=True):
             pass
 
-    def _hoist_table(self, running: Unit, may_overtake: bool = False) -> bool:
-        if not self._barriers or self._flash_free > self._now - _SHORTEST_IDLE_CYCLES:
+    def _hoist_table(self, running: Slice, may_overtake: bool = False) -> bool:
+        if not self._barriers or self._flash_free > self._now - SHORTEST_IDLE_CYCLES:
             return False
-        unit = self._barriers[0]
-        is_next = not self._queue or self._queue[0].units[0].index >= unit.index
+        piece = self._barriers[0]
+        is_next = not self._queue or self._queue[0].slices[0].index >= piece.index
         if (
             not (is_next or may_overtake)
-            or self._table_free.get(unit, unit.index) > running.index
-            or any(each.offset is not None for each in unit.loads)
+            or self._table_free.get(piece, piece.index) > running.index
+            or any(each.offset is not None for each in piece.loads)
         ):
             return False
-        for load in (each for each in unit.loads if each.units[0] is unit and each in self._queue):
+        for load in (each for each in piece.loads if each.slices[0] is piece and each in self._queue):
             self._queue.remove(load)
         self._hoisted.add(self._barriers.popleft())
-        self.result.append(unit)
-        self._flash_free += unit.operation.length * self._rate + _COPY_CYCLES
+        self.result.append(piece)
+        self._flash_free += piece.operation.length * self._rate + COPY_CYCLES
         return True
 
-    def _prefetch(self, load: Load, running: Unit) -> bool:
+    def _prefetch(self, load: Load, running: Slice) -> bool:
         """Starts to copy the load, or its first channels, beside the running kernel. Returns whether to go on."""
-        unit, size = load.units[0], self._size(load)
-        is_tiny = load.parts and not unit.end and self._direct_cycles(load) < _COPY_CYCLES
-        if (isinstance(unit.operation, ops.Copy) or is_tiny) and load.offset is None:
+        piece, size = load.slices[0], self._size(load)
+        is_tiny = load.parts and not piece.end and self._direct_cycles(load) < COPY_CYCLES
+        if (isinstance(piece.operation, ops.Copy) or is_tiny) and load.offset is None:
             self._read_directly(self._queue.popleft())  # a table's own copy is all that it needs
             return True
-        if self._is_choosy and not load.parts and self._direct_cycles(load) < _EASY_SHARE * unit.cycles:
+        if self._leaves_easy_weights and not load.parts and self._direct_cycles(load) < EASY_SHARE * piece.cycles:
             self._read_directly(self._queue.popleft())
             return True
         last = self.result[-1] if isinstance(self.result[-1], Transfer) else None
-        is_idle = self._flash_free < self._now - _SHORTEST_IDLE_CYCLES
+        is_idle = self._flash_free < self._now - SHORTEST_IDLE_CYCLES
         if not is_idle and not last:
             return False
-        needed_at = self._starts[unit] + self._delay
+        needed_at = self._starts[piece] + self._delay
         # A copy that another must queue behind has to be done by then.
         deadline = min(needed_at, self._starts[self._barriers[0]] + self._delay if self._barriers else needed_at)
         in_time = (deadline - self._flash_free) / self._rate
         if load.offset is not None:
             is_free = self._is_free(load, running.index) and is_idle and (in_time >= size or deadline == needed_at)
             return is_free and self._copy(self._queue.popleft(), load.offset, needed_at)
-        holes = self._holes.during(running.index, unit.index, self._held_bytes())
+        holes = self._holes.during(running.index, piece.index, self._held_bytes())
         if not is_idle:  # it may only ride on the copy before it
             assert last
             room = next((end - start for start, end in holes if start == last.end), 0)
@@ -172,50 +173,50 @@ class Timeline:
             must_copy = not self._can_stream(load) and deadline == needed_at
             wanted = max(in_time, self._smallest_slice(load)) if must_copy else in_time
         largest = max((end - start for start, end in holes), default=0)
-        if wanted > largest and self._now - self._delay < self._latest[load] and unit.index > running.index + 1:
+        if wanted > largest and self._now - self._delay < self._latest[load] and piece.index > running.index + 1:
             return False  # there is time to wait for a larger hole
         return self._take(load, min(wanted, self._double_buffered(load)), holes, needed_at)
 
     def _settle(self, load: Load) -> None:
         """Decides about a load whose first reader is next."""
-        unit, size = load.units[0], self._size(load)
+        piece, size = load.slices[0], self._size(load)
         self._queue.appendleft(load)
         wanted = min(self._smallest_slice(load), self._double_buffered(load)) if not load.parts else size
-        copied = max(size * self._rate, unit.cycles + min(wanted, size) * self._rate) + _COPY_CYCLES
-        pays = isinstance(unit.operation, ops.Kernel) and (
+        copied = max(size * self._rate, piece.cycles + min(wanted, size) * self._rate) + COPY_CYCLES
+        pays = isinstance(piece.operation, ops.Kernel) and (
             self._direct_cycles(load) > copied
             or (not self._can_stream(load) and self._direct_cycles(load) > 0.6 * copied)
         )
-        previous = next((each for each in reversed(self.result) if isinstance(each, Unit)), unit)
+        previous = next((each for each in reversed(self.result) if isinstance(each, Slice)), piece)
         if load.offset is not None or pays:
-            for since in (previous.index, unit.index):
-                if since == unit.index:
+            for since in (previous.index, piece.index):
+                if since == piece.index:
                     self._flash_free = max(self._flash_free, self._now)
-                if load.offset is not None and since == unit.index:
+                if load.offset is not None and since == piece.index:
                     self._copy(self._queue.popleft(), load.offset, 0)
                     return
                 if load.offset is None and self._take(
-                    load, wanted, self._holes.during(since, unit.index, self._held_bytes()), 0
+                    load, wanted, self._holes.during(since, piece.index, self._held_bytes()), 0
                 ):
                     return
         self._read_directly(self._queue.popleft())
 
     def _smallest_slice(self, load: Load) -> float:
         """Returns the bytes of the first slice of a load that has to be copied, even if late."""
-        unit, size = load.units[0], self._size(load)
+        piece, size = load.slices[0], self._size(load)
         if load.parts:
             return size
-        sizes = self._layers.estimated_bytes(unit.operation)
-        brick = sizes[min(unit.first + ops.BRICK_DEPTH, unit.end)] - sizes[unit.first] + STREAM_OVERHEAD_BYTES
+        sizes = piece.sizes
+        brick = sizes[min(piece.first + ops.BRICK_DEPTH, piece.end)] - sizes[piece.first] + STREAM_OVERHEAD_BYTES
         return max(self._least, size / 4, brick)
 
     def _double_buffered(self, load: Load) -> float:
         """Returns the most bytes of a slice that leave room for the next one, where the rest has to be copied too."""
         if load.parts or self._can_stream(load):
             return np.inf
-        [unit] = load.units
-        room = self._holes.largest(unit.index, unit.index)
-        return np.inf if self._layers.estimated_bytes(unit.operation)[-1] * 1.05 < room else room / 2
+        [piece] = load.slices
+        room = self._holes.largest(piece.index, piece.index)
+        return np.inf if piece.sizes[-1] * 1.05 < room else room / 2
 
     def _held_bytes(self) -> list[Stretch]:
         return [(load.offset, load.offset + load.size_bytes) for load in self._held if load.offset is not None]
@@ -223,7 +224,7 @@ class Timeline:
     def _is_free(self, load: Load, since: int) -> bool:
         """Whether a resident's own place is free from an earlier operation on. It has it for one before its readers."""
         assert load.offset is not None
-        until, end = load.units[0].index - 1, load.offset + load.size_bytes
+        until, end = load.slices[0].index - 1, load.offset + load.size_bytes
         if any(low < end and load.offset < high for low, high in self._held_bytes()):
             return False
         last = until - (load.reserved_from <= until)
@@ -232,13 +233,13 @@ class Timeline:
     def _take(self, load: Load, wanted: float, holes: list[Stretch], needed_at: float) -> bool:
         """Copies about so many bytes of the load to the lowest hole that has room, or fewer if none has."""
         largest = max((end - start for start, end in holes), default=0)
-        unit, end = load.units[0], load.units[0].end
+        piece, end = load.slices[0], load.slices[0].end
         if not load.parts:
-            if not (end := self._fitting_end(unit, wanted, largest)):
+            if not (end := self._fitting_end(piece, wanted, largest)):
                 return False
-            if end < unit.end:
+            if end < piece.end:
                 self._split(load, end)
-            load.encode(self._layers)
+            load.encode(self._streams)
         elif load.size_bytes > min(largest, wanted):
             return False
         last = self.result[-1] if self.result and isinstance(self.result[-1], Transfer) else None
@@ -246,34 +247,36 @@ class Timeline:
         self._queue.popleft()
         return self._copy(load, last.end if last and last.end in starts else starts[0], needed_at)
 
-    def _fitting_end(self, unit: Unit, wanted: float, hole: int) -> int:
+    def _fitting_end(self, piece: Slice, wanted: float, hole: int) -> int:
         """Returns the channel at which the slice ends, or 0 if no slice that is worth its commands fits."""
-        kernel, sizes = unit.operation, self._layers.estimated_bytes(unit.operation)
-        sizes = sizes - sizes[unit.first] + STREAM_OVERHEAD_BYTES
-        room = min(wanted, hole * (1.05 if sizes[unit.end] <= wanted else 1))
+        kernel, sizes = piece.operation, piece.sizes
+        sizes = sizes - sizes[piece.first] + STREAM_OVERHEAD_BYTES
+        room = min(wanted, hole * (1.05 if sizes[piece.end] <= wanted else 1))
         while True:
-            end = min(int(np.searchsorted(sizes, room + 0.5)) - 1, unit.end)
-            if end < unit.end:
+            end = min(int(np.searchsorted(sizes, room + 0.5)) - 1, piece.end)
+            if end < piece.end:
                 block = aligned(kernel.block.depth, ops.BRICK_DEPTH)
-                step = block if end - unit.first >= block else ops.BRICK_DEPTH
-                end -= (end - unit.first) % step
-                is_worthwhile = end > unit.first and (sizes[end] >= self._least or not self._can_stream(unit.loads[0]))
+                step = block if end - piece.first >= block else ops.BRICK_DEPTH
+                end -= (end - piece.first) % step
+                is_worthwhile = end > piece.first and (
+                    sizes[end] >= self._least or not self._can_stream(piece.loads[0])
+                )
                 if not is_worthwhile:
                     return 0
-            exact = sum(map(len, self._layers.encoded(kernel, unit.first, end).values()))
+            exact = sum(map(len, self._streams.encoded(kernel, piece.first, end).values()))
             if exact <= hole:
                 return end
             room = min(sizes[end] * hole / exact, sizes[end] - 1)
 
     def _split(self, load: Load, end: int) -> None:
-        [unit] = load.units
-        rest = unit.cut(end)
+        [piece] = load.slices
+        rest = piece.cut(end)
         rest.loads = [tail := Load([rest])]
-        self._units.insert(self._units.index(unit) + 1, rest)
+        self._slices.insert(self._slices.index(piece) + 1, rest)
         self._queue.insert(1, tail)
         self.loads.append(tail)
         self._starts[rest], self._latest[tail] = (
-            self._starts[unit] + unit.cycles,
+            self._starts[piece] + piece.cycles,
             self._latest[load] + self._size(load) * self._rate,
         )
 
@@ -285,7 +288,7 @@ class Timeline:
         arrival = self._flash_free + load.size_bytes * self._rate
         if not (last and last.end == offset and self._can_join(last, load) and arrival <= last.needed_at):
             self.result.append(last := Transfer(needed_at=needed_at))
-            arrival += _COPY_CYCLES
+            arrival += COPY_CYCLES
         last.loads.append(load)
         last.end, load.offset, self._flash_free = offset + load.size_bytes, offset, arrival
         for each in last.loads:
@@ -295,22 +298,22 @@ class Timeline:
 
     def _read_directly(self, load: Load) -> None:
         if not load.parts:
-            load.encode(self._layers)
+            load.encode(self._streams)
 
 
-def _table_free_from(units: list[Unit], kernels_destroy_tables: bool) -> dict[Unit, int]:
+def _table_free_from(slices: list[Slice], kernels_destroy_tables: bool) -> dict[Slice, int]:
     """Finds, for each copy of a constant table, the first kernel beside which it could run."""
     last_use, found = np.full(TABLES.size_bytes, -1), {}
-    for unit in units:
-        operation = unit.operation
+    for piece in slices:
+        operation = piece.operation
         if isinstance(operation, ops.Copy) and operation.destination.buffer is TABLES:
             cells = last_use[operation.destination.offset :][: operation.length]
             if operation.source.buffer.space is Space.CONSTANT:
-                found[unit] = int(cells.max()) + 1
-            cells[:] = unit.index
+                found[piece] = int(cells.max()) + 1
+            cells[:] = piece.index
         elif isinstance(operation, ops.Kernel) and tables(operation):
             for table in tables(operation).values():
-                last_use[table.offset : table.end] = unit.index
+                last_use[table.offset : table.end] = piece.index
         elif kernels_destroy_tables or isinstance(operation, ops.HostStep):
-            last_use[:] = unit.index
+            last_use[:] = piece.index
     return found

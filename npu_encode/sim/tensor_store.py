@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.containers.hidden_tensors import Spans, merged, overlaps
+from npu_encode.containers.hidden_tensors import merged, overlaps
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.micro_planner import loans, places_for
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, operator_kind, tensor_bytes, tensor_dtype, tensor_info, text
 from npu_encode.containers.tflite.state import state_spans
 from npu_encode.errors import InputError
+from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION, Span
 from npu_encode.npu.spare_lanes import spare_lanes
 from npu_encode.sim.device import HazardError, Memory

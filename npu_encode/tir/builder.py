@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npu_encode.arguments import checked
 from npu_encode.errors import InputError
-from npu_encode.lowering.scales import integer_scale, result_step
+from npu_encode.layers.scales import integer_scale, result_step
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span
@@ -23,7 +23,7 @@ from npu_encode.tir.writer import to_module
 
 _TYPES = ("int8", "uint8", "int16", "int32")
 
-# The builder writes for Ethos-U55 and U65, which have none of the later modes.
+# The builder writes the calls that every NPU has.
 _LAST_MODES = {type(last): last for last in (ops.PoolingMode.SUM, ops.BinaryMode.SHL, ops.UnaryMode.CLZ)}
 
 

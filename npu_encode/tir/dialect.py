@@ -110,7 +110,7 @@ CALLS = {
 }
 _STREAMS, _MOST_STREAMS = frozenset({"weights", "scales"}), 4
 _NAMES = {call.operation: name for name, call in CALLS.items()}
-_DEFAULTS = {kind: {field.name: field.default for field in fields(kind)} for kind in _NAMES}
+_DEFAULTS = {kind: {field.name: field.default for field in fields(kind) if field.compare} for kind in _NAMES}
 _MAPS_OF = {
     name: [each for each, kind in call.positional.items() if kind is FEATURE_MAP] for name, call in CALLS.items()
 }

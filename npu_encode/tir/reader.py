@@ -17,14 +17,13 @@ from npu_encode.npu.memory import CONSTANT_REGION, Address, Buffer, Space
 from npu_encode.npu.operations import Kernel, Loop, Operation
 from npu_encode.npu.program import Program
 from npu_encode.progress import track
-from npu_encode.tir import attributes, old_compiler
+from npu_encode.tir import attributes
 from npu_encode.tir.dialect import CALLS, CallReader, loop_of
 from npu_encode.tir.host import host_steps
 from npu_encode.tir.operands import Argument
 from npu_encode.tir.origin import weight_orders
 from npu_encode.tir.scope import Scope
-from npu_encode.tir.tables import with_named_tables
-from npu_encode.tir.unread import without_unread_operands
+from npu_encode.tir.tvm018 import as_it_was_meant, without_unread_operands
 
 MAX_STATEMENTS = 4_000_000  # after unrolling; a full command stream holds no more operations
 
@@ -106,12 +105,11 @@ class _FunctionReader:
             self._run(statement)
         if self._chain:
             raise InputError("its last call writes to a link, which nothing reads", "end the chain in memory")
-        operations = tuple(with_named_tables(self._operations))
         keys = attributes.POOL, attributes.STORED_BYTES, attributes.ANY_FORM
         pool, stored_bytes, any_form = (self._scope.number(function.attrs.get(key, 0), key) for key in keys)
         details = weight_orders(function), pool, host_steps(function), stored_bytes, not any_form
-        program = Program(name, self._accelerator, tuple(parameters), operations, *details)
-        return old_compiler.as_it_was_meant(program) if old_compiler.MARK in function.attrs else program
+        program = Program(name, self._accelerator, tuple(parameters), tuple(self._operations), *details)
+        return as_it_was_meant(program, function.attrs)
 
     def _constant(self, name: str, shape: tuple[int, ...], dtype: str, tensor: Any, region: Any) -> Buffer:
         if not isinstance(tensor, tvm.runtime.Tensor):

@@ -36,7 +36,7 @@ import signal, npu_encode.passes.encode as module
 module.encode_programs = lambda *_, **__: signal.raise_signal(signal.SIGTERM)
 """
 IN_A_CALLBACK_THAT_SWALLOWS_IT = """
-import ctypes, signal, npu_encode.compiler.describing as module
+import ctypes, signal, npu_encode.report.describing as module
 def describe(*_):
     ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGTERM))()
     while True: pass

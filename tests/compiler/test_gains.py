@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 import npu_encode
-from npu_encode.compiler import rewriting
+from npu_encode.api.memories import memory_system_for
+from npu_encode.compiler import graph_rewrites
 from npu_encode.compiler.baselines import baseline_of
+from npu_encode.compiler.flow import choose
 from npu_encode.compiler.provenance import layer_names
+from npu_encode.compiler.settings import Settings, cost_of_build
+from npu_encode.constants.store import StreamStore
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 from npu_encode.graph.lanes import fill_lanes
@@ -14,8 +18,10 @@ from npu_encode.graph.products import products_of
 from npu_encode.graph.rewrites import Rewrite
 from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.report.text import compilation_text
+from npu_encode.schedule.costs import Budgets
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions
+from npu_encode.vela.sizes import LEAST
 from tests.support.builds import BUILDS
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated, tflite_micro
 from tests.support.paths import MODELS, shared
@@ -40,12 +46,13 @@ def test_the_gains_add_up_and_layers_keep_their_names(tmp_path):
 
 def test_each_kernel_is_named_after_its_layer_however_it_was_cut():
     source = open_model(KEYWORD.read_bytes())
-    baseline = baseline_of(source, VelaOptions(**STANDARD), check=False)
-    result = open_model(npu_encode.compile(baseline.container.data, sram_budget="min", **MEMORIES).data)
-    kinds = [kind_name(step) for step in result.calls[0].stream.unrolled.steps if isinstance(step, Kernel)]
-    pairs = {
-        (name.split()[0], kind) for name, kind in zip(layer_names(source, baseline, result)["main"], kinds, strict=True)
-    }
+    first = baseline_of(source, VelaOptions(**STANDARD), check=False)
+    system = memory_system_for(first.container)
+    given = cost_of_build(first.container, system)
+    choice = choose(source, first, Settings("vela", True, True, Budgets(LEAST), system, given, set(), StreamStore()))
+    kinds = [kind_name(step) for step in choice.result.calls[0].stream.unrolled.steps if isinstance(step, Kernel)]
+    names = layer_names(source, choice.winner.baseline, choice.winner.origins)["main"]
+    pairs = {(name.split()[0], kind) for name, kind in zip(names, kinds, strict=True)}
     assert len(kinds) > 50 and {pair for pair in pairs if pair[0] != "SOFTMAX"} == {
         ("CONV_2D", "convolution"),
         ("DEPTHWISE_CONV_2D", "depthwise"),
@@ -67,7 +74,7 @@ def test_a_rewrite_that_changes_values_is_caught_and_dropped(monkeypatch):
             product.store()
         return changed
 
-    monkeypatch.setattr(rewriting, "REWRITES", [Rewrite("faulty", faulty)])
+    monkeypatch.setattr(graph_rewrites, "REWRITES", [Rewrite("faulty", faulty)])
     result, source = npu_encode.compile(KEYWORD, **STANDARD), KEYWORD.read_bytes()
     assert "the graph was left as it is" in result.notices[-1]
     assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0

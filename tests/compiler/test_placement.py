@@ -1,6 +1,8 @@
 """Placement and budgets on whole models."""
 
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -57,6 +59,36 @@ def test_random_graphs_under_random_budgets(seed, layers, accelerator, flags, ro
     assert largest_error(simulated(result.data, runs), installed_litert(source, runs)) == 0
 
 
+@cache
+def ds_cnn_within(sram_budget=None, flash_budget=None):
+    budgets = {"sram_budget": sram_budget, "flash_budget": flash_budget}
+    return npu_encode.compile(MODELS / "ds_cnn.tflite", check=False, **budgets, **U55).after
+
+
+@pytest.mark.parametrize("budget", [{"flash_budget": "36K"}, {"sram_budget": "24K"}], ids=str)
+def test_a_budget_that_the_default_keeps_gives_no_slower_file(budget):
+    assert ds_cnn_within(**budget).cycles <= ds_cnn_within().cycles
+
+
+@settings(max_examples=4)
+@given(
+    seed=st.integers(0, 2**16),
+    accelerator=st.sampled_from(list(ACCELERATORS)),
+    shares=st.lists(st.floats(0, 2), min_size=3, max_size=3),
+)
+def test_a_looser_budget_never_gives_a_worse_file(seed, accelerator, shares):
+    net = RandomNetwork(seed)
+    source = net.serialise(net.conv(net.layer("depthwise", net.conv(net.conv(net.input(1, 20, 16, 8), 32), 48)), 16))
+    options = {"accelerator_config": accelerator, "check": False, "flash_budget": "1M"}
+    least = npu_encode.compile(source, sram_budget="min", **options)
+    top = min(3 * least.after.sram_bytes, least.before.sram_bytes - 1)  # from there on, the input must stay whole
+    budgets = [
+        least.after.sram_bytes + int(share / 2 * max(top - least.after.sram_bytes, 0)) for share in sorted(shares)
+    ]
+    results = [least.after, *(npu_encode.compile(source, sram_budget=each, **options).after for each in budgets)]
+    assert all(loose.cycles <= 1.001 * tight.cycles for tight, loose in pairwise(results))
+
+
 def test_stripes_read_their_weights_from_flash_once_and_the_plan_says_how_much_sram_that_takes():
     before = npu_encode.inspect(MODELS / "striped_vela.tflite")
     result = npu_encode.compile(MODELS / "striped_vela.tflite", memory_mode="Shared_Sram", sram_budget="100 KiB")
@@ -71,7 +103,8 @@ def test_stripes_read_their_weights_from_flash_once_and_the_plan_says_how_much_s
 @pytest.mark.parametrize("options", [{"placement": False}, {"memory_mode": "Sram_Only"}], ids=str)
 def test_nothing_is_placed_when_asked_or_when_all_memory_is_fast(options):
     result = npu_encode.compile(example("striped", "ethos-u55-128", "--optimise=Size").data, **options)
-    assert result.after.npu_operators[0].operations == result.before.npu_operators[0].operations
+    before, after = (dict(each.npu_operators[0].operations) for each in (result.before, result.after))
+    assert after.pop("copy", 0) <= before.pop("copy", 0) and after == before
 
 
 def test_a_budget_finds_a_schedule_that_fits_where_velas_default_does_not():

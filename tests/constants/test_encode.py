@@ -12,19 +12,29 @@ from npu_encode.constants.link import link_constants
 from npu_encode.constants.weights import Encoder
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import Span, encoded_constant
-from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.vela.compressor import compress
-from tests.support.programs import ARENA, POOL, SCHEDULED, dense_map, dma, pooling, program, read, write_stream
+from tests.support.programs import (
+    ARENA,
+    POOL,
+    SCHEDULED,
+    dense_map,
+    differences,
+    dma,
+    pooling,
+    program,
+    read,
+    write_stream,
+)
 
 
 def encoded(operations, pool=POOL, encoder=Encoder.VELA):
     """The pool and the operations after the pass, once they are proved."""
     before = program(operations)
     content, [after] = link_constants(encode_programs([before], encoder))
-    effect = prove_equivalent(
+    effect = differences(
         read(write_stream(before), pool=pool), read(write_stream(after), pool=encoded_constant("", content, 0))
     )
-    assert not any(effect.differs[1][start:end].any() for start, end in ARENA.live_out)
+    assert not any(effect[1][start:end].any() for start, end in ARENA.live_out)
     return content, after.operations
 
 

@@ -9,7 +9,7 @@ from npu_encode.npu.block_dependency import block_dependency, is_covered, safe_b
 from npu_encode.npu.operations import Block, Kernel, Padding, Window
 from npu_encode.npu.waits import KERNELS_DONE
 from tests.support.paths import shared, shared_files
-from tests.support.programs import HAND_WRITABLE, dense_map, pooling
+from tests.support.programs import U55_AND_U65, dense_map, pooling
 from tests.support.vela import example
 
 
@@ -37,7 +37,7 @@ def test_unrelated_kernels_overlap_freely():
     assert most_overlap(rows(0, 1024, 1), rows(512, 2048, 1)) == 3
 
 
-@pytest.mark.parametrize("accelerator", HAND_WRITABLE)
+@pytest.mark.parametrize("accelerator", U55_AND_U65)
 def test_velas_own_values_are_safe_by_our_rule(accelerator):
     stream = example("striped", accelerator, "--optimise=Size").calls[0].stream
     kernels = [step for step in stream.steps if isinstance(step, Kernel)]

@@ -8,14 +8,14 @@ from npu_encode.npu.addressing import accesses
 from npu_encode.npu.u55.commands import COMMANDS
 from npu_encode.npu.u55.idle_registers import reuse_idle_registers
 from tests.support.operations import operation_lists
-from tests.support.programs import HAND_WRITABLE, dense_map, pooling, program, read, write_stream
+from tests.support.programs import U55_AND_U65, dense_map, pooling, program, read, write_stream
 
 
 def addresses(operations):
     return [[access.box.byte_addresses(access.base).tolist() for access in accesses(op)] for op in operations]
 
 
-@given(st.data(), st.sampled_from(HAND_WRITABLE), st.booleans())
+@given(st.data(), st.sampled_from(U55_AND_U65), st.booleans())
 def test_the_stream_is_no_longer_repeats_no_value_touches_the_same_bytes_and_is_settled(data, name, needs_precedent):
     before = program(data.draw(operation_lists(ACCELERATORS[name])), name)
     after = reuse_idle_registers(replace(before, needs_precedent=needs_precedent))

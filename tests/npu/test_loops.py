@@ -8,8 +8,7 @@ from npu_encode.cycles.model import estimate
 from npu_encode.npu.loops import unrolled
 from npu_encode.npu.operations import Loop
 from npu_encode.npu.stream import assemble
-from npu_encode.proof.equivalence import prove_equivalent
-from tests.support.programs import dma, pooling, program, read, stream_of, write_stream
+from tests.support.programs import differences, dma, pooling, program, read, stream_of, write_stream
 
 
 def run_of(times, source, destination, source_step, destination_step):
@@ -38,4 +37,4 @@ def test_loops_change_no_command_no_cycle_and_no_value(parts):
     rolled = assemble(program(operations))
     assert rolled.commands == write_stream(flat) and rolled.positions == stream.positions
     assert estimate(stream, system).cycles.tolist() == estimate(assemble(flat), system).cycles.tolist()
-    assert not prove_equivalent(stream, stream.unrolled).differs[1].any()
+    assert not differences(stream, stream.unrolled)[1].any()

@@ -16,8 +16,8 @@ from npu_encode.npu.waits import Wait
 from npu_encode.proof.races import find_races
 from tests.support.operations import operation_lists
 from tests.support.programs import (
-    HAND_WRITABLE,
     POOL,
+    U55_AND_U65,
     dma,
     edited,
     pooling,
@@ -38,7 +38,7 @@ def test_the_opcodes_are_velas():
     assert OPCODES == {short(c): c.value for c in cmd0} | {short(c): c.value | 0x4000 for c in cmd1}  # noqa: SIM300
 
 
-@given(st.data(), st.sampled_from(HAND_WRITABLE))
+@given(st.data(), st.sampled_from(U55_AND_U65))
 def test_operations_read_back_equal_and_without_races(data, name):
     operations = data.draw(operation_lists(ACCELERATORS[name]))
     stream = stream_of(operations, name)
@@ -99,7 +99,7 @@ def test_a_stale_scale_base_is_no_reference_but_a_fresh_one_is_not_guessed_at():
         read(edited(write_stream(program([rescale])), "POOL", lambda _: ops.PoolingMode.MAX))
 
 
-@given(st.data(), st.sampled_from(HAND_WRITABLE))
+@given(st.data(), st.sampled_from(U55_AND_U65))
 def test_stripes_that_set_only_their_addresses_read_back_equal(data, name):
     def shifted(kernel, distance):
         maps = {**input_maps(kernel), "ofm": kernel.ofm}

@@ -40,7 +40,7 @@ def test_encode_constants_drops_a_copy_that_nothing_reads():
     tvm.ir.assert_structural_equal(EncodeConstants()(before), module_of(reader(constant)))
 
 
-def placed(*operations, size=2048, only=None, **options):
+def placed(*operations, size=2048, only=None, after=None, **options):
     """Runs PlaceConstants, or only one of its parts, with the first 1,024 bytes of the arena needed afterwards."""
     seen = {}
 
@@ -53,7 +53,7 @@ def placed(*operations, size=2048, only=None, **options):
         disabled_pass=[name for name in PARTS if only not in (None, name)], instruments=[Keeper()]
     ):
         result = PlaceConstants(fast_region=1, **options)(in_arena(size, *operations))
-    return seen[only] if only else result
+    return seen.get(only or after, result)
 
 
 def in_arena(size, *operations):
@@ -74,7 +74,7 @@ def test_place_constants_leaves_a_constant_that_is_read_once():
 
 def test_unstage_constants_reads_a_constant_where_it_is_stored():
     constant = encoded_constant("feature_map_0", FIRST)
-    result = placed(dma(0, 1024, buffer=constant), pooling(1024, 0), only="UnstageConstants")
+    result = placed(dma(0, 1024, buffer=constant), pooling(1024, 0), after="UnstageConstants", sram_budget="min")
     tvm.ir.assert_structural_equal(result, in_arena(2048, reader(constant)))
 
 
@@ -88,7 +88,7 @@ def test_plan_arena_gives_a_dead_feature_maps_place_to_the_next():
 
 def test_fuse_kernels_lets_a_kernel_write_where_its_output_was_copied():
     halved = partial(pooling, ofm_scale=Scale(1, 1))
-    result = placed(halved(0, 1024), pooling(1024, 1200), halved(1200, 64), only="FuseKernels")
+    result = placed(halved(0, 1024), pooling(1024, 1200), halved(1200, 64), after="FuseKernels")
     place = to_programs(result)[0].operations[0].ofm.tiles[0].offset
     size = int(result["main"].params[0].ty.shape[0])
     tvm.ir.assert_structural_equal(result, in_arena(size, halved(0, place), halved(place, 64)))

@@ -23,7 +23,7 @@ from tests.support.handwritten import (
     random_records,
     random_weights,
 )
-from tests.support.programs import HAND_WRITABLE
+from tests.support.programs import U55_AND_U65
 from tests.support.vela import vela_decode, vela_streams
 
 U55 = "ethos-u55-128"
@@ -145,7 +145,7 @@ def test_a_double_buffer_in_one_allocation_grows_and_keeps_its_halves_apart():
 
 
 @settings(max_examples=60)
-@given(st.data(), st.sampled_from(HAND_WRITABLE))
+@given(st.data(), st.sampled_from(U55_AND_U65))
 def test_every_kernel_gets_its_own_constants_by_any_route(data, accelerator):
     """Depth slices, read directly, through copies, through chains of copies, or from copies made in halves."""
     near, far, near_scales = buffer("near", 2048, "int8"), buffer("far", 1024, "int8"), buffer("near_scales", 320)

@@ -11,7 +11,7 @@ from npu_encode.npu.operations import Convolution, Copy
 from npu_encode.passes import EncodeConstants, encode_constants
 from npu_encode.vela import compressor
 from tests.support.handwritten import bytes_read, program_of, random_records
-from tests.support.programs import HAND_WRITABLE
+from tests.support.programs import U55_AND_U65
 from tests.support.vela import vela_streams
 
 WEIGHTS = (np.arange(256) % 255).astype(np.int8).reshape(8, 1, 1, 32)
@@ -70,7 +70,7 @@ def test_both_stripes_refer_to_one_weight_stream_and_one_scale_stream(accelerato
     assert [op.ifm.tiles[0].offset for op in program.operations if isinstance(op, Convolution)] == [0, 256]
 
 
-@pytest.mark.parametrize("accelerator", HAND_WRITABLE)
+@pytest.mark.parametrize("accelerator", U55_AND_U65)
 def test_the_streams_are_those_of_velas_api(accelerator):
     program = program_of(*encode_constants(stripes(2), CONSTANTS, accelerator))
     expected = vela_streams(WEIGHTS.astype(np.int16) - 12, accelerator, program.operations[2].block.depth)

@@ -18,7 +18,7 @@ from npu_encode.passes import CopyComputeReordering, EncodeConstants, MergeConst
 from npu_encode.tir.attributes import attach_constants
 from tests.support.handwritten import ABSENT, buffer, call, copy, identity, module, program_of, random_weights
 from tests.support.paths import shared
-from tests.support.programs import HAND_WRITABLE
+from tests.support.programs import U55_AND_U65
 from tests.support.reference import convolution, random_integers, saturated
 from tests.support.vela import vela_streams
 
@@ -82,7 +82,7 @@ def ranges(memory, channels, each, form):
     depth=st.sampled_from([1, 5, 16, 26, 35]),
     layouts=st.tuples(*[st.sampled_from(["NHWC", "NHCWB16"])] * 3),
     stripe=st.integers(1, 3),
-    accelerator=st.sampled_from([*HAND_WRITABLE, "ethos-u65-512"]),
+    accelerator=st.sampled_from([*U55_AND_U65, "ethos-u65-512"]),
     choices=st.tuples(*[st.booleans()] * 4),
 )
 def test_stripes_through_all_three_passes_give_the_right_values(shape, depth, layouts, stripe, accelerator, choices):

@@ -163,8 +163,6 @@ def test_a_bad_statement_is_refused(statement, problem):
 
 
 def test_the_accelerator_must_be_known_given_and_consistent():
-    with pytest.raises(InputError, match="only Vela can choose the block"):
-        encoded(PLAIN, accelerator="ethos-u85-256")
     with pytest.raises(InputError, match="no accelerator is named"):
         encoded(PLAIN, accelerator=None)
     with pytest.raises(InputError, match="is for ethos-u55-128, not ethos-u55-32"):

@@ -10,13 +10,13 @@ from npu_encode.containers.container import CallContent
 from npu_encode.npu import operations as ops
 from npu_encode.npu.memory import TABLES, Span, encoded_constant
 from npu_encode.npu.stream import read_stream
-from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.files import read_back_and_prove
 from npu_encode.vela.compressor import compress
 from tests.support.programs import (
     ARENA,
     POOL,
     dense_map,
+    differences,
     dma,
     edited,
     pooling,
@@ -108,9 +108,9 @@ def test_a_change_outside_the_npus_data_fails(model):
 )
 def test_a_missing_wait_fails(accelerator, operations, wait):
     commands = write_stream(program(operations, accelerator))
-    prove_equivalent(read(commands, accelerator), read(commands, accelerator))
+    differences(read(commands, accelerator), read(commands, accelerator))
     with pytest.raises(CheckError, match=f"{wait} is missing"):
-        prove_equivalent(read(commands, accelerator), read(removed(commands, wait), accelerator))
+        differences(read(commands, accelerator), read(removed(commands, wait), accelerator))
 
 
 def test_a_poolings_scale_stream_must_stay():
@@ -121,19 +121,19 @@ def test_a_poolings_scale_stream_must_stay():
         read_stream(write_stream(before.program()), before.accelerator, {0: emptied, 1: ARENA}),
         stream_of([replace(rescale, scales=(), ofm_scale=ops.Scale(1, 0))]),
     ):
-        assert prove_equivalent(before, after).differs[1][:64].all()
-    assert not prove_equivalent(before, before).differs[1].any()
+        assert differences(before, after)[1][:64].all()
+    assert not differences(before, before)[1].any()
 
 
 def test_a_shifted_copy_of_one_kernels_output_shows_in_the_effect():
     wide = pooling(0, 0, ifm=dense_map(4096, (2, 2, 32)), ofm=dense_map(2048, (2, 2, 32)))
-    effect = prove_equivalent(*(stream_of([wide, dma(source, 0, buffer=ARENA)]) for source in (2048, 2064)))
-    assert effect.differs[1].nonzero()[0].tolist() == list(range(64))
+    effect = differences(*(stream_of([wide, dma(source, 0, buffer=ARENA)]) for source in (2048, 2064)))
+    assert effect[1].nonzero()[0].tolist() == list(range(64))
 
 
 def test_a_destroyed_table_fails():
     fill, lookup = dma(0, 0, 256, to=TABLES), pooling(64, 128, activation=ops.Activation(ops.Function.LUT, -128, 127))
     orders = [pooling(0, 64), fill, lookup], [fill, pooling(0, 64), lookup]
-    prove_equivalent(*(stream_of(order, "ethos-u55-128") for order in orders))
+    differences(*(stream_of(order, "ethos-u55-128") for order in orders))
     with pytest.raises(CheckError, match="table was never loaded, or was destroyed"):
-        prove_equivalent(*(stream_of(order, "ethos-u55-64") for order in orders))
+        differences(*(stream_of(order, "ethos-u55-64") for order in orders))

@@ -7,17 +7,21 @@ import pytest
 from npu_encode import CheckError
 from npu_encode.constants.emitting import emit
 from npu_encode.constants.encode import repack_programs
+from npu_encode.constants.orders import with_orders
+from npu_encode.constants.store import StreamStore
 from npu_encode.containers.detect import open_model
+from npu_encode.layers.recover import recover
+from npu_encode.layers.slices import depth_slice
+from npu_encode.layers.stripes import with_stripes
+from npu_encode.layers.tensors import LOW, moved, tensors_of, uses_of
 from npu_encode.npu import operations as ops
+from npu_encode.npu.block_dependency import with_dependencies
+from npu_encode.npu.blocks import fitted
 from npu_encode.npu.joining import joined, split
 from npu_encode.npu.memory import Address, encoded_constant
-from npu_encode.npu.program import with_operands
+from npu_encode.npu.program import resized, with_operands
 from npu_encode.proof.files import read_back_and_prove
-from npu_encode.schedule.layers import Layers, depth_slice
-from npu_encode.schedule.prefetch import with_dependencies
-from npu_encode.schedule.stripes import with_stripes
-from npu_encode.schedule.webs import find_webs, moved
-from npu_encode.vela.blocks import with_shram
+from npu_encode.schedule.streams import LayerStreams
 from tests.support.tangles import Tangle
 from tests.support.vela import build
 
@@ -49,7 +53,11 @@ def with_kernels(program, index, *kernels):
 
 def channels(program, kernel, first, end, taken_from=None):
     start = first if taken_from is None else taken_from
-    streams = Layers([program]).encoded(kernel, start, start + end - first)
+    [recovered] = recover([with_orders(program)], 1, StreamStore())
+    layer = recovered.given_layers[0].kernel
+    streams = LayerStreams([], program.accelerator, StreamStore(), searches=False).encoded(
+        layer, start, start + end - first
+    )
     spans = {name: Address(encoded_constant(name, data), 0).span(len(data)) for name, data in streams.items()}
     return with_operands(depth_slice(kernel, first, end), spans, keeps_streams=False)
 
@@ -85,7 +93,7 @@ def test_another_block(model):
     kernel = program.operations[index]
 
     def with_block(**sizes):
-        return with_shram(replace(kernel, block=kernel.block._replace(**sizes), shram=None), program.accelerator)
+        return fitted(replace(kernel, block=kernel.block._replace(**sizes), shram=None), program.accelerator)
 
     prove(model, with_kernels(program, index, small := with_block(height=2, width=2)))
     with pytest.raises(CheckError, match="does not fit"):
@@ -101,7 +109,7 @@ def test_another_block(model):
 def test_a_blockdep_that_lets_a_kernel_read_too_early(model):
     program, _, index = whole(model)
     kernel = program.operations[index]
-    tall = with_shram(replace(kernel, block=kernel.block._replace(height=16, width=2), shram=None), program.accelerator)
+    tall = fitted(replace(kernel, block=kernel.block._replace(height=16, width=2), shram=None), program.accelerator)
     derived = with_dependencies(with_kernels(program, index, tall), 3)
     safe = derived.operations[index]
     prove(model, derived, derive=False)
@@ -109,52 +117,64 @@ def test_a_blockdep_that_lets_a_kernel_read_too_early(model):
         prove(model, with_kernels(derived, index, replace(safe, block_dependency=3)), derive=False)
 
 
+def tensors_in(program, arena):
+    return tensors_of(uses_of(program, [arena]))
+
+
+def with_moves(program, arena, distances, size):
+    return resized(moved(program, {use: Address(arena, far) for use, far in distances.items()}), arena, size)
+
+
+def low_of(tensor):
+    return int(tensor.outline[0, LOW])
+
+
 def shifted(model, choose):
-    """Moves the touches that `choose` picks from the webs to fresh bytes."""
+    """Moves the uses that `choose` picks from the tensors to fresh bytes."""
     program, *_ = whole(model)
     arena = program.parameters[0]
-    touches = choose(find_webs(program, arena))
-    return moved(program, arena, dict.fromkeys(touches, 1 << 16), 1 << 17)
+    uses = choose(tensors_in(program, arena))
+    return with_moves(program, arena, dict.fromkeys(uses, 1 << 16), 1 << 17)
 
 
-def all_but_one_kernel(touches):
-    left = next(touch for touch in touches if touch.operand in ("ifm", "ofm"))
-    return [touch for touch in touches if touch is not left]
+def all_but_one_kernel(uses):
+    left = next(use for use in uses if use.operand in ("ifm", "ofm"))
+    return [use for use in uses if use is not left]
 
 
 def test_moved_feature_maps_and_tensors_of_the_cpu(model):
-    count = len(find_webs(program := whole(model)[0], program.parameters[0]))
+    count = len(tensors_in(program := whole(model)[0], program.parameters[0]))
     for number in range(count):
-        prove(model, shifted(model, lambda webs, n=number: webs[n].touches))
+        prove(model, shifted(model, lambda tensors, n=number: tensors[n].uses))
         with pytest.raises(CheckError):  # one kernel goes on using the old place
-            prove(model, shifted(model, lambda webs, n=number: all_but_one_kernel(webs[n].touches)))
+            prove(model, shifted(model, lambda tensors, n=number: all_but_one_kernel(tensors[n].uses)))
 
 
 def test_an_output_on_top_of_what_its_own_kernel_reads(model):
     program, index, _ = whole(model)
     arena = program.parameters[0]
-    [web] = (w for w in find_webs(program, arena) if (w.touches[0].index, w.touches[0].operand) == (index, "ofm"))
-    distance = program.operations[index].ifm.tiles[0].offset - web.low
+    [tensor] = (w for w in tensors_in(program, arena) if (w.uses[0].index, w.uses[0].operand) == (index, "ofm"))
+    distance = program.operations[index].ifm.tiles[0].offset - low_of(tensor)
     with pytest.raises(CheckError, match="overwrites bytes that it reads"):
-        prove(model, moved(program, arena, dict.fromkeys(web.touches, distance), 1 << 17))
+        prove(model, with_moves(program, arena, dict.fromkeys(tensor.uses, distance), 1 << 17))
 
 
-@pytest.mark.parametrize(("distance", "budget", "passes"), [(0, 0, True), (0, None, False), (16, 0, False)])
-def test_the_cpu_may_quantise_in_place_only_under_a_budget_and_from_the_start(distance, budget, passes):
+@pytest.mark.parametrize(("distance", "may_reuse", "passes"), [(0, True, True), (0, False, False), (16, True, False)])
+def test_the_cpu_may_quantise_in_place_only_under_a_budget_and_from_the_start(distance, may_reuse, passes):
     net = Tangle(2)
     floats = net.graph.tensor((1, 4, 4, 8), "float32", name="floats")
     x = net.apply("QUANTIZE", [floats], net.tensor((1, 4, 4, 8), 0.05))
     model = open_model(build(net.graph.serialise([floats], [net.conv(x, 8).number])))
     [program] = joined(model.programs())
     arena = program.parameters[0]
-    source, result, last = find_webs(program, arena)
-    distances = dict.fromkeys(source.touches, 128 - source.low) | dict.fromkeys(
-        result.touches, 128 + distance - result.low
+    source, result, last = tensors_in(program, arena)
+    distances = dict.fromkeys(source.uses, 128 - low_of(source)) | dict.fromkeys(
+        result.uses, 128 + distance - low_of(result)
     )
-    distances |= dict.fromkeys(last.touches, -last.low)
-    data = emit(model, split(moved(program, arena, distances, 640))).data
+    distances |= dict.fromkeys(last.uses, -low_of(last))
+    data = emit(model, split(with_moves(program, arena, distances, 640))).data
     if passes:
-        read_back_and_prove(model, data, budget)
+        read_back_and_prove(model, data, None, may_reuse)
     else:
         with pytest.raises(CheckError, match="overlaps another of its tensors"):
-            read_back_and_prove(model, data, budget)
+            read_back_and_prove(model, data, None, may_reuse)

@@ -249,7 +249,13 @@ def test_a_random_graph_gives_the_references_values_or_a_refusal(seed):
     assert not outcome.verdict.isupper(), outcome.reason
 
 
-SUBGRAPH_SEEDS = {"it grows within a larger scratch": 1045, "it has a hazard": 1071, "a stream is invalid": 1094}
+SUBGRAPH_SEEDS = {
+    "it grows within a larger scratch": 1045,
+    "it has a hazard": 1071,
+    "a stream is invalid": 1094,
+    "it overwrites the input of its IF": 2155,
+    "the model's input stays whole": 2299,
+}
 
 
 @pytest.mark.parametrize("seed", SUBGRAPH_SEEDS.values(), ids=SUBGRAPH_SEEDS)

@@ -9,8 +9,10 @@ from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import Program
 from npu_encode.npu.stream import assemble, assemble_steps, read_stream
 from npu_encode.npu.u55.commands import COMMANDS
+from npu_encode.proof.rules import check_rules
+from npu_encode.proof.symbols import Machine, WeightPrints
 
-HAND_WRITABLE = [name for name, each in ACCELERATORS.items() if each.family_package == "u55"]
+U55_AND_U65 = [name for name, each in ACCELERATORS.items() if each.family_package == "u55"]
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
 POOL = encoded_constant("constants", np.random.default_rng(0).bytes(4096), 0)
 SCHEDULED = {
@@ -56,6 +58,17 @@ def read(commands, accelerator="ethos-u55-128", pool=POOL):
 
 def stream_of(operations, accelerator="ethos-u55-128"):
     return read(write_stream(program(operations, accelerator)), accelerator)
+
+
+def differences(before, after):
+    """Checks the proof's rules, and marks by region the bytes that two streams leave with different symbols."""
+    check_rules(before, after)
+    sizes, weights = {n: region.size_bytes for n, region in before.regions.items() if n}, WeightPrints()
+    old, new = Machine(sizes, weights), Machine(sizes, weights)
+    old.run(before)
+    weights.is_strict = True
+    new.run(after)
+    return {region: old.regions[region] != new.regions[region] for region in sizes}
 
 
 def edited(commands, name, change, occurrence=0):

@@ -9,10 +9,10 @@ import npu_encode
 from models.rotary import STEP, rotary_modulation, rotation_tables
 from npu_encode import Builder, InputError
 from npu_encode.containers.detect import open_model
-from tests.support.programs import HAND_WRITABLE
+from npu_encode.npu.accelerators import ACCELERATORS
 from tests.support.reference import convolution, random_integers, rounded, saturated, times, windows
 
-everywhere = pytest.mark.parametrize("accelerator", HAND_WRITABLE)
+everywhere = pytest.mark.parametrize("accelerator", ACCELERATORS)
 IMAGE, OTHER = random_integers((9, 11, 20)), random_integers((9, 11, 20), seed=1)
 WIDE = IMAGE.astype(np.int64)
 
@@ -66,9 +66,10 @@ def test_convolutions_in_stripes_of_height_width_and_depth(accelerator, depthwis
     np.testing.assert_array_equal(result_of(builder, IMAGE), saturated(np.maximum(expected, 0) - 100))
 
 
-def test_a_fully_connected_layer_of_int16():
+@pytest.mark.parametrize("accelerator", ["ethos-u65-512", "ethos-u85-256", "ethos-u85-1024"])
+def test_a_fully_connected_layer_of_int16(accelerator):
     rows, weights = random_integers((3, 40), "int16"), random_integers((7, 40))
-    builder = Builder("ethos-u65-512")
+    builder = Builder(accelerator)
     x, y = builder.parameter("x", rows.shape, "int16"), builder.parameter("y", (3, 7), "int16")
     builder.conv2d(x, y, weights, 3 * 2**-12)
     expected = np.floor(rows.astype(int) @ weights.T * 3 / 2**12 + 0.5)

@@ -10,12 +10,12 @@ from npu_encode.passes import EncodeConstants
 from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import to_module
 from tests.support.operations import operation_lists
-from tests.support.programs import HAND_WRITABLE, program, write_stream
+from tests.support.programs import U55_AND_U65, program, write_stream
 from tests.support.vela import example
 
 
 @settings(max_examples=60)
-@given(st.data(), st.sampled_from(HAND_WRITABLE))
+@given(st.data(), st.sampled_from(U55_AND_U65))
 def test_lift_then_emit_loses_nothing(data, name):
     before = program(data.draw(operation_lists(ACCELERATORS[name])), name)
     [after] = to_programs(to_module([before]))

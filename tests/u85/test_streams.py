@@ -14,12 +14,11 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.stream import assemble, assemble_steps, read_stream
 from npu_encode.npu.u85.commands import COMMANDS
 from npu_encode.npu.waits import Wait
-from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.races import find_races
 from npu_encode.tir.reader import to_programs
 from tests.support.builds import in_ci_if
 from tests.support.paths import shared, shared_files
-from tests.support.programs import dma, stream_of
+from tests.support.programs import differences, dma, stream_of
 from tests.support.u85_graphs import single
 from tests.support.vela import build
 
@@ -43,7 +42,7 @@ def read(call, commands):
 def is_proved(call, steps):
     stream = read_stream(assemble_steps(steps, call.stream.accelerator).commands, call.stream.accelerator, call.regions)
     try:
-        return not any(marks.any() for marks in prove_equivalent(call.stream, stream).differs.values())
+        return not any(marks.any() for marks in differences(call.stream, stream).values())
     except npu_encode.CheckError:
         return False
 
@@ -119,7 +118,7 @@ def test_a_chain_must_have_its_registers_written_again():
         held[name] = value
     assert read(call, lean).steps == call.stream.steps
     with pytest.raises(npu_encode.CheckError, match="chain"):
-        prove_equivalent(call.stream, read(call, lean))
+        differences(call.stream, read(call, lean))
 
 
 def test_a_table_must_be_loaded_and_waited_for():

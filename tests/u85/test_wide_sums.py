@@ -13,10 +13,9 @@ from npu_encode.containers.detect import open_model
 from npu_encode.npu import operations as ops
 from npu_encode.npu.stream import Stream
 from npu_encode.npu.u85.faults import fault_of, without_fault
-from npu_encode.proof.equivalence import prove_equivalent
 from npu_encode.proof.files import prove
 from tests.support.paths import shared
-from tests.support.programs import dense_map
+from tests.support.programs import dense_map, differences
 
 
 def build_of(release):
@@ -65,4 +64,4 @@ def test_only_a_sum_that_32_bits_hold_is_narrowed_and_proved(depth, zero_point):
     fits = depth * (32768 + zero_point) <= 2**31 and depth * (32767 - zero_point) < 2**31
     assert fault_of(wide) and without_fault(wide) == (narrow if fits else wide)
     streams = (Stream(model.accelerator, {1: arena}, (kernel,), (0,), 0) for kernel in (wide, narrow))
-    assert prove_equivalent(*streams).differs[1].any() == (not fits)
+    assert differences(*streams)[1].any() == (not fits)

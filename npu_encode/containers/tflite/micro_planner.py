@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_encode.containers.hidden_tensors import Spans
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.micro_kernels import least_scratch_bytes
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import called_subgraphs, indices, schema, tensor_bytes
+from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import aligned
 
 _START = -1

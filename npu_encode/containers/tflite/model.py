@@ -12,7 +12,7 @@ import numpy as np
 from npu_encode import limits
 from npu_encode.containers.container import CallContent, Container, CpuOperator, NpuCall, caller_region
 from npu_encode.containers.flatbuffer import Flatbuffer, Vector
-from npu_encode.containers.hidden_tensors import LazySpans, RegionUse, Spans, Step
+from npu_encode.containers.hidden_tensors import LazySpans, RegionUse, Step, overlaps
 from npu_encode.containers.payload import read_payload
 from npu_encode.containers.tensors import Signature, TensorInfo
 from npu_encode.containers.tflite.host import Around, steps_around
@@ -32,6 +32,7 @@ from npu_encode.containers.tflite.schema import (
 )
 from npu_encode.errors import InputError
 from npu_encode.npu import memory
+from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import Buffer
 
 PLAN = b"OfflineMemoryAllocation"
@@ -233,7 +234,7 @@ class TfliteModel(Container):
 
         def spans(tensors: Any) -> Spans:
             # With regions of their own, the CPU's tensors do not reach the NPU through the arena.
-            is_apart = self.calls[0].payload.separate_io
+            is_apart = any(call.payload.separate_io for call in self.calls)
             return [] if is_apart else self._lifetimes.spans(number, set(indices(tensors)), start) or []
 
         operators = [(at, op) for at, op in enumerate(graph.operators or ()) if Site(number, at) not in self.holders]
@@ -300,22 +301,24 @@ class TfliteModel(Container):
 
     @cached_property
     def whole_inputs(self) -> set[int]:
-        starts, inputs = {start for start, _ in self._whole_inputs(0)}, indices(self.model.subgraphs[0].inputs)
+        starts, inputs = {start for start, _ in self._whole_input_spans}, indices(self.model.subgraphs[0].inputs)
         return {number for number, tensor in enumerate(inputs) if self.arena_plan[0][tensor] in starts}
 
     def _unlisted_spans(self, site: Site) -> Spans:
-        return self._whole_inputs(self._arena_start(site)) + self._hidden_spans(site, memory.ARENA_REGION)
+        base = self._arena_start(site)
+        inputs = [(max(start - base, 0), end - base) for start, end in self._whole_input_spans if end > base]
+        return inputs + self._hidden_spans(site, memory.ARENA_REGION)
 
-    def _whole_inputs(self, start: int) -> Spans:
-        """Finds the model's inputs that nothing overwrites."""
-        inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, start))
+    @cached_property
+    def _whole_input_spans(self) -> Spans:
+        """The model's inputs that nothing overwrites, from the start of the arena."""
+        inputs, *steps = (step for number in range(len(self.model.subgraphs)) for step in self._steps(number, 0))
         assert isinstance(inputs, list)
-        by_cpu = [span for step in steps if isinstance(step, list) for span in step]
-        return [
-            (first, end)
-            for first, end in self._uses[memory.ARENA_REGION].left_whole(inputs)
-            if not any(low < end and first < high for low, high in by_cpu)
-        ]
+        written = [span for step in steps if isinstance(step, list) for span in step]
+        for call, site in self.sites.items():
+            base = max(self._arena_start(site), 0)
+            written += [(base + start, base + end) for start, end in self._uses[memory.ARENA_REGION].written_by(call)]
+        return [span for span in inputs if not overlaps([span], written)]
 
     def unlisted_after(self, call: NpuCall, region: int) -> Spans:
         """Returns the bytes of a region that a later call of the same subgraph reads from what this one leaves."""

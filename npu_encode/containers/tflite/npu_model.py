@@ -17,11 +17,16 @@ Placed = tuple[TensorInfo, int]  # a tensor and its offset in the arena
 
 # The words of a COP1 header as Vela writes them. The driver compares the architecture version with the NPU's.
 _CONFIG_ACTION, _PADDING_ACTION, _STREAM_ACTION = 0x0010_0001, 5, 2
-_ARCHITECTURE_VERSION = 0x1006_6001
 
 
 def _cop1(commands: bytes, accelerator: Accelerator) -> bytes:
-    words = _CONFIG_ACTION, accelerator.config_word, _ARCHITECTURE_VERSION, *[_PADDING_ACTION] * 3, _STREAM_ACTION
+    words = (
+        _CONFIG_ACTION,
+        accelerator.config_word,
+        accelerator.family.architecture_word,
+        *[_PADDING_ACTION] * 3,
+        _STREAM_ACTION,
+    )
     return Payload(b"COP1" + struct.pack("<7I", *words), b"", accelerator).with_commands(commands)
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from npu_encode.containers.hidden_tensors import Spans
 from npu_encode.containers.tflite.builder import builtin_options, new_operator, new_tensor, operator_code, pack_model
 from npu_encode.containers.tflite.micro_planner import has_arena_plan
 from npu_encode.containers.tflite.model import PLAN, TfliteModel
 from npu_encode.containers.tflite.schema import indices, schema, tensor_info
 from npu_encode.containers.tflite.state import exposed_state
+from npu_encode.npu.liveness import Spans
 
 
 def with_safe_state(model: TfliteModel) -> TfliteModel:

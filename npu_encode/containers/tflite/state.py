@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from npu_encode.containers.hidden_tensors import Spans, merged, overlaps
+from npu_encode.containers.hidden_tensors import merged, overlaps
 from npu_encode.containers.tflite.micro_planner import has_arena_plan, loans
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import OWN_INPUTS, indices, operator_kind, tensor_bytes
+from npu_encode.npu.liveness import Spans
 
 
 def state_spans(model: TfliteModel) -> Spans:

@@ -51,7 +51,7 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
     Returns how many bytes the operation touches.
     """
     if lacking := _lacking(operation):
-        refuse(lacking, f"only Ethos-U85 has this, and {accelerator.name} does not")
+        refuse(lacking, 'only Ethos-U85 has this, in a call with the keyword "engine"')
     _BOUNDS.check(operation)
     if isinstance(operation, ops.Copy):
         _check_copy(operation, accelerator)

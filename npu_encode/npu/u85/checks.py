@@ -18,6 +18,7 @@ from npu_encode.npu.checks import (
     within,
 )
 from npu_encode.npu.memory import TABLES, aligned
+from npu_encode.npu.u55 import checks as convention
 from npu_encode.npu.u85.commands import MICRO_BLOCKS, TABLE_KINDS
 from npu_encode.npu.u85.weights import micro_block, record_layout, weight_shares
 from npu_encode.npu.weight_order import DECODER_TURN, weight_shape
@@ -58,6 +59,8 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
         if operation.rows and operation.destination.buffer is TABLES:
             refuse("destination", "an indexed copy cannot fill the table memory")
     elif isinstance(operation, ops.Kernel):
+        if not operation.engine:  # a hand-written call, which is translated once it has its scales
+            return convention.check_operation(operation, accelerator)
         for member in members(operation):
             _check_member(member, accelerator)
         _check_chain(operation)
@@ -68,10 +71,7 @@ def check_operation(operation: ops.Operation, accelerator: Accelerator) -> int:
 
 def _check_member(kernel: ops.Kernel, accelerator: Accelerator) -> None:
     if not (engine := kernel.engine) or not kernel.block:
-        remedy = "compile a model or a Relax module for it, and change the calls that gives"
-        raise InputError(
-            f"engine: only Vela can choose the block and the engine's settings on {accelerator.name}", remedy
-        )
+        raise InputError("engine: it needs a block, and every member of a chain needs both", "give both, or neither")
     _BOUNDS.check(kernel)
     for name in (name for name in _OF_OTHER_FAMILIES if getattr(kernel, name, None)):
         refuse(name, f"{accelerator.name} has none")
@@ -128,7 +128,7 @@ def _check_window_kernel(kernel: ops.WindowKernel, accelerator: Accelerator) -> 
         within(
             "scales length",
             span.length,
-            (_RECORD_BYTES * (kernel.ofm.depth if span.buffer.is_raw else records), 2**20 - 1),
+            (_RECORD_BYTES * (records if span.buffer.region is not None else kernel.ofm.depth), 2**20 - 1),
         )
     if isinstance(kernel, ops.WeightedKernel):
         limits.WEIGHTS.check(math.prod(weight_shape(kernel)))
@@ -139,7 +139,8 @@ def _check_window_kernel(kernel: ops.WindowKernel, accelerator: Accelerator) -> 
         if kernel.block.depth < kernel.ofm.depth and kernel.block.depth % (DECODER_TURN * accelerator.weight_decoders):
             refuse("block", "its depth must give each weight decoder the same number of channels")
         count = len(weight_shares(kernel, accelerator))
-        if not kernel.weights or (len(kernel.weights) != count and not kernel.weights[0].buffer.is_raw):
+        may_be_raw = len(kernel.weights) == 1 and kernel.weights[0].buffer.region is None
+        if len(kernel.weights) != count and not may_be_raw:
             refuse("weights", f"the kernel reads {count} stream(s), but has {len(kernel.weights)}")
         for span in kernel.weights:
             within("weights length", span.length, (1, 2**31 - 1))

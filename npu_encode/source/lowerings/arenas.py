@@ -9,11 +9,11 @@ from itertools import product
 import numpy as np
 
 from npu_encode.containers.container import Container
-from npu_encode.containers.hidden_tensors import Spans
 from npu_encode.containers.tflite.lifetimes import Lifetimes
 from npu_encode.containers.tflite.model import PLAN, TfliteModel
 from npu_encode.containers.tflite.schema import called_subgraphs, indices
 from npu_encode.graph.editing import EditableModel, Layer
+from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import ARENA_REGION, aligned
 from npu_encode.source.lowerings.lowering import Lowering, Risk, Work, by_layer
 from npu_encode.vela.options import VelaOptions

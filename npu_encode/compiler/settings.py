@@ -1,0 +1,25 @@
+"""What one compile was asked for."""
+
+from typing import NamedTuple
+
+from npu_encode.constants.store import StreamStore
+from npu_encode.containers.container import Container
+from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.report.describing import timing_of
+from npu_encode.schedule.costs import Budgets, Cost
+
+
+class Settings(NamedTuple):
+    encoder: str
+    placement: bool
+    knows_memories: bool  # whether Vela's flags say which memory is fast
+    budgets: Budgets
+    system: MemorySystem
+    given: Cost  # of the input, or of Vela's build with the user's own flags
+    whole_inputs: set[int]  # the positions of the inputs that it leaves as they were
+    store: StreamStore
+
+
+def cost_of_build(container: Container, system: MemorySystem) -> Cost:
+    cycles = sum(timing_of(call, system).counters.active_cycles for call in container.calls)
+    return Cost(len(container.data), container.sram_bytes, cycles)

@@ -1,1 +1,0 @@
-"""Chooses weights that take fewer bytes and change a model's outputs least on real inputs."""

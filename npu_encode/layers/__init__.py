@@ -1,0 +1,1 @@
+"""A network as whole layers with raw weights, and one allocation for each tensor. It chooses no address."""

@@ -1,1 +1,0 @@
-"""Makes the choices that a program leaves open: scales, blocks and addresses. Plain functions over `Program`."""

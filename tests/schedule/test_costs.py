@@ -1,0 +1,58 @@
+"""The pick, on made-up costs."""
+
+import re
+from typing import NamedTuple
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npu_encode.schedule.costs import Budgets, Cost, front, pick
+from tests.support.paths import ROOT
+
+GIVEN = Cost(1000, 1000, 100_000)
+SIZES = st.integers(500, 1500)
+
+
+class Option(NamedTuple):
+    cost: Cost
+    changes: int = 1
+    overwrites_inputs: bool = False
+
+
+OPTIONS = st.lists(
+    st.builds(Option, st.builds(Cost, SIZES, SIZES, st.integers(50_000, 150_000)), st.just(1), st.just(False)),
+    max_size=12,
+).map(lambda options: [Option(GIVEN, 0), *options])
+
+
+@given(OPTIONS)
+def test_without_a_budget_nothing_gets_worse(options):
+    size, sram, cycles = pick(options, GIVEN, Budgets()).cost
+    assert size <= GIVEN.file_bytes and sram <= GIVEN.sram_bytes and cycles <= 1.001 * GIVEN.cycles
+
+
+@given(OPTIONS, SIZES, SIZES, st.integers(0, 500), st.integers(0, 500))
+def test_looser_budgets_give_no_slower_and_no_beaten_result(options, sram, flash, more_sram, more_flash):
+    tight, loose = Budgets(sram, flash), Budgets(sram + more_sram, flash + more_flash)
+    before, after = (pick(front(options), GIVEN, budgets).cost for budgets in (tight, loose))
+    if tight.allow(before):
+        assert loose.allow(after) and after.cycles <= 1.001 * before.cycles and not before.beats(after)
+
+
+def test_a_gain_within_noise_is_dropped():
+    own = Option(GIVEN, 0)
+    assert pick([own, Option(GIVEN._replace(cycles=99_950))], GIVEN, Budgets()) is own
+    assert pick([own, Option(GIVEN._replace(cycles=99_800))], GIVEN, Budgets()) is not own
+
+
+def test_an_input_is_overwritten_only_for_a_budget_below_the_given_need():
+    options = [Option(GIVEN, 0), Option(Cost(900, 800, 90_000), overwrites_inputs=True)]
+    picked = [pick(options, GIVEN, Budgets(sram)) for sram in (None, 5000, 1000, 999)]
+    assert [each.overwrites_inputs for each in picked] == [False, False, False, True]
+
+
+def test_the_scheduler_never_asks_which_npu_it_has():
+    asking = re.compile(r"\.engine\b|\.product\b|family_package|[\"']ethos-u|npu\.u[58]5|\.macs\b")
+    paths = [path for name in ("schedule", "layers", "compiler") for path in (ROOT / "npu_encode" / name).glob("*.py")]
+    assert len(paths) > 30 and not [path.name for path in paths if asking.search(path.read_text(encoding="utf-8"))]
+    assert asking.search((ROOT / "npu_encode" / "cycles" / "steps.py").read_text(encoding="utf-8"))
