@@ -75,7 +75,7 @@ def test_place_constants_leaves_a_constant_that_is_read_once():
 def test_unstage_constants_reads_a_constant_where_it_is_stored():
     constant = encoded_constant("feature_map_0", FIRST)
     result = placed(dma(0, 1024, buffer=constant), pooling(1024, 0), after="UnstageConstants", sram_budget="min")
-    tvm.ir.assert_structural_equal(result, in_arena(2048, reader(constant)))
+    tvm.ir.assert_structural_equal(result, in_arena(1024, reader(constant)))
 
 
 def test_plan_arena_gives_a_dead_feature_maps_place_to_the_next():
