@@ -10,11 +10,14 @@ if TYPE_CHECKING:
     from npu_encode.api.build import build, load
     from npu_encode.api.built import BuiltModel
     from npu_encode.api.compile import compile  # noqa: A004
+    from npu_encode.api.explore import explore
     from npu_encode.api.inspect import inspect
     from npu_encode.api.interpreter import Interpreter
+    from npu_encode.api.memories import memory_system
     from npu_encode.api.run import run
     from npu_encode.api.verify import verify
     from npu_encode.npu_vela import use_in_executorch
+    from npu_encode.report.fronts import Exploration
     from npu_encode.report.results import Compilation, Inspection, Verification
     from npu_encode.report.runs import Run
     from npu_encode.tir.builder import Builder
@@ -25,6 +28,7 @@ __all__ = [
     "BuiltModel",
     "CheckError",
     "Compilation",
+    "Exploration",
     "InputError",
     "Inspection",
     "Interpreter",
@@ -33,8 +37,10 @@ __all__ = [
     "Verification",
     "build",
     "compile",
+    "explore",
     "inspect",
     "load",
+    "memory_system",
     "passes",
     "run",
     "target",
@@ -49,6 +55,9 @@ _HOMES = {
     "Builder": "tir.builder",
     "BuiltModel": "api.built",
     "compile": "api.compile",
+    "explore": "api.explore",
+    "Exploration": "report.fronts",
+    "memory_system": "api.memories",
     "inspect": "api.inspect",
     "run": "api.run",
     "use_in_executorch": "npu_vela",

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from npu_encode.cli.tvmc import run
 from npu_encode.cli.tvmc_calls import Executor, Runtime, compile, load  # noqa: A004
 
-__all__ = ["Executor", "Runtime", "compile", "compiler", "frontends", "load"]
+__all__ = ["Executor", "Runtime", "compile", "compiler", "load"]
 
-compiler, frontends = SimpleNamespace(compile_model=compile), SimpleNamespace(load_model=load)
+compiler = SimpleNamespace(compile_model=compile)
 
 if __name__ == "__main__":
     run()

@@ -53,6 +53,7 @@ def right():
         values |= {"weights": np.ones((16, 16), np.int8), "tensor_index": 0, "input_index": 0, "path": "saved"}
         values |= {"tensor_size": (2, 2, 16), "buffer": x.address.buffer, "purpose": "used", "operand": "ifm"}
         own = {
+            "memory_system": {"accelerator_config": NPU},
             "build": {"function": None},
             "Builder.binary": {"mode": "ADD", "a": x, "b": x},
             "Builder.pooling": {"mode": "MAX"},

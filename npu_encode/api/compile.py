@@ -1,7 +1,5 @@
 """`compile`: turns a source or compiled model into a smaller one that computes the same."""
 
-import importlib
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,32 +8,23 @@ from pathlib import Path
 from npu_encode.api.builds import Outcome, builds_to_compile, for_each_build, gathered
 from npu_encode.api.data import calibration_for
 from npu_encode.api.inputs import ModelSource, label_of, opened_builds, protects_inputs
-from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
+from npu_encode.api.memories import ConfigFiles, clock_of
 from npu_encode.api.outputs import chosen_format, refuse_overwriting
+from npu_encode.api.request import Request, budgets_of, vela_options
 from npu_encode.arguments import checked
-from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.flow import choose, dump_files
 from npu_encode.compiler.provenance import debug_database, layer_names
-from npu_encode.compiler.settings import Settings, cost_of_build
-from npu_encode.constants.store import StreamStore
-from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.errors import InputError
 from npu_encode.evaluation.datasets import DataSource
 from npu_encode.evaluation.screening import Split
 from npu_encode.files import FilePath, write_files
 from npu_encode.fitting.calibrating import calibrated
-from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.describing import describe, with_layers
 from npu_encode.report.memory_use import memory_use
 from npu_encode.report.naming import KernelNames, operation_labels
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
-from npu_encode.schedule.costs import Budgets
-from npu_encode.vela.config import check_sections
-from npu_encode.vela.options import STRATEGIES, VelaOptions
-from npu_encode.vela.sizes import parse_budget, parse_size
 
 
 @checked
@@ -56,6 +45,8 @@ def compile(  # noqa: A001
     check: bool = True,
     sram_budget: int | str | None = None,
     flash_budget: int | str | None = None,
+    cycle_budget: int | str | None = None,
+    resident: bool = False,
     timing_adapter: Mapping[str, int] | None = None,
     format: str | None = None,  # noqa: A002
     module_name: str = "default",
@@ -68,7 +59,8 @@ def compile(  # noqa: A001
     """Compiles a model, given as a path or as bytes, and writes it to `output` if that is given.
 
     The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
-    `sram_budget` may be "min". Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
+    `sram_budget` may be "min", and `cycle_budget` "vela". With `resident`, constants stay in the room of that budget.
+    Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
     With `check`, a source model and the result are both run, and must give the same outputs.
     If nothing lossless fits `flash_budget`, and only then, real inputs in `calibration` let weights change. The source
     model with the weights that were compiled is written to `save_changed`. Inputs that look like noise, or are all
@@ -76,36 +68,20 @@ def compile(  # noqa: A001
     Raises `InputError` for what cannot be used and `CheckError` if a budget, that check or the proof fails.
     Nothing is written then.
     """
-    options = VelaOptions(
-        None if accelerator_config is None else accelerator_named(accelerator_config).name,
-        config_names(config),
-        system_config,
-        memory_mode,
-        optimise,
-        _size(arena_cache_size, "--arena-cache-size"),
-        shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),
+    options = vela_options(
+        accelerator_config, config, system_config, memory_mode, optimise, arena_cache_size, vela_args
     )
-    sram_bytes = None if sram_budget is None else parse_budget(sram_budget, "--sram-budget")
-    budgets = Budgets(sram_bytes, _size(flash_budget, "--flash-budget"))
-    Encoder.named(encoder)
-    check_sections(options)
-    if optimise not in (None, *STRATEGIES):
-        raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
+    budgets = budgets_of(sram_budget, flash_budget, cycle_budget, resident)
 
     def compiled(container: Container, data: Split | None) -> Outcome:
-        # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
-        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=check)
-        system = memory_system_for(first.plain, config, system_config, memory_mode, timing_adapter)
-        knows_memories, given = first.from_source or memory_mode is not None, cost_of_build(first.container, system)
-        settings = Settings(
-            encoder, placement, knows_memories, budgets, system, given, first.container.whole_inputs, StreamStore()
-        )
+        first, settings = Request(options, budgets, encoder, placement, check, timing_adapter).begin(container)
+        system = settings.system
         source, loss = container, None
         if data and isinstance(container, TfliteModel):
             choice, source, loss = calibrated(container, first, settings, data, draws_curve=report is not None)
         else:
             choice = choose(container, first, settings)
-        winner, modules, result, rival, gains, notices, _ = choice
+        winner, modules, result, rival, gains, notices, _, enough_sram_bytes = choice
         baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
@@ -122,11 +98,12 @@ def compile(  # noqa: A001
             baseline.vela_log,
             (),
             gains,
-            None if rival is first else describe(rival.plain, system),
+            before if rival is first else describe(rival.plain, system),
             partial(debug_database, baseline, result, winner.origins),
             loss,
             source.data if loss else None,
             condition=container.condition,
+            enough_sram_bytes=enough_sram_bytes,
             is_proved=not baseline.is_edited and not container.is_from_onnx,
             tested_against=("ONNX Runtime" if container.is_from_onnx else "the source") if first.check else None,
         )
@@ -155,7 +132,3 @@ def _report(compilation: Compilation, model: str, names: KernelNames, result: Co
     labels = operation_labels(result, names)
     after = with_layers(compilation.after, result, labels, hertz)
     return report_page(replace(compilation, after=after), Path(model).name, labels, memory_use(result, labels)).encode()
-
-
-def _size(size: int | str | None, flag: str) -> int | None:
-    return None if size is None else parse_size(size, flag)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
 from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, board_memories, is_the_boards_own
 from npu_encode.files import FilePath
+from npu_encode.npu.accelerators import Accelerator, accelerator_named
 from npu_encode.vela.config import VelaConfig
 from npu_encode.vela.sizes import parse_clock
 
@@ -24,7 +26,34 @@ def memory_system_for(
     timing_adapter: Mapping[str, int] | None = None,
 ) -> MemorySystem:
     """Returns the memories of the Corstone board as Arm's evaluation kit sets them, changed by whatever is given."""
-    system = board_memories(container.accelerator, container.has_dedicated_sram)
+    flags = config, system_config, memory_mode, timing_adapter
+    return _changed(container.accelerator, container.has_dedicated_sram, *flags)
+
+
+@checked
+def memory_system(
+    accelerator_config: str,
+    *,
+    config: ConfigFiles = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    timing_adapter: Mapping[str, int] | None = None,
+) -> MemorySystem:
+    """Returns the memories that these flags of `compile` stand for, as `PlaceConstants` takes them."""
+    mode = None if memory_mode == "internal-default" else memory_mode
+    is_dedicated = bool(mode and VelaConfig(config_names(config)).has_dedicated_sram(mode))
+    return _changed(accelerator_named(accelerator_config), is_dedicated, config, system_config, mode, timing_adapter)
+
+
+def _changed(
+    accelerator: Accelerator,
+    has_dedicated_sram: bool,
+    config: ConfigFiles,
+    system_config: str | None,
+    memory_mode: str | None,
+    timing_adapter: Mapping[str, int] | None,
+) -> MemorySystem:
+    system = board_memories(accelerator, has_dedicated_sram)
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
         if not is_the_boards_own(str(system_config), section):
@@ -35,7 +64,7 @@ def memory_system_for(
         ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
         if len(set(ports)) == 1:
             # With one memory for everything, the constants take the second port, unless there are several first ones.
-            is_narrow = container.accelerator.bus_widths[0] == 1
+            is_narrow = accelerator.bus_widths[0] == 1
             system = MemorySystem((system.ports[ports[0]],) * 2, int(is_narrow), 0, name=system.name)
         else:
             system = MemorySystem(system.ports, ports[0], ports[1], ports[2], system.name)

@@ -31,17 +31,25 @@ class _Replaced(argparse.Action):
         parser.error(f"Vela's {flag} is {self.const} here")
 
 
-def add_own_flags(parser: Any) -> None:
-    """Adds those that `npu-vela` takes too."""
+def add_search_flags(parser: Any) -> None:
+    """Adds those that `explore` takes too."""
     add = parser.add_argument
     add("--sram-budget", metavar="SIZE", help="the most fast memory that the file may need, like 256KiB, or min")
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
-    add("--calibration", metavar="DATA", help="real inputs; lets weights change if nothing else meets --flash-budget")
-    add("--trust-calibration", action="store_true", help="take real inputs that look like noise, or all alike")
-    add("--save-changed", metavar="FILE.tflite", help="write the source model with the weights that were compiled")
+    add("--cycle-budget", metavar="N", help="the most modelled cycles that an inference may take, or vela for Vela's")
+    add("--resident", action="store_true", help="keep constants in the room of --sram-budget between inferences")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")
     add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")
+
+
+def add_own_flags(parser: Any) -> None:
+    """Adds those that `npu-vela` takes too."""
+    add_search_flags(parser)
+    add = parser.add_argument
+    add("--calibration", metavar="DATA", help="real inputs; lets weights change if nothing else meets --flash-budget")
+    add("--trust-calibration", action="store_true", help="take real inputs that look like noise, or all alike")
+    add("--save-changed", metavar="FILE.tflite", help="write the source model with the weights that were compiled")
     add("--report", metavar="FILE.html", help="write a page on flash, SRAM and cycles")
     add("--dump-tir", metavar="DIR", help="write the TIR before and after each pass")
 
@@ -60,6 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--module-name", metavar="NAME", default="default", help="for the names in C and MLF output")
     add("--json", action="store_true", help="print the summary as one JSON object")
+    add_vela_flags(parser)
+
+
+def add_vela_flags(parser: argparse.ArgumentParser) -> None:
     vela = parser.add_argument_group("Vela's flags", "Its other flags, such as --cop-format, are passed on too.")
     vela.add_argument("--accelerator-config", metavar="NAME", help=", ".join(ACCELERATORS))
     vela.add_argument("--optimise", choices=STRATEGIES, help="less SRAM, or fewer cycles (the default)")

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from npu_encode import __version__
 from npu_encode.cli import compile as compile_command
+from npu_encode.cli import explore as explore_command
 from npu_encode.cli import inspect as inspect_command
 from npu_encode.cli import run as run_command
 from npu_encode.cli import verify as verify_command
@@ -12,19 +13,27 @@ from npu_encode.cli.console import PROGRAM, Parser, guarded, print_json, printin
 from npu_encode.cli.process import run_process
 from npu_encode.errors import NpuEncodeError
 
-_COMMANDS = {"compile": compile_command, "inspect": inspect_command, "run": run_command, "verify": verify_command}
+_COMMANDS = {
+    "compile": compile_command,
+    "explore": explore_command,
+    "inspect": inspect_command,
+    "run": run_command,
+    "verify": verify_command,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog=PROGRAM,
-        description="Makes models for Arm Ethos-U55 and Ethos-U65 smaller, and proves the result equal.",
+        description="Makes models for Arm Ethos-U NPUs smaller and faster, and proves the result equal.",
         epilog="Exit codes: 0 done, 1 a check or a budget failed, 2 bad input or usage.",
     )
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP.capitalize() + "."))
+        module.add_arguments(
+            commands.add_parser(name, help=module.HELP, description=module.HELP[0].upper() + module.HELP[1:] + ".")
+        )
 
     def dispatch() -> int:
         arguments = parser.parse_args(argv)

@@ -69,14 +69,16 @@ def _command_line(given: argparse.Namespace, passed_on: list[str]) -> list[str]:
 def _run(argv: Sequence[str] | None) -> int:
     from npu_encode.api.in_place_of_vela import replacement_for, run_vela_itself
     from npu_encode.vela.config import config_path
-    from npu_encode.vela.sizes import parse_budget, parse_size
+    from npu_encode.vela.sizes import parse_budget, parse_cycles, parse_size
 
     own, rest = _own_parser().parse_known_args(None if argv is None else [os.fspath(each) for each in argv])
     for flag, size, parse in (
         ("--sram-budget", own.sram_budget, parse_budget),
         ("--flash-budget", own.flash_budget, parse_size),
+        ("--cycle-budget", own.cycle_budget, lambda cycles, _flag: parse_cycles(cycles)),
     ):
-        parse(size or 0, flag)
+        if size is not None:
+            parse(size, flag)
     read = _read_as_vela_would(rest)
     folder = read[0].output_dir if read else "output"
     run = run_vela_itself(_command_line(*read) if read else rest, folder, will_compile=bool(read))

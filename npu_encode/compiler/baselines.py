@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.residents import residents_of
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.containers.tosa import TosaModel
 from npu_encode.errors import InputError, ProofError
+from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.excerpts import Excerpt
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.report.results import CpuOperator
@@ -18,6 +20,7 @@ from npu_encode.source.edits import Edits, remedy_notes
 from npu_encode.source.formats import Source
 from npu_encode.source.lowerings.barriers import QUANTISED
 from npu_encode.source.mending import first_edits, right_build
+from npu_encode.source.reference import layers_on_cpu
 from npu_encode.source.repairs import repaired
 from npu_encode.source.tflite import TfliteSource
 from npu_encode.source.tosa.source import TosaSource
@@ -47,7 +50,7 @@ class Baseline:
     @property
     def is_edited(self) -> bool:
         """Whether Vela got another model than the user's, which no proof covers."""
-        return bool(self.build and (self.build.applied or self.build.edits.rewrites))
+        return bool(self.build and (self.build.applied or self.build.edits.tables))
 
     @property
     def vela_log(self) -> str:
@@ -59,15 +62,13 @@ class Baseline:
             return self.build.cpu_operators
         return tuple(CpuOperator(kind, ", ".join(outputs)) for kind, outputs in self.container.cpu_operators)
 
-    def confirms(self, result: Container) -> bool:
-        """Whether what was made of this baseline computes what the source does. Only a rewritten one may fail to."""
-        problem = self.check.problem_of(result, self.build) if self.build and self.check else None
-        if problem and not self.edits.rewrites:
+    def confirm(self, result: Container) -> None:
+        """Runs what was made of this baseline beside the source."""
+        if self.build and self.check and (problem := self.check.problem_of(result, self.build, is_brief=True)):
             raise ProofError(
                 f"the result differs from the source although Vela's build does not ({problem})",
                 "this is a bug in npu_encode, so please report it",
             )
-        return not problem
 
 
 def baseline_of(
@@ -75,7 +76,12 @@ def baseline_of(
 ) -> Baseline:
     """Compiles a source model with Vela, and calls `meanwhile` while Vela works. A compiled model stays as it is."""
     if container.calls:
-        return Baseline(repaired(container), container, options, _check_flags(container, options))
+        return Baseline(
+            container if residents_of(container) else repaired(container),
+            container,
+            options,
+            _check_flags(container, options),
+        )
     source = source_of(container)
     checker = SourceCheck(source, options) if check else None
     return _built(container, options, first_edits(check), checker, meanwhile)
@@ -84,6 +90,13 @@ def baseline_of(
 def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Baseline:
     """Compiles the source of `first` with other flags. The faults that were found in `first` stay avoided."""
     return _built(source, options, first.edits, first.check, lambda: None)
+
+
+def untouchable_layers(source: TfliteModel, base: Baseline) -> frozenset[int]:
+    """Returns the positions of the layers that run on the CPU, and of those that Vela gets wrong."""
+    lowered = {each.site for each in base.build.applied} if base.build else set()
+    sites = lowered | layers_on_cpu(EditableModel(source), base.container)
+    return frozenset(site.operator for site in sites if not site.subgraph)
 
 
 def source_of(model: Container) -> Source:

@@ -10,14 +10,14 @@ from npu_encode.containers.container import Container, caller_region
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.npu_model import npu_model
 from npu_encode.errors import CheckError, InputError
-from npu_encode.layers.completing import complete_kernels, without_stale_dependencies, without_stale_layouts
-from npu_encode.layers.interface import interface_of
+from npu_encode.layers.handwritten.completing import complete_kernels, without_stale_dependencies, without_stale_layouts
+from npu_encode.layers.handwritten.interface import interface_of
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.joining import rewritten_together
 from npu_encode.npu.memory import ARENA_REGION, aligned
 from npu_encode.npu.program import Program
 from npu_encode.proof.files import prove
-from npu_encode.schedule.layouts import arena_for, moved_into
+from npu_encode.schedule.arena.layouts import arena_for, moved_into
 from npu_encode.tir import origin
 from npu_encode.tir.dialect import in_dialect_errors
 from npu_encode.tir.reader import dialect_functions, to_programs

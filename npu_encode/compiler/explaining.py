@@ -14,13 +14,16 @@ from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.residents import residents_of
 from npu_encode.errors import CheckError, FlashBudgetError
 from npu_encode.report.describing import describe
 from npu_encode.report.memory_use import memory_use
 from npu_encode.report.naming import operation_labels
 from npu_encode.report.results import Gain
 from npu_encode.schedule.costs import Cost, pick
+from npu_encode.schedule.thresholds import MUCH_LESS_SRAM
 from npu_encode.vela.options import VelaOptions
+from npu_encode.vela.sizes import LEAST
 
 _NOTABLE_SAVING = 0.01  # of the cycles
 _NOTABLE_SHRINKING = 0.05  # of the file
@@ -29,8 +32,8 @@ _SHOWN = 4
 
 def rival_among(builds: list[Outcomes], settings: Settings) -> Outcomes:
     """Returns the best of Vela's builds that keep the SRAM budget, or the smallest if none does."""
-    plain = [Outcome(each.baseline, {}, b"", (("", each.cost),)) for each in builds]
-    return builds[plain.index(pick(plain, settings.given, settings.budgets))]
+    plain = [each.unchanged for each in builds]
+    return builds[plain.index(pick(plain, settings.given, settings.budgets._replace(cycles=None)))]
 
 
 def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain, ...]:
@@ -48,7 +51,7 @@ def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain
     return tuple(Gain(title, *own.tolist()) for title, own in savings.items() if own.any())
 
 
-def _schedule(options: VelaOptions) -> str:
+def schedule_flags(options: VelaOptions) -> str:
     cache = "" if options.arena_cache_size is None else f" --arena-cache-size {options.arena_cache_size}"
     return f"--optimise {options.optimise or 'Performance'}{cache}"
 
@@ -62,14 +65,20 @@ def choice_notices(
     settings: Settings,
 ) -> list[str]:
     notices, cost, budgets = list(winner.baseline.notices), winner.cost, settings.budgets
+    if residents_of(first.container):
+        notices.append("it keeps constants in the arena, and so stays as it is; compile its source for other budgets")
+    elif budgets.keeps_constants and not residents_of(result):
+        notices.append(
+            "no constants are resident, since the room in --sram-budget gains more in other ways, or nothing"
+        )
     if winner.baseline.options != first.options:
-        notices.append(f"for the budget, Vela's schedule is that of {_schedule(winner.baseline.options)}")
+        notices.append(f"for the budget, Vela's schedule is that of {schedule_flags(winner.baseline.options)}")
     if first.from_source and not budgets.allow_sram(rival.cost.sram_bytes):
-        smallest = _schedule(rival.baseline.options)
+        smallest = schedule_flags(rival.baseline.options)
         notices.append(f"no build of Vela's fits the SRAM budget; the one shown is its smallest, {smallest}")
     elif rival.baseline is not first:
         notices.append(
-            f"Vela's figures are those of its best build for the SRAM budget, {_schedule(rival.baseline.options)}"
+            f"Vela's figures are those of its best build for the SRAM budget, {schedule_flags(rival.baseline.options)}"
         )
     if budgets.sram_bytes is not None:
         notices += [
@@ -77,6 +86,14 @@ def choice_notices(
             for number in sorted(first.container.whole_inputs - result.whole_inputs)
         ]
     return [*notices, *_offers(cost, outcomes, settings)]
+
+
+def less_sram(winner: Outcome, build: Outcomes, settings: Settings) -> int | None:
+    """Returns bytes of SRAM that would do at the input's speed, where that is much less than the winner takes."""
+    if settings.budgets.sram_bytes is not None:
+        return None
+    found = build.least_sram_within(settings.given.cycles, int(MUCH_LESS_SRAM * winner.cost.sram_bytes))
+    return found.cost.sram_bytes if found else None
 
 
 def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator[str]:
@@ -102,21 +119,24 @@ def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator
 
 
 def budget_failure(source: Container, nearest: Outcome, settings: Settings) -> CheckError:
-    if settings.budgets.allow_sram(smallest := nearest.cost.sram_bytes):
+    budgets, smallest = settings.budgets, nearest.cost.sram_bytes
+    if budgets._replace(cycles=None).allow(nearest.cost):
+        has_limit = budgets.sram_bytes not in (None, LEAST)
+        return CheckError(
+            f"nothing meets --cycle-budget {budgets.cycles:,}: the fewest reached are {nearest.cost.cycles:,} modelled "
+            f"cycles, with {smallest:,} bytes of SRAM",
+            "raise the budget, or " + ("that for SRAM" if has_limit else "allow more SRAM with --sram-budget"),
+        )
+    if budgets.allow_sram(smallest):
         return _flash_failure(source, nearest, settings)
     result, least = open_model(nearest.data), nearest.baseline
     use = memory_use(result, operation_labels(result, layer_names(source, least, nearest.origins)))
     gaps = smallest - sum(size for _, size in use.peak_holders)
     layout = f", and the layout leaves {gaps:,} more bytes idle there" if gaps > 0 else ""
-    remedy = (
-        "shrink those layers or the input"
-        if least.from_source
-        else "compile the source model, which can be scheduled anew"
-    )
     return CheckError(
         f"nothing fits --sram-budget {settings.budgets.sram_bytes:,}: the smallest reached is {smallest:,} bytes. "
         f"The peak is at {use.peak_layer}, which needs {_largest(use.peak_holders)}{layout}",
-        f"raise the budget, or {remedy}",
+        "raise the budget, or shrink those layers or the input",
     )
 
 

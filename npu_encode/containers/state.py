@@ -6,6 +6,7 @@ from npu_encode.containers.container import Container
 from npu_encode.containers.hidden_tensors import merged
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.residents import residents_of
 from npu_encode.containers.tflite.schema import operator_kind, tensor_bytes, text
 from npu_encode.containers.tflite.state import exposed_state, state_spans
 from npu_encode.npu.memory import ARENA_REGION
@@ -19,6 +20,7 @@ class State(NamedTuple):
     resource_variables: int = 0  # how many the interpreter's `MicroResourceVariables` must hold
     is_exposed: bool = False  # whether TFLite Micro may give some of `arena_spans` to a kernel or a tensor
     is_held: bool = False  # whether the graph ends in a RESHAPE that prevents that
+    resident_bytes: int = 0  # of the state, that are constants
 
     @property
     def notices(self) -> list[str]:
@@ -35,6 +37,11 @@ class State(NamedTuple):
             found.append(
                 f"the arena holds state between inferences, {' and '.join(places)}; "
                 "do not share it with another model, or use it for anything else"
+            )
+        if self.resident_bytes:
+            found.append(
+                f"{self.resident_bytes:,} of those bytes are constants, which the first inference after "
+                "AllocateTensors() copies there; the resolver needs AddCallOnce()"
             )
         if self.is_exposed:
             found.append(
@@ -66,5 +73,12 @@ def state_of(container: Container) -> State:
         if operator_kind(container.model, operator) == "VAR_HANDLE"
     ]
     names = {(text(getattr(each, "container", "")), text(getattr(each, "sharedName", ""))) for each in handles}
-    spans = tuple(state_spans(container))
-    return State(spans, unplanned_bytes, len(names), bool(exposed_state(container)), bool(container.holders))
+    spans, residents = tuple(state_spans(container)), residents_of(container)
+    return State(
+        spans,
+        unplanned_bytes,
+        len(names),
+        bool(exposed_state(container)),
+        bool(container.holders),
+        residents.copy.length if residents else 0,
+    )

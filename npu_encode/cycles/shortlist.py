@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from npu_encode.cycles.alone import FastMemory, cycles_per_byte
+from npu_encode.cycles.alone import FastMemory, cycles_per_byte, stand_in
 from npu_encode.cycles.hardware import output_cycles
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
-from npu_encode.npu.blocks import Blocks, input_area, rounded_up
+from npu_encode.npu.blocks import Blocks, fitting_blocks, input_area, rounded_up
 from npu_encode.npu.memory import aligned
 from npu_encode.npu.program import input_maps
 
@@ -24,6 +24,17 @@ def rough_cycles(kernel: ops.Kernel, blocks: Blocks, accelerator: Accelerator, m
     )
     units, count = np.stack(np.broadcast_arrays(*times)), np.prod(blocks.counts(kernel.ofm.shape), axis=0)
     return (units**4).sum(axis=0) ** 0.25 + (units.sum(axis=0) - units.max(axis=0)) / count + _BLOCK_CYCLES * count
+
+
+def with_likely_block(kernel: ops.Kernel, accelerator: Accelerator, memory: FastMemory) -> ops.Kernel | None:
+    """Gives a kernel of a new shape its first block. Returns None if none fits."""
+    kernel = accelerator.family.with_defaults(kernel, accelerator)
+    blocks = fitting_blocks(kernel, accelerator)
+    if not len(blocks.depth):
+        return None
+    sized = stand_in(kernel, 0, memory)
+    best = int(rough_cycles(sized, blocks, accelerator, memory).argmin())
+    return accelerator.family.with_block(kernel, blocks.at(best), accelerator)
 
 
 def flash_cycles(kernel: ops.Kernel, blocks: Blocks, accelerator: Accelerator, memory: FastMemory) -> np.ndarray:

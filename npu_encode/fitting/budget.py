@@ -11,6 +11,7 @@ from npu_encode.errors import CheckError, FlashBudgetError
 from npu_encode.fitting.encoder import Fit, LossyEncoder
 from npu_encode.graph.excerpts import Excerpt
 from npu_encode.report.results import Gain
+from npu_encode.schedule.costs import Budgets
 from npu_encode.source.builds import build_with_vela
 
 _AIM, _LEAST_SHARE = 0.994, 0.985  # of the budget, for the smallest build of the changed model
@@ -61,7 +62,7 @@ def fit_to_budget(
 def _quick_size(model: TfliteModel, first: Baseline, settings: Settings) -> int:
     container = build_with_vela(Excerpt(model), first.options, first.edits).container
     outcomes = Outcomes(Baseline(container, container, first.options), settings._replace(placement=False))
-    return min(each.cost.file_bytes for each in outcomes.up_to(None))
+    return min(each.cost.file_bytes for each in outcomes.within(Budgets()))
 
 
 def _full_build(fit: Fit, first: Baseline, settings: Settings) -> tuple[Choice | None, int]:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.compiler.baselines import Baseline
+from npu_encode.compiler.baselines import Baseline, untouchable_layers
 from npu_encode.compiler.flow import Choice, choose
-from npu_encode.compiler.graph_rewrites import untouchable_layers
 from npu_encode.compiler.settings import Settings
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import FlashBudgetError

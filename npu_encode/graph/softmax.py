@@ -5,6 +5,8 @@ is `L(min(d, 0)) - L(min(-d, 0))`. The table is compared with the reference kern
 """
 
 import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,27 +15,34 @@ from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import Graph, Layer
 from npu_encode.graph.products import Axis, add_exact_sums
-from npu_encode.graph.purpose import Purpose
 from npu_encode.sim.cpu.quantised import is_quantised
 from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.runner import complete
 from npu_encode.sim.simulator import Simulator
 
 _STEPS = 256
-_SAVED_BYTES, _SAVED_CYCLES_PER_ROW = 2000, 200
 _WIDEST = 1 << 16
 _TIE_MARGIN = 5e-4  # Vela makes the table in double precision and TFLite in single, which must round alike
 _NUDGES = 1 + 1e-5 * np.array(sorted(range(-20, 21), key=abs))
 _DIFFERENCES = np.array([[1, -1], [-1, 1]]).reshape(2, 1, 1, 2)
 
 
-def tabulate_softmax(graph: Graph, purpose: Purpose) -> float:
-    layers = [each for each in graph.layers if each.kind == "SOFTMAX" and each.position not in purpose.untouched]
-    scales = {layer: scale for layer in filter(_has_two_classes, layers) if (scale := _table_scale(layer))}
-    for layer, scale in scales.items():
-        _replace(layer, scale)
-    rows = sum(graph.info(layer.inputs[0]).size_bytes // 2 for layer in scales)
-    return len(scales) * _SAVED_BYTES / purpose.file_bytes + rows * _SAVED_CYCLES_PER_ROW / purpose.cycles
+class Table(NamedTuple):
+    position: int  # of the softmax in the main subgraph
+    scale: float
+
+
+def tables_for(graph: Graph, untouched: Collection[int]) -> tuple[Table, ...]:
+    layers = (each for each in graph.layers if each.kind == "SOFTMAX" and each.position not in untouched)
+    return tuple(
+        Table(each.position, scale) for each in filter(_has_two_classes, layers) if (scale := _table_scale(each))
+    )
+
+
+def tabulate(graph: Graph, tables: Sequence[Table]) -> None:
+    layers = {layer.position: layer for layer in graph.layers}
+    for position, scale in tables:
+        _replace(layers[position], scale)
 
 
 def _has_two_classes(layer: Layer) -> bool:

@@ -53,9 +53,13 @@ class Network:
         return frozenset(source.index for read in reads if read for source in read.sources)
 
     @cached_property
+    def tensors_elsewhere(self) -> list[Tensor]:
+        """Those in other regions, which keep their addresses."""
+        return tensors_of(uses_of(self.program, [each for each in self.program.parameters if each is not self.sram]))
+
+    @cached_property
     def _uses_elsewhere(self) -> dict[tuple[int, str], Use]:
-        others = [each for each in self.program.parameters if each is not self.sram]
-        return {(use.index, use.operand): use for use in uses_of(self.program, others)}
+        return {(use.index, use.operand): use for tensor in self.tensors_elsewhere for use in tensor.uses}
 
     def alignment_of(self, tensor: Tensor) -> int:
         return self.cpu_alignment if tensor.is_shared_with_the_cpu else ALIGNMENT

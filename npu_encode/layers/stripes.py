@@ -1,15 +1,12 @@
 """Cuts a kernel into stripes of rows."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from npu_encode.npu import operations as ops
 from npu_encode.npu.chains import is_regular, own_inputs
-from npu_encode.npu.program import Program, feature_maps
 
 AnyKernel = TypeVar("AnyKernel", bound=ops.Kernel)
-_STRIPES = 8
 
 
 def works_by_rows(kernel: ops.Operation) -> bool:
@@ -48,28 +45,3 @@ def rows_of(feature_map: ops.FeatureMap, first: int, end: int) -> ops.FeatureMap
     tiles = tuple(tile and tile.plus(first * feature_map.stride_y_bytes) for tile in feature_map.tiles)
     rows = end - first
     return feature_map._replace(height=rows, tile_height_0=rows, tile_height_1=rows, tiles=tiles)
-
-
-def can_be_striped(kernel: ops.Operation) -> bool:
-    if not isinstance(kernel, ops.Kernel) or not works_by_rows(kernel) or kernel.upscale or kernel.chain:
-        return False
-    has_tiles = any(tile for each in feature_maps(kernel).values() for tile in each.tiles[1:])
-    return kernel.ofm.height >= 2 * _stripe_rows(kernel) and not has_tiles and not ops.is_padded_average(kernel)
-
-
-def with_stripes(program: Program, indices: Collection[int]) -> Program:
-    operations = (
-        part for n, each in enumerate(program.operations) for part in (_stripes(each) if n in indices else [each])
-    )
-    return replace(program, operations=tuple(operations))
-
-
-def _stripe_rows(kernel: ops.Kernel) -> int:
-    """At least 2, since SHRAM is divided in another way for one row, and enough to cover the padding."""
-    return max(-(-kernel.ofm.height // _STRIPES), 2, *getattr(kernel, "padding", ()))
-
-
-def _stripes(kernel: Any) -> list[ops.Kernel]:
-    height, rows = kernel.ofm.height, _stripe_rows(kernel)
-    starts = range(0, height - rows + 1, rows)
-    return [stripe(kernel, first, end) for first, end in zip(starts, [*starts[1:], height], strict=True)]

@@ -19,7 +19,7 @@ from npu_encode.npu.memory import Address, Buffer
 from npu_encode.npu.program import Program, feature_maps, operand_of, with_operands
 
 FIRST, LAST, LOW, HIGH = range(4)  # a rectangle's operations, both included, and its bytes
-_MOST_STEPS = 32  # of one tensor's outline
+_MOST_STEPS = 128  # of one tensor's outline
 _NOBODY = -1
 
 

@@ -7,6 +7,7 @@ unfinished as this one starts. As in Vela, only reads of the previous output cou
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice, product
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.npu.addressing import accesses, byte_addresses
-from npu_encode.npu.chains import is_regular, last_member, output_map
+from npu_encode.npu.chains import is_regular, last_member, members, output_map
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.program import Program, input_maps
 
@@ -45,7 +46,39 @@ def block_dependency(previous: ops.Kernel, kernel: ops.Kernel, accelerator: Acce
     Vela gives 0 where a kernel reads the previous output in another shape, and never more than either kernel's jobs
     where both use one tensor. A stream does not name its tensors, so whatever may be one counts as one.
     """
-    previous, kernel = iteration(previous, -1), iteration(kernel, 0)
+    return _block_dependency(_Pair(iteration(previous, -1), iteration(kernel, 0)), accelerator, most)
+
+
+class _Pair:
+    """Two kernels. Pairs are equal if they differ only in where all their feature maps lie, as many stripes do."""
+
+    def __init__(self, previous: ops.Kernel, kernel: ops.Kernel) -> None:
+        self.previous, self.kernel = previous, kernel
+        output = output_map(previous)
+        buffer, origin = output.tiles[0] or (None, 0)
+        maps = [
+            (name, each[:-1], *(tile and (tile.buffer is buffer and (tile.offset - origin,)) for tile in each.tiles))
+            for name, each in (("", output), *input_maps(kernel).items())
+        ]
+        self._key = *maps, _shape_of(previous), _shape_of(kernel)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Pair) and self._key == other._key
+
+
+def _shape_of(kernel: ops.Kernel) -> tuple[object, ...]:
+    """Returns all but its feature maps that its jobs depend on."""
+    details = [getattr(kernel, name, None) for name in ("window", "padding", "traversal", "mode")]
+    links = [(member.routing, member.ofm.shape) for member in members(kernel)]
+    return type(kernel), kernel.ifm[:4], kernel.block, kernel.upscale, kernel.engine, not kernel.table, *details, *links
+
+
+@lru_cache(maxsize=4096)
+def _block_dependency(pair: _Pair, accelerator: Accelerator, most: int) -> int:
+    previous, kernel = pair.previous, pair.kernel
     if not most or (accelerator.kernels_destroy_tables and previous.table and not kernel.table):
         return 0
     if last_member(previous).routing.transpose or last_member(previous).routing.reverse:

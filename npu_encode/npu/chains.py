@@ -32,6 +32,11 @@ def chained(kernels: Sequence[Any]) -> Any:
     return replace(kernels[0], chain=tuple(kernels[1:])) if len(kernels) > 1 else kernels[0]
 
 
+def without_chain(kernel: AnyKernel) -> AnyKernel:
+    """The caller must give it an output in memory."""
+    return replace(kernel, chain=(), routing=DIRECT)
+
+
 def member_name(operand: str, number: int) -> str:
     return f"{operand}@{number}" if number else operand
 

@@ -150,7 +150,7 @@ class InputScale(NamedTuple):
 
     multiplier: int
     shift: int
-    headroom_bits: int  # see `sim.arithmetic.rescale`
+    headroom_bits: int  # see `scaling.rescale`
     rounding: Rounding
 
 
@@ -389,6 +389,11 @@ def sums_channels(kernel: Kernel) -> bool:
     )
 
 
+def accumulator_of(kernel: Kernel) -> Accumulator | None:
+    setup = kernel.engine or kernel.shram
+    return setup.accumulator if setup else None
+
+
 def is_padded_average(kernel: Kernel) -> bool:
     """Padding changes how an average divides, even for elements far from the edge."""
     return isinstance(kernel, Pooling) and kernel.mode is PoolingMode.AVG and any(kernel.padding)
@@ -396,13 +401,24 @@ def is_padded_average(kernel: Kernel) -> bool:
 
 def only_copies(kernel: Kernel) -> bool:
     """Whether each element of the output is that of the input, bit for bit."""
-    if not isinstance(kernel, Pooling) or kernel.mode not in _COPYING_MODES or kernel.scales or kernel.upscale:
+    if not isinstance(kernel, Pooling) or kernel.mode not in _COPYING_MODES:
+        return False
+    return (kernel.window, kernel.padding) == (_POINT, _UNPADDED) and _keeps_values(kernel)
+
+
+def is_plain_maximum(kernel: Pooling) -> bool:
+    """Whether each element of the output is the largest under its window, bit for bit."""
+    return kernel.mode is PoolingMode.MAX and _keeps_values(kernel)
+
+
+def _keeps_values(kernel: Pooling) -> bool:
+    if kernel.scales or kernel.upscale:
         return False
     if kernel.routing != DIRECT or (kernel.engine and (kernel.engine.start or not kernel.engine.has_output)):
         return False
     (multiplier, shift), (low, high) = kernel.ofm_scale or (1, 0), FULL_CLAMP[kernel.ofm.dtype]
     return (
-        (kernel.window, kernel.padding, kernel.clip_range, multiplier) == (_POINT, _UNPADDED, ClipRange.OFM, 1 << shift)
+        (kernel.clip_range, multiplier) == (ClipRange.OFM, 1 << shift)
         and (kernel.ifm.dtype, kernel.ifm.zero_point) == (kernel.ofm.dtype, kernel.ofm.zero_point)
         and kernel.ofm.element_bytes < 4
         and kernel.activation.function is Function.CLIP

@@ -1,7 +1,6 @@
 """The PlaceConstants pass, and the passes that it is made of."""
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -11,12 +10,12 @@ from npu_encode.arguments import checked
 from npu_encode.constants.orders import with_orders
 from npu_encode.constants.store import StreamStore
 from npu_encode.cycles.memory_system import MemorySystem
-from npu_encode.layers.completing import is_scheduled
+from npu_encode.layers.handwritten.completing import is_scheduled
 from npu_encode.npu.joining import joined, pools_of, rewritten_together
 from npu_encode.npu.memory import ALIGNMENT
 from npu_encode.npu.program import Program
 from npu_encode.passes.program_pass import is_enabled
-from npu_encode.schedule.costs import Budgets, Cost, pick
+from npu_encode.schedule.costs import UNLIMITED, Budgets, Cost, pick
 from npu_encode.schedule.memories import fast_memory
 from npu_encode.schedule.plan import Part, write_parts
 from npu_encode.schedule.points import Point
@@ -27,7 +26,6 @@ from npu_encode.tir.writer import to_module
 from npu_encode.vela.sizes import parse_budget
 
 NAME = "PlaceConstants"
-_UNLIMITED = sys.maxsize >> 8
 
 
 @checked
@@ -47,7 +45,7 @@ def PlaceConstants(  # noqa: N802
     """
     if isinstance(sram_budget, str) or not math.isfinite(sram_budget or 0):
         sram_budget = parse_budget(str(sram_budget), "sram_budget")
-    budgets = Budgets(None if sram_budget is None else min(int(sram_budget), _UNLIMITED), flash_budget)
+    budgets = Budgets(None if sram_budget is None else min(int(sram_budget), UNLIMITED), flash_budget)
 
     def run(module: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         with in_dialect_errors():
@@ -71,12 +69,12 @@ def disabled_parts() -> list[Part]:
 def _best_point(programs: list[Program], region: int | None, system: MemorySystem | None, budgets: Budgets) -> Point:
     memory = fast_memory(programs, region, system)
     sizes = (each.size_bytes for whole in joined(programs) for each in whole.parameters if each.region == memory.region)
-    stored = programs[0].stored_bytes - ALIGNMENT * len(programs) if programs[0].stored_bytes else _UNLIMITED
+    stored = programs[0].stored_bytes - ALIGNMENT * len(programs) if programs[0].stored_bytes else UNLIMITED
     search = Search(programs, memory, limits := Cost(stored, max(sizes, default=0), 0), StreamStore(), disabled_parts())
-    points, given = search.front(budgets.sram_bytes), search.given.cost
+    points, given = search.front(budgets), search.given.cost
     best = pick(points, given._replace(file_bytes=max(limits.file_bytes, given.file_bytes)), budgets)
     if best is search.given and budgets.flash_bytes is None:  # more commands are better than no gain at all
-        return pick(points, given, budgets._replace(flash_bytes=_UNLIMITED))
+        return pick(points, given, budgets._replace(flash_bytes=UNLIMITED))
     return best
 
 

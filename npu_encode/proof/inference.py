@@ -14,9 +14,11 @@ import numpy as np
 from npu_encode.errors import CheckError, located
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION
+from npu_encode.proof.prints import fingerprint, mixed
 from npu_encode.proof.routes import CpuStep, NpuStep, Place, Route, Segment
 from npu_encode.proof.rules import check_rules
-from npu_encode.proof.symbols import Machine, WeightPrints, fingerprint, mixed
+from npu_encode.proof.symbols import Machine
+from npu_encode.proof.weights import Weights
 
 Marks = dict[int, np.ndarray]  # for each byte of each region
 
@@ -25,7 +27,7 @@ class _Run:
     """One segment of one file, run over symbols."""
 
     def __init__(
-        self, segment: Segment, kept_inputs: Sequence[Place], sizes: Mapping[int, int], weights: WeightPrints
+        self, segment: Segment, kept_inputs: Sequence[Place], sizes: Mapping[int, int], weights: Weights
     ) -> None:
         self.machine = Machine(sizes, weights)
         self.seen: list[tuple[str, bytes]] = []  # a digest of all that leaves the NPU, and what to say if it differs
@@ -53,14 +55,14 @@ class _Run:
         self.seen.append((complaint, hashlib.sha1(cells.data, usedforsecurity=False).digest()))
 
 
-def prove_same_inference(old: Route, new: Route, may_reuse_inputs: bool) -> None:
+def prove_same_inference(old: Route, new: Route, may_reuse_inputs: bool, changes_sums: bool) -> None:
     """Raises `CheckError` unless both compute the same, and `new` is safe to run."""
     for before, after in zip(_npu_steps(old), _npu_steps(new), strict=True):
         with located(before.name):
             check_rules(before.stream, after.stream)
     if _overlaps(new, may_reuse_inputs) - _overlaps(old, False):
         raise CheckError("a CPU operator's output overlaps another of its tensors")
-    sizes, weights = _region_sizes(old, new), WeightPrints()
+    sizes, weights = _region_sizes(old, new), Weights(keeps_values=changes_sums)
     whole = [] if may_reuse_inputs else _whole_inputs(old, sizes)
 
     def run(route: Route, segment: Segment) -> _Run:

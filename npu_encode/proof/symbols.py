@@ -8,18 +8,15 @@ on how a layer is cut into kernels and blocks. Different formulas share a finger
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from functools import cache
 from typing import Any, cast
 
 import numpy as np
 
-from npu_encode.codec.decoder import decode_with_slices
-from npu_encode.codec.fast import is_raw
-from npu_encode.codec.kernel_constants import decode_stream, records_of
-from npu_encode.codec.limits import broken_limit
-from npu_encode.codec.order import from_stream_order
+from npu_encode.codec.kernel_constants import records_of
+from npu_encode.codec.scales import ScaleRecords, unpack_records
 from npu_encode.errors import CheckError, located
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
@@ -36,40 +33,20 @@ from npu_encode.npu.addressing import (
 from npu_encode.npu.chains import as_stored, members, output_map, own_inputs
 from npu_encode.npu.loops import iterations, times_of
 from npu_encode.npu.memory import ARENA_REGION, TABLES, Buffer, Space, Span
+from npu_encode.npu.scaling import is_linear
 from npu_encode.npu.stream import Stream
-from npu_encode.npu.weight_order import StreamOrder
+from npu_encode.npu.weight_order import Channels, weight_shape
 from npu_encode.progress import track
+from npu_encode.proof.prints import COMPUTED, CONSTANT_END, factors, fingerprint, folded, mixed
+from npu_encode.proof.sums import linear_outputs, maxima
+from npu_encode.proof.weights import Decoded, Weights
 
-COMPUTED = np.uint64(1 << 63)  # set in every fingerprint
-_CONSTANT_END, _REGION_SHIFT = 256, 32
+_REGION_SHIFT = 32
 _NO_TABLE, _PADDING, _INSERTED_ZERO = (np.uint64(number) for number in (1 << 62, 2**62 + 1, 2**62 + 2))
 _LOOP_CHUNK_BYTES = 1 << 20
 # All other fields of a kernel are part of its formula. These are checked by `rules.py`, or show in the symbols.
 _NOT_ARITHMETIC = "ifm ifm2 ofm scales weights padding loop table_slot unit_broadcast".split()
 _NOT_ARITHMETIC += "block shram ifm2_start block_dependency awaits_previous engine routing chain origin".split()
-
-
-def fingerprint(*parts: object) -> np.uint64:
-    return np.frombuffer(hashlib.sha256(repr(parts).encode()).digest(), np.uint64)[0]
-
-
-def mixed(symbols: np.ndarray) -> np.ndarray:
-    """Scrambles an array in place, so that sums of the results keep their terms apart."""
-    symbols ^= symbols >> np.uint64(31)
-    symbols *= np.uint64(0x9E3779B97F4A7C15)
-    symbols ^= symbols >> np.uint64(29)
-    symbols |= COMPUTED
-    return symbols
-
-
-@cache
-def _factors(purpose: str, count: int) -> np.ndarray:
-    return np.random.default_rng(int(fingerprint(purpose))).integers(0, 2**64, count, np.uint64) | np.uint64(1)
-
-
-def _folded(symbols: np.ndarray, purpose: str) -> np.ndarray:
-    """Sums the last axis, with another factor for each place."""
-    return symbols @ _factors(purpose, symbols.shape[-1])
 
 
 def initial_symbols(region: int, size: int) -> np.ndarray:
@@ -81,38 +58,10 @@ def addresses_in(symbols: np.ndarray, region: int) -> np.ndarray:
     return (symbols[symbols >> np.uint64(_REGION_SHIFT) == region] & np.uint64(2**_REGION_SHIFT - 1)).astype(np.int64)
 
 
-class WeightPrints:
-    """The fingerprint of each channel's weights. It decodes each stream once for both sides of a proof."""
-
-    def __init__(self) -> None:
-        self.is_strict = False  # whether a stream that is new must keep the rules of Vela's encoders
-        self._known: dict[tuple[bytes, StreamOrder], np.ndarray] = {}
-
-    def of(self, stream: bytes, order: StreamOrder) -> np.ndarray:
-        if (stream, order) not in self._known:
-            if order.is_fast:
-                values, broken = (
-                    decode_stream(stream, order),
-                    "sparse ones are bytes" * (order.is_sparse and not is_raw(stream)),
-                )
-            else:
-                values, slices = decode_with_slices(stream, order.stream_length)
-                broken = (self.is_strict and broken_limit(slices)) or ""
-            weights = from_stream_order(values, order).reshape(order.shape[0], math.prod(order.shape[1:]))
-            if order.is_sparse and (np.count_nonzero(values.reshape(-1, 4), 1).max() > 2 or np.abs(values).max() > 127):
-                broken = "sparse ones have two zeros in every four, and lie within -127..127"
-            if self.is_strict and broken:
-                raise CheckError(f"its weights break a limit that Vela keeps: {broken}")
-            padding = np.count_nonzero(values) - np.count_nonzero(weights)  # 0 in every stream of Vela's
-            marks = fingerprint(values.tobytes()) if padding else np.uint64(0)
-            self._known[stream, order] = _folded(weights.astype(np.uint64), "weights") + marks
-        return self._known[stream, order]
-
-
 class Machine:
     """Symbolic memory, which lasts from one stream to the next."""
 
-    def __init__(self, sizes: Mapping[int, int], weights: WeightPrints) -> None:
+    def __init__(self, sizes: Mapping[int, int], weights: Weights) -> None:
         self._arena_start = 0
         self.regions = {region: initial_symbols(region, size) for region, size in sizes.items()}
         self.consumed = {region: np.zeros(size, bool) for region, size in sizes.items()}  # first contents that are read
@@ -154,7 +103,7 @@ class Machine:
 
     def _constant(self, span: Span, what: str) -> bytes:
         cells = self._cells(span.buffer)[span.offset : span.end]
-        if cells.max() >= _CONSTANT_END:
+        if cells.max() >= CONSTANT_END:
             raise CheckError(f"its {what} are not constants: the buffer is stale or overwritten")
         return cells.astype(np.uint8).tobytes()
 
@@ -202,28 +151,34 @@ class Machine:
             return self._links[link].reshape(feature_map.shape).copy() if link >= 0 else np.zeros((1, 1, 1), np.uint64)
         self.consume(symbols := self._read(kernel, name))
         size = feature_map.element_bytes
-        return symbols if size == 1 else _folded(symbols.reshape(*symbols.shape[:-1], -1, size), "bytes")
+        if size == 1:
+            return symbols
+        cells = symbols.reshape(*symbols.shape[:-1], -1, size)
+        if not self._weights.keeps_values:
+            return folded(cells, "bytes")
+        # An element that was written whole gets its own symbol back, so that a copy of it is still that element.
+        is_whole = (cells == cells[..., :1] ^ np.arange(size, dtype=np.uint64)).all(axis=-1)
+        return np.where(is_whole, cells[..., 0], folded(cells, "bytes"))
 
     def _computed(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
         """Returns a symbol for each element of one member's result."""
         symbols, *others = (self._elements(kernel, name) for name in own_inputs(kernel))
+        if self._weights.keeps_values and (found := self._in_any_form(kernel, symbols, accelerator)) is not None:
+            self._sums = found.copy()
+            return found
         if isinstance(kernel, ops.Resize | ops.MatrixProduct):
             symbols = _opaque(kernel.ofm.shape, [symbols, *others], kernel.padding)
         elif isinstance(kernel, ops.WindowKernel):
-            symbols = _windows(
-                kernel, _folded(symbols, "channels")[..., None] if ops.sums_channels(kernel) else symbols
-            )
-            symbols = sum(
-                (each * _factors("ifm2", 1) for each in others), symbols + self._channels(kernel, accelerator)
-            )
+            symbols = _windows(kernel, folded(symbols, "channels")[..., None] if ops.sums_channels(kernel) else symbols)
+            symbols = sum((each * factors("ifm2", 1) for each in others), symbols + self._channels(kernel, accelerator))
         else:
             if kernel.engine and symbols.shape != kernel.ofm.shape:
                 symbols = np.broadcast_to(symbols, kernel.ofm.shape).copy()
-            symbols += others[0] * _factors("ifm2", 1) if others else np.uint64(0)
+            symbols += others[0] * factors("ifm2", 1) if others else np.uint64(0)
         if kernel.engine and kernel.engine.start is ops.Start.KEPT:
             if self._sums.shape != symbols.shape:
                 raise CheckError("it goes on from sums that the kernel before it did not leave")
-            symbols += self._sums * _factors("kept", 1)
+            symbols += self._sums * factors("kept", 1)
         symbols += fingerprint(_arithmetic(kernel), self._table(kernel))
         self._sums = mixed(symbols) if not kernel.engine or isinstance(kernel, ops.WindowKernel) else mixed(symbols)[:0]
         return symbols
@@ -236,21 +191,48 @@ class Machine:
             raise CheckError("its lookup table was never loaded, or was destroyed")
         return hashlib.sha256(symbols.tobytes()).digest()
 
+    def _in_any_form(self, kernel: ops.Kernel, inputs: np.ndarray, accelerator: Accelerator) -> np.ndarray | None:
+        """Returns symbols that do not depend on the kernel's form, if `sums.py` has a rule for it."""
+        if isinstance(kernel, ops.Pooling) and ops.is_plain_maximum(kernel):
+            return maxima(kernel, inputs)
+        if not isinstance(kernel, ops.WindowKernel) or not is_linear(kernel):
+            return None
+        marks = set[np.uint64]()
+        if isinstance(kernel, ops.WeightedKernel):
+            weights, layout = (
+                np.zeros(weight_shape(kernel), np.int16),
+                accelerator.family.record_layout(kernel, accelerator),
+            )
+            for channels, decoded in self._streams(kernel, accelerator):
+                weights[channels], marks = decoded.values, marks | {decoded.mark}
+            records = unpack_records(self._records(kernel, accelerator), layout)
+        else:
+            assert isinstance(kernel, ops.Pooling) and kernel.ofm_scale
+            weights = np.ones((1, kernel.window.height, kernel.window.width, 1), np.int16)
+            records = ScaleRecords(*(np.array([each]) for each in (0, *kernel.ofm_scale)))
+        ofm, clamps = kernel.ofm, (kernel.activation, kernel.clip_range, kernel.routing.is_clamped)
+        settings = kernel.rounding, clamps, ofm.dtype, ofm.zero_point, ops.accumulator_of(kernel), self._table(kernel)
+        return linear_outputs(kernel, inputs, weights, records, fingerprint(settings, sorted(filter(None, marks))))
+
     def _channels(self, kernel: ops.WindowKernel, accelerator: Accelerator) -> np.ndarray:
         """Returns a fingerprint of each output channel's scale record and weights."""
         found = np.zeros(kernel.ofm.depth, np.uint64)
         if kernel.scales:
-            records = records_of(len(found), [self._constant(span, "scales") for span in kernel.scales], accelerator)
-            found += _folded(records.astype(np.uint64), "records")
-        if isinstance(kernel, ops.WeightedKernel):
-            orders = accelerator.family.weight_orders(kernel, accelerator)
-            if len(orders) != len(kernel.weights):
-                raise CheckError(f"it has {len(kernel.weights)} weight stream(s), but needs {len(orders)}")
-            for channels, span, order in zip(
-                accelerator.family.weight_shares(kernel, accelerator), kernel.weights, orders, strict=True
-            ):
-                found[channels] += self._weights.of(self._constant(span, "weights"), order)
+            found += folded(self._records(kernel, accelerator).astype(np.uint64), "records")
+        for channels, decoded in self._streams(kernel, accelerator) if isinstance(kernel, ops.WeightedKernel) else ():
+            found[channels] += decoded.prints
         return mixed(found)
+
+    def _records(self, kernel: ops.WindowKernel, accelerator: Accelerator) -> np.ndarray:
+        return records_of(kernel.ofm.depth, [self._constant(span, "scales") for span in kernel.scales], accelerator)
+
+    def _streams(self, kernel: ops.WeightedKernel, accelerator: Accelerator) -> Iterator[tuple[Channels, Decoded]]:
+        family = accelerator.family
+        orders, shares = family.weight_orders(kernel, accelerator), family.weight_shares(kernel, accelerator)
+        if len(orders) != len(kernel.weights):
+            raise CheckError(f"it has {len(kernel.weights)} weight stream(s), but needs {len(orders)}")
+        for channels, span, order in zip(shares, kernel.weights, orders, strict=True):
+            yield channels, self._weights.of(self._constant(span, "weights"), order)
 
 
 def _opaque(shape: tuple[int, ...], inputs: list[np.ndarray], details: object) -> np.ndarray:
@@ -317,7 +299,7 @@ def _windows(kernel: ops.WindowKernel, symbols: np.ndarray) -> np.ndarray:
         rows = np.moveaxis(symbols, axis, 0)
         first, *others = (rows[tap * dilation :: stride][:count] for tap in range(taps))
         total = first.copy(order="K") if others else first
-        for view, factor in zip(others, _factors(f"axis {axis}", len(others)), strict=True):
+        for view, factor in zip(others, factors(f"axis {axis}", len(others)), strict=True):
             total += view * factor
         symbols = np.moveaxis(total, 0, axis)
     return symbols

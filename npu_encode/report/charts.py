@@ -1,5 +1,6 @@
 """Small SVG charts. Every label is escaped here."""
 
+import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
@@ -78,3 +79,36 @@ def curve(points: Sequence[tuple[int, float]], chosen: int, measure: str) -> str
         if size == chosen:
             drawn.append(_text(x, bottom + 40, "this file", "middle"))
     return _svg(bottom + 46, f"{measure} against the bytes of the file", drawn)
+
+
+def front_plot(ours: Sequence[tuple[int, int]], others: Sequence[tuple[int, int, str]]) -> str:
+    """Plots cycles over SRAM: a line through our files, and a mark for each other. Both axes are logarithmic."""
+    top, bottom, left, right = 30, _HEIGHT + 130, _LEFT + 20, _WIDTH - 40
+    marks = [*((size, time, "") for size, time in ours), *others]
+    sizes, cycles = [max(size, 1) for size, _, _ in marks], [max(time, 1) for _, time, _ in marks]
+
+    def place(size: float, time: float) -> tuple[float, float]:
+        across, up = (
+            math.log(max(value, 1) / min(own) * 1.05) / math.log(max(own) / min(own) * 1.1)
+            for value, own in ((size, sizes), (time, cycles))
+        )
+        return left + (right - left) * across, bottom - (bottom - top) * up
+
+    drawn = [f'<path d="M{left} {top}V{bottom}H{right}" fill="none" stroke="{COLOURS[6]}"/>']
+    drawn += [_text(place(each, 1)[0], bottom + 20, f"{each:,}", "middle") for each in _ticks(sizes)]
+    drawn += [_text(left - 8, place(1, each)[1] + 4, f"{each:,}", "end") for each in _ticks(cycles)]
+    drawn += [_text(left, 16, "modelled cycles"), _text(right, bottom + 42, "bytes of SRAM", "end")]
+    line = "L".join("{:.1f} {:.1f}".format(*place(*each)) for each in ours)
+    drawn.append(f'<path d="M{line}" fill="none" stroke="{COLOURS[0]}"/>')
+    for size, time, name in marks:
+        (x, y), hint = place(size, time), f"<title>{size:,} bytes, {time:,} cycles</title>"
+        drawn.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{COLOURS[5 if name else 0]}">{hint}</circle>')
+        if name:
+            drawn.append(_text(x, y - 10, name, "start" if x < _WIDTH / 2 else "end"))
+    return _svg(bottom + 50, "Modelled cycles against the bytes of SRAM", drawn)
+
+
+def _ticks(values: Sequence[int]) -> list[int]:
+    """Returns up to five numbers of two digits, evenly apart on a logarithmic axis."""
+    steps = (min(values) * (max(values) / min(values)) ** (share / 4) for share in range(5))
+    return sorted({int(float(f"{each:.2g}")) for each in steps})

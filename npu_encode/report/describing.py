@@ -12,6 +12,7 @@ from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.pte.method import methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.state import state_of
+from npu_encode.containers.tflite.residents import programs_in_flash, residents_of
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import Estimate, estimate
@@ -36,14 +37,15 @@ def timing_of(call: NpuCall, system: MemorySystem) -> Estimate:
 
 def describe(container: Container, system: MemorySystem) -> Inspection:
     operators, counters = [], []
-    counted = [constant_uses(program) for program in joined(container.programs())]
+    residents, counted = residents_of(container), _counted_uses(container)
     all_uses, flash_reads = [use for uses, _ in counted for use in uses], sum(fetched for _, fetched in counted)
     for call in container.calls:
         uses = (use for use in all_uses if use.stream == call.name)
         constants = tuple(Constant(u.kind, *u.span[1:], tuple(u.readers), u.flash_read_bytes) for u in uses)
         kinds = [kind for operation in call.stream.operations for kind in [kind_name(operation)] * times_of(operation)]
         timing = timing_of(call, system)
-        counters.append(timing.counters)
+        if not residents or call is not residents.call:
+            counters.append(timing.counters)
         costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
         operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))
     beats, needs, state = total(counters)._asdict(), resolver_needs(container), state_of(container)
@@ -55,7 +57,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         sram_bytes=container.sram_bytes,
         arena_bytes=container.arena_bytes,
         flash_read_bytes=flash_reads,
-        cycles=beats.pop("active_cycles"),
+        cycles=(cycles := beats.pop("active_cycles")),
         beats=beats,
         npu_operators=tuple(operators),
         cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
@@ -68,8 +70,24 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         condition=container.condition,
         state_spans=state.arena_spans,
         resource_variables=state.resource_variables,
+        resident_bytes=residents.copy.length if residents else 0,
+        first_cycles=residents and cycles + timing_of(residents.call, system).counters.active_cycles,
         notices=tuple(state.notices),
     )
+
+
+def _counted_uses(container: Container) -> list[tuple[list[Use], int]]:
+    """Returns each program's uses of constants, and the bytes that it fetches. Resident ones are not fetched."""
+    counted = [constant_uses(program) for program in joined(programs_in_flash(container))]
+    if not (residents := residents_of(container)):
+        return counted
+    stored, found = residents.copy.source.span(residents.copy.length), []
+    for uses, fetched in counted[:-1]:
+        saved = sum(use.flash_read_bytes for use in uses if use.span.overlaps(stored))
+        found.append(
+            ([replace(use, flash_read_bytes=0) if use.span.overlaps(stored) else use for use in uses], fetched - saved)
+        )
+    return found
 
 
 def _method_costs(
@@ -101,13 +119,15 @@ def with_layers(inspection: Inspection, container: Container, labels: Labels, he
         operators = tuple(each for each in inspection.npu_operators if each.name in method.npu_operators)
         own = replace(inspection, npu_operators=operators, cycles=method.cycles)
         methods.append(replace(method, layers=layer_costs(calls, own, labels, hertz)))
-    layers = layer_costs(container.calls, inspection, labels, hertz)
+    count = len(container.calls) - bool(inspection.resident_bytes)  # the last then runs only once
+    repeated = replace(inspection, npu_operators=inspection.npu_operators[:count])
+    layers = layer_costs(container.calls[:count], repeated, labels, hertz)
     return replace(inspection, layers=layers, methods=tuple(methods), clock_hertz=hertz)
 
 
 def stored_bytes(container: Container) -> dict[str, int]:
     """Divides the file's bytes by kind."""
-    return _bytes_by_kind(container, [use for each in joined(container.programs()) for use in constant_uses(each)[0]])
+    return _bytes_by_kind(container, [use for uses, _ in _counted_uses(container) for use in uses])
 
 
 def _covered_bytes(uses: Iterable[Use]) -> int:

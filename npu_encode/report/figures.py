@@ -39,4 +39,5 @@ def memory_figures(result: Inspection) -> dict[str, int]:
 
 
 def cycle_figures(result: Inspection) -> dict[str, int]:
-    return {f"NPU cycles (modelled){each.suffix}": each.cycles for each in profiles(result)}
+    first = {} if result.first_cycles is None else {"  in the first inference": result.first_cycles}
+    return {f"NPU cycles (modelled){each.suffix}": each.cycles for each in profiles(result)} | first

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from npu_encode.constants.store import StreamStore
 from npu_encode.constants.trace import trace_constants
 from npu_encode.containers.container import Container
-from npu_encode.layers.recover import recover
+from npu_encode.containers.tflite.residents import programs_in_flash
+from npu_encode.layers.recovery.recover import recover
 from npu_encode.npu import operations as ops
 from npu_encode.npu.joining import joined, numbered, pools_of
 from npu_encode.npu.loops import times_of
@@ -25,7 +26,7 @@ def operation_labels(container: Container, names: KernelNames) -> Labels:
             title = next(titles) if is_kernel else ""
             own.append((is_kernel and next(known, None)) or title)
         labels[call.name] = own
-    for pool in pools_of(container.programs()).values():
+    for pool in pools_of(programs_in_flash(container)).values():
         for program in joined(pool):
             trace, places = trace_constants(program), numbered(program)
             for read in sorted(trace.streams + trace.tables + trace.staged, key=lambda read: -read.kernel):
@@ -40,7 +41,7 @@ def operation_labels(container: Container, names: KernelNames) -> Labels:
 
 def _kernel_titles(container: Container) -> list[str]:
     titles, count = list[str](), 0
-    for pool in pools_of(container.programs()).values():
+    for pool in pools_of(programs_in_flash(container)).values():
         starts: dict[int, int] = {}
         by_start: dict[int, str] = {}
         for recovered in recover(joined(pool), container.sram_region, StreamStore()):

@@ -1,47 +1,16 @@
-"""The report: one HTML page with no script and no reference to anything outside it."""
+"""The report of a compile, as one HTML page."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from html import escape
-from importlib import resources
+from collections.abc import Iterator, Mapping, Sequence
 
 from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_time
 from npu_encode.report.figures import Profile, cycle_figures, pool_figures, profiles
 from npu_encode.report.inspection import bound_of
+from npu_encode.report.markup import Markup, page_start, safe, table_of
 from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse
-from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, loss_sentences, printable, score_rows, verdict
+from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, loss_sentences, score_rows, verdict
 
 Labels = Mapping[str, Sequence[str]]  # by NPU operator: each operation's layer
-_HOLDERS_SHOWN, _READERS_SHOWN, _SHORT_CELL = 8, 3, 24
-
-
-class _Markup(str):
-    """Made here. Any other string is escaped."""
-
-
-def _safe(text: object) -> str:
-    return text if isinstance(text, _Markup) else escape(printable(f"{text:,}" if isinstance(text, int) else str(text)))
-
-
-def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    listed = list(rows)
-    is_number = [bool(listed) and all(_is_figure(row[n]) for row in listed) for n in range(len(titles))]
-
-    def line(tag: str, cells: Sequence[object]) -> str:
-        kinds = [
-            "number" if number else "word" * (len(str(cell)) <= _SHORT_CELL)
-            for cell, number in zip(cells, is_number, strict=True)
-        ]
-        return (
-            "<tr>"
-            + "".join(f'<{tag} class="{kind}">{_safe(cell)}</{tag}>' for cell, kind in zip(cells, kinds, strict=True))
-            + "</tr>"
-        )
-
-    return "<table>" + line("th", titles) + "".join(line("td", row) for row in listed) + "</table>"
-
-
-def _is_figure(cell: object) -> bool:
-    return isinstance(cell, int) or str(cell).strip("+-,.%0123456789") == ""
+_HOLDERS_SHOWN, _READERS_SHOWN = 8, 3
 
 
 def _change(before: int, after: int) -> tuple[object, ...]:
@@ -63,12 +32,10 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
     start = "Vela" if result.from_source else "input"
     old, new = _totals(before), _totals(after)
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-        f"<title>{_safe(model)}</title><style>{resources.files(__package__).joinpath('page.css').read_text()}</style>",
-        f"<h1>{_safe(model)}</h1><p>Compiled for {after.accelerator}, {verdict(result)}.</p>",
-        *(f"<p>Note: {_safe(notice)}.</p>" for notice in compilation_notices(result)),
-        _table(
+        page_start(model),
+        f"<p>Compiled for {after.accelerator}, {verdict(result)}.</p>",
+        *(f"<p>Note: {safe(notice)}.</p>" for notice in compilation_notices(result)),
+        table_of(
             ("", start, "output", "change"),
             [(title, *_change(old.get(title, 0), figure)) for title, figure in new.items()],
         ),
@@ -81,7 +48,7 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
     ]
     rows = [(operator.kind, operator.output, operator.reason or UNKNOWN_REASON) for operator in result.cpu_operators]
     parts.append(
-        _table(("operator", "output", "why"), rows) if rows else "<p>Nothing: every operator runs on the NPU.</p>"
+        table_of(("operator", "output", "why"), rows) if rows else "<p>Nothing: every operator runs on the NPU.</p>"
     )
     return "\n".join(parts) + "\n</html>\n"
 
@@ -91,11 +58,11 @@ def _flash(result: Compilation, start: str) -> Iterator[str]:
     yield "<h2>Where the flash goes</h2>"
     yield stacked_bars({start: before, "output": after}, "Bytes of the file by kind, before and after")
     keys = {
-        kind: _Markup(f'<span class="key" style="background:{c}"></span>{_safe(kind)}')
+        kind: Markup(f'<span class="key" style="background:{c}"></span>{safe(kind)}')
         for kind, c in zip(before, COLOURS, strict=True)
     }
     rows = [(keys[kind], *_change(before[kind], after[kind])) for kind in before if before[kind] or after[kind]]
-    yield _table(("bytes (counted)", start, "output", "change"), rows)
+    yield table_of(("bytes (counted)", start, "output", "change"), rows)
 
 
 def _sram(result: Compilation, use: MemoryUse) -> Iterator[str]:
@@ -103,19 +70,19 @@ def _sram(result: Compilation, use: MemoryUse) -> Iterator[str]:
     yield "<h2>SRAM over time</h2>"
     yield steps_over_time(durations, use.in_use, result.after.sram_bytes, "Bytes of SRAM that hold needed data")
     peak = max(use.in_use, default=0)
-    yield f"<p>At most {peak:,} bytes hold needed data at once, during {_safe(use.peak_layer)}.</p>"
-    yield _table(("at the peak", "bytes"), use.peak_holders[:_HOLDERS_SHOWN])
+    yield f"<p>At most {peak:,} bytes hold needed data at once, during {safe(use.peak_layer)}.</p>"
+    yield table_of(("at the peak", "bytes"), use.peak_holders[:_HOLDERS_SHOWN])
 
 
-def _bar(share: float) -> _Markup:
-    return _Markup(f'<span class="bar" style="width:{share:.1%}"></span>')
+def _bar(share: float) -> Markup:
+    return Markup(f'<span class="bar" style="width:{share:.1%}"></span>')
 
 
 def _cycles(result: Inspection, profile: Profile) -> Iterator[str]:
     longest = max([1, *(layer.cycles for layer in profile.layers)])
-    yield f"<h2>Modelled cycles by layer{_safe(profile.suffix)}</h2>"
-    yield f"<p>At {(result.clock_hertz or 0) / 1e6:g} MHz, with the memory system of {_safe(result.memory_system)}.</p>"
-    yield _table(
+    yield f"<h2>Modelled cycles by layer{safe(profile.suffix)}</h2>"
+    yield f"<p>At {(result.clock_hertz or 0) / 1e6:g} MHz, with the memory system of {safe(result.memory_system)}.</p>"
+    yield table_of(
         ("layer", "cycles", "", "share", "ms", "flash bytes", "bound by"),
         [
             (
@@ -135,14 +102,14 @@ def _cycles(result: Inspection, profile: Profile) -> Iterator[str]:
 def _loss(loss: Loss, file_bytes: int) -> Iterator[str]:
     titles, *rows = score_rows(loss.outputs)
     yield "<h2>What changed in the outputs</h2>"
-    yield f"<p>{_safe(' '.join(loss_sentences(loss)))}</p>"
-    yield _table([str(title) for title in titles], rows)
+    yield f"<p>{safe(' '.join(loss_sentences(loss)))}</p>"
+    yield table_of([str(title) for title in titles], rows)
     yield "<h2>Error against bytes</h2>"
     yield curve([(point.file_bytes, point.divergence) for point in loss.curve], file_bytes, loss.measure)
     yield "<p>Each point is a fit for another budget, judged on the held-out inputs. Its size is an estimate.</p>"
     yield "<h2>What each layer gave up</h2>"
     saved = max([1, *(layer.bytes_before - layer.bytes_after for layer in loss.layers)])
-    yield _table(
+    yield table_of(
         ("layer", "times coarser", "bytes of weights", "now", "saved", "share of the error"),
         [
             (
@@ -178,4 +145,4 @@ def _rereads(result: Compilation, labels: Labels) -> Iterator[str]:
     rows.sort(key=lambda row: (row[1] - row[3], -row[1] * row[2]))
     yield "<p>One that comes from flash only once is kept in SRAM between its reads.</p>" if rows else "<p>None.</p>"
     if rows:
-        yield _table(("constant", "bytes", "reads", "from flash", "read by"), rows)
+        yield table_of(("constant", "bytes", "reads", "from flash", "read by"), rows)

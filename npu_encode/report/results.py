@@ -104,6 +104,8 @@ class Inspection:
     condition: str = ""  # of the preprocessor's, for one of a source's several builds
     state_spans: tuple[tuple[int, int], ...] = ()  # of the arena, which one inference leaves for the next
     resource_variables: int = 0  # how many the interpreter's `MicroResourceVariables` must hold
+    resident_bytes: int = 0  # of constants that the first inference copies into the arena, for all later ones
+    first_cycles: int | None = None  # of that inference; `cycles` and the reads are then those of a later one
     builds: tuple["Inspection", ...] = ()  # all of those; the other fields are then the first one's
 
     def to_dict(self) -> dict[str, Any]:
@@ -184,7 +186,7 @@ class Compilation:
     vela_log: str = field(default="", repr=False)
     files: tuple[Path, ...] = ()  # those of the model that were written
     gains: tuple[Gain, ...] = ()  # they add up to `rival` less `after`
-    for_budget: Inspection | None = None  # Vela's best build for an SRAM budget, where that is not `before`
+    _rival: Inspection | None = None
     _debug_database: Callable[[], str] = field(default=str, repr=False, compare=False)
     loss: Loss | None = None  # None unless weights were changed
     changed_model: bytes | None = field(default=None, repr=False)  # the source model with those weights
@@ -192,11 +194,12 @@ class Compilation:
     condition: str = ""  # of the preprocessor's, for one of those
     is_proved: bool = True  # whether the proof covers all the way from `before`
     tested_against: str | None = None  # what the result was run beside
+    enough_sram_bytes: int | None = None  # a budget that costs no more cycles than `before` takes, if it is much less
 
     @property
     def rival(self) -> Inspection:
-        """What it is fair to compare the result with."""
-        return self.for_budget or self.before
+        """What it is fair to compare the result with: under an SRAM budget, the better of Vela's two strategies."""
+        return self._rival or self.before
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -207,6 +210,7 @@ class Compilation:
             "before": _totals(self.before),
             "rival": _totals(self.rival),
             "after": _totals(self.after),
+            "enough_sram_bytes": self.enough_sram_bytes,
             "gains": [asdict(gain) for gain in self.gains],
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
             "missing_kernels": list(self.after.missing_kernels),
@@ -221,7 +225,16 @@ class Compilation:
 
 
 def _totals(inspection: Inspection) -> dict[str, Any]:
-    names = ("file_bytes", "bytes_by_kind", "sram_bytes", "arena_bytes", "flash_read_bytes", "cycles")
+    names = (
+        "file_bytes",
+        "bytes_by_kind",
+        "sram_bytes",
+        "arena_bytes",
+        "flash_read_bytes",
+        "cycles",
+        "first_cycles",
+        "resident_bytes",
+    )
     return {
         **{name: getattr(inspection, name) for name in names},
         "pools": [asdict(pool) for pool in inspection.pools],

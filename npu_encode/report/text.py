@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from npu_encode.report.figures import cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
@@ -91,6 +91,7 @@ def compilation_text(result: Compilation, model: str, output: str | None = None)
 
 def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
     before, after = result.rival, result.after
+    before = replace(before, first_cycles=before.first_cycles or before.cycles)
     old, new = (memory_figures(each) | cycle_figures(each) for each in (before, after))
     yield printable(f"{model} -> {output} for {after.accelerator}, {verdict(result)}")
     kinds = [kind for kind, size in before.bytes_by_kind.items() if size or after.bytes_by_kind[kind]]
@@ -104,6 +105,9 @@ def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
     if result.gains:
         yield "What each change saved:"
         yield from table([("", "flash", "SRAM", "cycles"), *map(astuple, result.gains)])
+    if enough := result.enough_sram_bytes:
+        share, whose = enough / result.before.sram_bytes, "Vela's" if result.from_source else "the input's"
+        yield f"At {whose} speed, {enough:,} bytes of SRAM would do ({share:.0%}): add --sram-budget {enough}."
     yield from _loss(result.loss)
     yield from cpu_operators_text(result.cpu_operators)
     yield from notes(compilation_notices(result))

@@ -11,7 +11,6 @@ import numpy as np
 from npu_encode.cycles.alone import FastMemory, cycles_alone, stand_in
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.shortlist import flash_cycles, rough_cycles
-from npu_encode.layers.network import Network
 from npu_encode.layers.weights import rough_stream_bytes, weights_key
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import Accelerator
@@ -20,8 +19,9 @@ from npu_encode.npu.chains import is_regular
 from npu_encode.npu.loops import times_of
 from npu_encode.parallel import in_threads
 from npu_encode.schedule import thresholds
+from npu_encode.schedule.arena.layouts import Layout
+from npu_encode.schedule.fetching.streams import Cuts
 from npu_encode.schedule.plan import BlockChoices
-from npu_encode.schedule.streams import Cuts
 
 
 class _Question(NamedTuple):
@@ -40,18 +40,18 @@ class BlockChooser:
         self._accelerator = accelerator
         self._answers: dict[_Question, ops.Block | None] = {}
 
-    def choose(self, networks: Sequence[Network], memory: FastMemory, kept_cuts: Cuts) -> list[BlockChoices]:
+    def choose(self, layouts: Sequence[Layout], memory: FastMemory, kept_cuts: Cuts) -> list[BlockChoices]:
         """Layers with the same weights get the same block, so that the weights are still stored once."""
         groups: dict[Hashable, list[tuple[int, int, ops.Kernel]]] = defaultdict(list)
-        for number, network in enumerate(networks):
-            for index, kernel in enumerate(network.program.operations):
-                if isinstance(kernel, ops.Kernel) and is_regular(kernel):
+        for number, layout in enumerate(layouts):
+            for index, kernel in enumerate(layout.network.program.operations):
+                if isinstance(kernel, ops.Kernel) and is_regular(kernel) and index not in layout.settled:
                     key = weights_key(kernel) if isinstance(kernel, ops.WeightedKernel) else stand_in(kernel, 0, memory)
                     groups[key].append((number, index, kernel))
         questions = [self._question([k for *_, k in group], memory, key in kept_cuts) for key, group in groups.items()]
         new = [each for each in dict.fromkeys(questions) if each not in self._answers]
         self._answers.update(zip(new, in_threads(self._best_block, new, "choosing blocks"), strict=True))
-        choices: list[list[tuple[int, ops.Block]]] = [[] for _ in networks]
+        choices: list[list[tuple[int, ops.Block]]] = [[] for _ in layouts]
         for group, question in zip(groups.values(), questions, strict=True):
             if block := self._answers[question]:
                 for number, index, _ in group:

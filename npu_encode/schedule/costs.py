@@ -7,6 +7,8 @@ from npu_encode.cycles.model import NOISE, is_slower
 from npu_encode.schedule.thresholds import SEARCH_NOISE, SRAM_WEIGHT
 from npu_encode.vela.sizes import LEAST
 
+UNLIMITED = 1 << 55
+
 
 class Cost(NamedTuple):
     file_bytes: int  # of a file, or of the commands and constants that a pass sees
@@ -21,12 +23,21 @@ class Cost(NamedTuple):
 class Budgets(NamedTuple):
     sram_bytes: int | None = None  # `LEAST` asks for as little as can be reached
     flash_bytes: int | None = None
+    cycles: int | None = None
+    keeps_constants: bool = False  # in the SRAM, from one inference to the next
+    wants_every_size: bool = False  # of SRAM up to the budget, and not only the best plan
+
+    def of_every_size(self) -> "Budgets":
+        return self._replace(
+            sram_bytes=UNLIMITED if self.sram_bytes is None else self.sram_bytes, wants_every_size=True
+        )
 
     def allow_sram(self, size: int) -> bool:
         return self.sram_bytes in (None, LEAST) or size <= (self.sram_bytes or 0)
 
     def allow(self, cost: Cost) -> bool:
-        return self.allow_sram(cost.sram_bytes) and (self.flash_bytes is None or cost.file_bytes <= self.flash_bytes)
+        pairs = (cost.file_bytes, self.flash_bytes), (cost.cycles, self.cycles)
+        return self.allow_sram(cost.sram_bytes) and all(most is None or own <= most for own, most in pairs)
 
     def limits(self, given: Cost) -> Cost:
         """Where there is no budget, the input's own cost is the limit."""
@@ -68,7 +79,7 @@ def pick(options: Sequence[AnyOption], given: Cost, budgets: Budgets) -> AnyOpti
     """
     least = min(_excesses(each, given, budgets) for each in options)
     best = [each for each in options if _excesses(each, given, budgets) == least]
-    if budgets != Budgets() and budgets.sram_bytes != LEAST:
+    if budgets[:2] != (None, None) and budgets.sram_bytes != LEAST:
         fastest = min(each.cost.cycles for each in best)
         best = [each for each in best if not is_slower(each.cost.cycles, fastest)]
     return min(best, key=lambda each: _merit(each, given))
@@ -85,10 +96,12 @@ def _excesses(option: Option, given: Cost, budgets: Budgets) -> tuple[int, ...]:
     cost, limits, is_least = option.cost, budgets.limits(given), budgets.sram_bytes == LEAST
     sram = max(cost.sram_bytes - limits.sram_bytes, 0)
     flash = 0 if budgets.flash_bytes is None else max(cost.file_bytes - budgets.flash_bytes, 0)
-    spoils_inputs = option.overwrites_inputs and limits.sram_bytes >= given.sram_bytes
+    cycles = 0 if budgets.cycles is None else max(cost.cycles - budgets.cycles, 0)
+    is_shrinking = limits.sram_bytes < given.sram_bytes  # only then may inputs be overwritten, and stripes cost flash
     is_needlessly_slow = budgets.allow(given) and not is_least and is_slower(cost.cycles, given.cycles)
-    promised = (flash, sram) if is_least else (sram, flash)
-    return spoils_inputs, *promised, cost.file_bytes > limits.file_bytes, is_needlessly_slow
+    promised = (flash, cycles, sram) if is_least else (sram, flash, cycles)
+    is_needlessly_large = cost.file_bytes > limits.file_bytes and not (is_shrinking or budgets.keeps_constants)
+    return option.overwrites_inputs and not is_shrinking, *promised, is_needlessly_large, is_needlessly_slow
 
 
 def _merit(option: Option, given: Cost) -> float:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
+from npu_encode.layers.rewrites.table import Rewrite
 from npu_encode.layers.slices import depth_slice
 from npu_encode.npu import operations as ops
 from npu_encode.npu.block_dependency import with_dependencies
 from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import Program, resized, with_operands
-from npu_encode.schedule.layouts import Layout
+from npu_encode.schedule.arena.layouts import Layout
 
 BlockChoices = tuple[tuple[int, ops.Block], ...]  # the layers that get a new block, by their indices
 
@@ -44,8 +45,8 @@ class Arrangement(NamedTuple):
     """What a plan decides before it comes to the constants."""
 
     given: Layout  # the input's
-    packed: Layout  # with the input's stripes, with none, or with more for a budget
-    fused: Layout  # after the rewrites of layers
+    packed: Layout  # of the input's layers, with its stripes or with none
+    fused: Layout  # after the rewrites of layers, and in cascades
     blocks: BlockChoices = ()
 
 
@@ -54,6 +55,8 @@ class Plan:
     arrangement: Arrangement
     steps: tuple[Run | Fetch, ...]
     most_block_dependency: int
+    rewrites: tuple[Rewrite, ...] = ()  # of its sums
+    has_residents: bool = False  # whether its first fetch is needed only before the first inference
 
     @property
     def sram_bytes(self) -> int:
@@ -64,7 +67,7 @@ class Plan:
     def outline(self) -> Hashable:
         """It is equal for plans that give the same program."""
         steps = ((len(step.content), step.address) if isinstance(step, Fetch) else step[:2] for step in self.steps)
-        return self.arrangement[2:], *steps
+        return self.arrangement[2:], self.has_residents, *steps
 
 
 def arranged(layout: Layout, blocks: BlockChoices = ()) -> Program:

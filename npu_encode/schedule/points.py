@@ -1,7 +1,7 @@
 """Finishes plans: writes and assembles them, and models the whole of the result."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npu_encode.constants.emitting import emit_pool
 from npu_encode.constants.encode import repack_programs
@@ -9,6 +9,7 @@ from npu_encode.containers.container import CallContent
 from npu_encode.cycles.alone import FastMemory
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.model import estimate
+from npu_encode.layers.rewrites.table import Rewrite
 from npu_encode.npu.joining import joined, split
 from npu_encode.npu.memory import aligned
 from npu_encode.npu.program import Program
@@ -28,7 +29,15 @@ class Point:
 
     @property
     def changes(self) -> int:
-        return int(bool(self.plans))
+        return bool(self.plans) + len(self.rewrites)
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        return tuple(dict.fromkeys(rewrite for plan in self.plans for rewrite in plan.rewrites))
+
+    @property
+    def has_residents(self) -> bool:
+        return any(plan.has_residents for plan in self.plans)
 
     @property
     def overwrites_inputs(self) -> bool:
@@ -49,6 +58,9 @@ def _finished(
 ) -> Point:
     contents, assemblies = zip(*emit_pool(streams), strict=True)
     regions = (buffer for program in programs for buffer in program.parameters if buffer.region == memory.region)
+    if any(plan.has_residents for plan in plans):  # a later inference goes without their copy
+        later = [replace(streams[0], operations=streams[0].operations[1:]), *streams[1:]]
+        assemblies = tuple(assembly for _, assembly in emit_pool(later))
     counters = total([estimate(each, memory.system).counters for each in assemblies])
     cost = Cost(
         len(contents[0].constants) + sum(aligned(len(each.commands)) for each in contents),

@@ -1,26 +1,27 @@
 """Searches the plans for programs that share their constants, and keeps those that no other beats."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from npu_encode.constants.store import StreamStore
 from npu_encode.cycles.alone import FastMemory
+from npu_encode.layers.rewrites.table import OF_SUMS
 from npu_encode.npu.joining import joined
 from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.schedule.costs import Budgets, Cost, front, pick
+from npu_encode.schedule.ladder import Ladder, best_for, with_cascades
 from npu_encode.schedule.plan import Part
-from npu_encode.schedule.planner import Planner, Strategy
+from npu_encode.schedule.planner import Planner, Strategy, Stripes
 from npu_encode.schedule.points import Point, given_point
 from npu_encode.schedule.thresholds import (
     FEW_READS,
-    HOPELESS,
-    LEAST_ROOM_STEP,
-    MOST_FIRST_SLICES,
     READS_WEIGHT,
-    ROOM_STEP,
+    ROOMY,
 )
 
 
@@ -34,14 +35,14 @@ _SLICES = _Choice("slice_bytes", (1536, 512, 4096, 16384, 1 << 30), 1 << 20)
 # Each is tried in turn, with the best of those before it.
 _CHOICES = (
     _SLICES,
-    _Choice("rewrites_layers", (False,), 1 << 20),
+    _Choice("fuses", (False,), 1 << 20),
     _Choice("copies_weights", (False,)),
     _Choice("chooses_blocks", (False,), 1 << 20),
     _Choice("leaves_easy_weights", (True,)),
-    _Choice("room_share", (0,)),
-    _Choice("room_share", (0.33,), 1 << 20),
-    _Choice("gain_of_new_streams", (0.1, 0)),
+    _Choice("gain_of_new_streams", (0.1, 0.03, 0)),
+    _Choice("stripes", (Stripes.OWN,), 1 << 20),
     _SLICES,
+    _Choice("room_share", (0, 0.33, 0.66)),
 )
 
 
@@ -55,55 +56,87 @@ class Search:
         limits: Cost,
         store: StreamStore,
         kept_parts: Collection[Part] = (),
+        usual_rooms: Collection[int] = (),
     ) -> None:
-        """The bytes of `limits` hold where there is no budget. The `kept_parts` stay as the input has them."""
+        """The bytes of `limits` hold where there is no budget. The `kept_parts` stay as the input has them.
+
+        Budgets are likely to be one of the `usual_rooms`, so each of those gets a plan of its own.
+        """
         self.given = given_point(programs, memory)
         self._limits, self._is_fixed = limits._replace(cycles=self.given.cost.cycles), set(kept_parts) == set(Part)
-        self._planner = Planner(joined(programs), memory, store, kept_parts)
-        self._descents: dict[tuple[bool, int], tuple[Strategy, list[Point]]] = {}
+        self._usual_rooms = {limits.sram_bytes, *usual_rooms}
+        given = self.given.cost._replace(sram_bytes=limits.sram_bytes)
+        self._planner = Planner(joined(programs), memory, given, store, kept_parts)
+        self._first = Strategy(slice_bytes=self._planner.slice_bytes(Strategy.slice_bytes))
+        self.savings: dict[str, Cost] = {}  # by the title of each rewrite that pays, what it saves of each cost
 
-    def front(self, sram_budget: int | None = None) -> list[Point]:
-        """Returns the input's own plan, and the best of those for the input's SRAM and for any up to the budget."""
-        points, room = [self.given], self._limits.sram_bytes
-        if self._is_fixed:
-            return points
-        whole_bytes = self._planner.least_bytes_without_stripes
-        for joins_stripes, least_bytes in [(False, 0)] if whole_bytes is None else [(False, 0), (True, whole_bytes)]:
-            if least_bytes <= room:
-                points += self._descent(joins_stripes, room)[1]
-            if sram_budget is not None and least_bytes <= HOPELESS * max(sram_budget, self.given.cost.sram_bytes):
-                points += self._up_to(sram_budget, joins_stripes)
+    def front(self, budgets: Budgets) -> list[Point]:
+        """Returns the input's own plan, and the best of those for the input's SRAM and for what the budgets allow."""
+        points = [self.given]
+        if not self._is_fixed:
+            points += [*self._rewriting[1], *self._usual[1], *self._with_given_stripes]
+            points += self._ladder.points(budgets) if budgets.sram_bytes is not None else []
         return front(list(dict.fromkeys(points)))
 
-    def _up_to(self, budget: int, joins_stripes: bool) -> list[Point]:
-        """Plans for the least SRAM, and for each size above that. Those take the strategies that won at either end."""
-        sizes = self._planner.layout_sizes(joins_stripes)
-        tightest, points = self._descent(joins_stripes, sizes[0])
-        usual = self._descent(False, self._limits.sram_bytes)[0]
-        strategies = [replace(each, joins_stripes=joins_stripes, room_share=1) for each in (tightest, usual)]
-        # Beyond this, every constant and every batch of a recurrent layer has room.
-        rooms = list(_rooms(sizes, min(budget, 2 * (sizes[-1] + self.given.cost.file_bytes))))
-        return points + [
-            self._planner.point(strategy, room)
-            for room in track(rooms, "planning for each size of SRAM")
-            for strategy in dict.fromkeys(strategies)
-        ]
+    def likely_cycles(self, room_bytes: int) -> float:
+        """Guesses at the best plan's, without finishing any. It is infinite if none fits."""
+        return math.inf if self._is_fixed else self._ladder.rough_cycles(room_bytes)
 
-    def _descent(self, joins_stripes: bool, room_bytes: int) -> tuple[Strategy, list[Point]]:
+    def least_sram_within(self, cycles: int, most_bytes: int) -> Point | None:
+        """Makes a quick try at a plan that needs at most so many cycles and bytes. It may miss the smallest."""
+        return None if self._is_fixed else self._ladder.likely_least(cycles, most_bytes)
+
+    @cached_property
+    def _rewriting(self) -> tuple[Strategy, list[Point]]:
+        """Tries each rewrite of sums on top of those that paid, with room for whole layers and some weights."""
+        best = self._first
+        room = max(self._limits.sram_bytes, int(ROOMY * self._planner.whole_bytes(best)))
+        points: dict[Strategy, Point] = {}
+        for rewrite in track(OF_SUMS, "rewriting layers"):
+            if rewrite.title in self.savings or not self._planner.applies(rewrite, best.rewrites):
+                continue
+            trial = replace(best, rewrites=(*best.rewrites, rewrite))
+            old, new = (points.setdefault(each, self._planner.point(each, room)) for each in (best, trial))
+            if pick([old, new], self._limits._replace(sram_bytes=room), Budgets()) is not old:
+                best, self.savings[rewrite.title] = trial, Cost(*map(operator.sub, old.cost, new.cost))
+        return best, list(points.values())
+
+    @cached_property
+    def _usual(self) -> tuple[Strategy, list[Point]]:
+        """For the input's SRAM."""
+        first, room = self._rewriting[0], self._limits.sram_bytes
+        if self._planner.whole_bytes(first) > room:
+            first = best_for(room, with_cascades(first), self._planner)
+        is_tight = room < ROOMY * self._planner.whole_bytes(self._first)
+        fewer = [each.rewrites for each in with_cascades(first)[1:]] if is_tight else []
+        return self._descent(first, [_Choice("rewrites", fewer), *_CHOICES])
+
+    @cached_property
+    def _with_given_stripes(self) -> list[Point]:
+        """The input's stripes and streams suit its own layout, and no rewrite."""
+        given = replace(self._first, stripes=Stripes.GIVEN)
+        if self._planner.has_stripes:
+            return self._descent(given, [each for each in _CHOICES if each.field != "stripes"])[1]
+        if self._planner.has_small_streams:
+            return self._descent(replace(given, gain_of_new_streams=0), [_SLICES])[1]
+        return []
+
+    @cached_property
+    def _ladder(self) -> Ladder:
+        return Ladder(self._planner, replace(self._usual[0], rewrites=self._rewriting[0].rewrites), self._usual_rooms)
+
+    def _descent(self, best: Strategy, choices: Sequence[_Choice]) -> tuple[Strategy, list[Point]]:
         """Makes one choice after another. Returns the best strategy, and every plan that was tried."""
-        if (joins_stripes, room_bytes) not in self._descents:
-            size, limits = self.given.cost.file_bytes, self._limits._replace(sram_bytes=room_bytes)
-            best = Strategy(joins_stripes, max(Strategy.slice_bytes, _power_of_two(size / MOST_FIRST_SLICES)))
-            points = {best: self._planner.point(best, room_bytes)}
-            for choice in track([each for each in _CHOICES if size <= each.most_bytes], "planning"):
-                for strategy in (replace(best, **{choice.field: value}) for value in choice.values):
-                    point = points.get(strategy) or self._planner.point(strategy, room_bytes)
-                    if _pays_for_its_reads(point, points[best]):
-                        points[strategy] = point
-                winner = pick(list(points.values()), limits, Budgets())
-                best = next(strategy for strategy, point in points.items() if point is winner)
-            self._descents[joins_stripes, room_bytes] = best, list(points.values())
-        return self._descents[joins_stripes, room_bytes]
+        size, room = self.given.cost.file_bytes, self._limits.sram_bytes
+        points = {best: self._planner.point(best, room)}
+        for choice in track([each for each in choices if size <= each.most_bytes], "planning"):
+            for strategy in (replace(best, **{choice.field: value}) for value in choice.values):
+                point = points.get(strategy) or self._planner.point(strategy, room)
+                if _pays_for_its_reads(point, points[best]):
+                    points[strategy] = point
+            winner = pick(list(points.values()), self._limits, Budgets())
+            best = next(strategy for strategy, point in points.items() if point is winner)
+        return best, list(points.values())
 
 
 def _pays_for_its_reads(point: Point, other: Point) -> bool:
@@ -111,17 +144,3 @@ def _pays_for_its_reads(point: Point, other: Point) -> bool:
     more_reads = point.flash_beats / max(other.flash_beats, 1) - 1
     gain = 2 - point.cost.cycles / max(other.cost.cycles, 1) - point.cost.file_bytes / other.cost.file_bytes
     return more_reads <= FEW_READS or gain >= READS_WEIGHT * more_reads
-
-
-def _rooms(layout_sizes: list[int], most: int) -> Iterator[int]:
-    """Yields the size of each layout, and after it round sizes in steps that grow with the room for constants."""
-    for size, next_size in zip(layout_sizes, [*layout_sizes[1:], most + 1], strict=True):
-        room = size
-        while room < min(next_size, most + 1):
-            yield room
-            step = _power_of_two(max(ROOM_STEP * (room - size), LEAST_ROOM_STEP * size, 64))
-            room += step - room % step
-
-
-def _power_of_two(most: float) -> int:
-    return 1 << max(int(most).bit_length() - 1, 0)

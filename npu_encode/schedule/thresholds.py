@@ -17,15 +17,30 @@ COPY_CYCLES = 150  # for a copy's commands, and its latency
 SHORTEST_IDLE_CYCLES = 200  # of the flash, that is worth starting a copy in
 EASY_SHARE = 0.8  # of a kernel's time, within which its weights count as no hindrance
 
-MOST_SHRINKING_STEPS = 14  # each cuts the layers at the peak into stripes, and the peak then moves on
-# The sizes of SRAM that a budget is rounded down to are apart by at most this share of the room for constants, or
-# of the feature maps. Each one below the budget is planned, so that a looser budget cannot give a worse file.
-ROOM_STEP, LEAST_ROOM_STEP = 1 / 2, 1 / 16
+BLOCKS_PRICED, BLOCKS_TRIED_FOR_STRIPES = 2, 5  # for each height, and for the one that a plan takes
+STRIPE_COMMAND_BYTES = 100
+STRIPE_FLASH_WEIGHT = 0.5  # stripes are there for a budget, so a percent of the file is worth half of one in cycles
+LONGEST_CASCADE = 16  # layers. Each adds a rolling buffer and weights, so longer ones rarely win.
+MOST_SHRINKING = 32  # times; no cascades take the peak further down
+CUT_ROOM_RATIO = 1.015  # between the sizes of SRAM for which cuts are found
+STREAM_MARGIN = 1.02  # over a layer's estimated bytes, in the room that is kept for them
+CROWDED = 0.6  # of the room, from which a whole layer's input and output must lie at opposite ends
+WORTH_SRAM = 1.1  # times as slow from flash, from which a whole layer's weights count as wanting room
+
+PREFETCHING_SHARE = 0.8  # of the room above the least, that rough cycles take to hold weights for later layers
+ROOMY = 1.3  # times the SRAM of whole layers, in which rewrites are judged if the input has less
+LEAST_ROOMS_TRIED = 5  # for the least SRAM, since packing loses more with some cascades than with others
+# A budget is rounded down to a ladder of sizes that does not depend on it. A size is on it if it promises this share of
+# the cycles over the one below, or is so many times as large, or has so much more room for constants.
+RUNG_GAIN, RUNG_RATIO, RUNG_ROOM_STEP = 0.009, 1.1, 1 / 3
+ROUGHNESS = 1.06  # times the best cycles, beyond which the rough ones of a smaller size leave it no chance
+FEWEST_RUNGS = 3  # that are finished before rough cycles are trusted
+RESIDENT_ROOMS_TRIED = 3  # ways to divide an SRAM budget between cascades and resident constants
+MUCH_LESS_SRAM = 0.8  # of what a result takes, from which the summary says that less would do
 LEAST_SPARE_SHARE = 0.1  # of the SRAM above the tensors, that is worth a plan which leaves some of it unused
+USUAL_SLICE_BYTES, THINNEST_SLICE_BYTES = 1536, 512  # with room, and without
 MOST_FIRST_SLICES = 400  # in the first plan. In a large model finer cuts matter little, and encoding them takes long.
-HOPELESS = 2  # times the SRAM that is wanted; a new layout does not win that much
-
-
-def least_promise(file_bytes: int) -> float:
-    """Returns the gain that a graph rewrite must promise. Trying it takes a run of Vela, which grows with the model."""
-    return 0.003 * (file_bytes / 2**20) ** 2
+CLEARLY_FASTER = (
+    0.97  # of the cycles of another build of Vela's, which our rough ones must reach or that is searched too
+)
+SMALLEST_CACHE_SHARE = 1 / 32  # of a dedicated SRAM, for which Vela is run

@@ -1,53 +1,11 @@
-"""The NPU's scaling, rounding and activation functions, over int64 arrays."""
+"""The NPU's activation functions over int64 arrays, and TFLite's multipliers."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from npu_encode.jit import compiled
-from npu_encode.npu.operations import Rounding
-
 INT32_RANGE = (-(2**31), 2**31 - 1)
-_TFL, _TRUNCATE, _, _ASYMMETRIC, _SYMMETRIC, _FLOOR = map(int, Rounding)
-
-
-def rescale(
-    values: np.ndarray,
-    multiplier: np.ndarray | int,
-    shift: np.ndarray | int,
-    rounding: Rounding,
-    headroom_bits: int = 0,
-) -> np.ndarray:
-    """`values * multiplier >> shift`, exactly. Arrays of multipliers and shifts run along the last axis.
-
-    TFL rounds twice, as TFLite does: once at bit 31, less the `headroom_bits` by which TFLite would have
-    shifted the values up first, and once at the end.
-    """
-    multipliers, shifts = (np.array(each, np.int64, ndmin=1) for each in (multiplier, shift))
-    rows = np.array(values, np.int64, order="C").reshape(-1, len(multipliers))
-    _rescale_in_place(rows, multipliers, shifts, int(rounding), 31 - headroom_bits)
-    return rows.reshape(values.shape)
-
-
-@compiled(nogil=True)
-def _rescale_in_place(
-    rows: np.ndarray, multipliers: np.ndarray, shifts: np.ndarray, rounding: int, first_bit: int
-) -> None:
-    for row in range(rows.shape[0]):
-        for column in range(rows.shape[1]):
-            value, multiplier, shift = rows[row, column], multipliers[column], shifts[column]
-            flip = -1 if rounding in (_TRUNCATE, _SYMMETRIC) and value < 0 else 1
-            value *= flip
-            nudge = 0 if rounding in (_TRUNCATE, _FLOOR) or shift == 0 else 1 << shift - 1
-            if rounding in (_TFL, _ASYMMETRIC) and shift > first_bit > 0:
-                nudge += (1 if value >= 0 or rounding == _ASYMMETRIC else -1) << first_bit - 1
-            # A 40-bit value times a 32-bit multiplier overflows int64, so the product is taken in two parts.
-            high, low = (value >> 16) * multiplier, (value & 0xFFFF) * multiplier + nudge
-            if shift >= 16:
-                rows[row, column] = flip * (high + (low >> 16) >> shift - 16)
-            else:
-                rows[row, column] = flip * ((min(max(high, -(2**45)), 2**45) << 16 - shift) + (low >> shift))
 
 
 @cache

@@ -6,7 +6,8 @@ import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.npu import operations as ops
-from npu_encode.sim.arithmetic import INT32_RANGE, rescale
+from npu_encode.npu.scaling import rescale
+from npu_encode.sim.arithmetic import INT32_RANGE
 from npu_encode.sim.operands import (
     CLIP_RANGES,
     Assumption,

@@ -3,7 +3,8 @@
 import numpy as np
 
 from npu_encode.npu import operations as ops
-from npu_encode.sim.arithmetic import INT32_RANGE, rescale, sigmoid, tanh
+from npu_encode.npu.scaling import rescale
+from npu_encode.sim.arithmetic import INT32_RANGE, sigmoid, tanh
 from npu_encode.sim.engine_kernels import compute_on_engine
 from npu_encode.sim.operands import (
     CLIP_RANGES,

@@ -8,7 +8,7 @@ import numpy as np
 
 from npu_encode.codec.scales import ScaleRecords
 from npu_encode.npu import operations as ops
-from npu_encode.sim.arithmetic import rescale
+from npu_encode.npu.scaling import rescale
 
 CLIP_RANGES = {ops.ClipRange.UINT8: "uint8", ops.ClipRange.INT8: "int8", ops.ClipRange.INT16: "int16"}
 _FLOAT32_EXACT = 2**24

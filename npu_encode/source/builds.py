@@ -11,7 +11,7 @@ from npu_encode.containers.tflite.schema import indices, schema
 from npu_encode.errors import InputError, NothingOffloadedError
 from npu_encode.graph.editing import EditableModel
 from npu_encode.graph.excerpts import Excerpt
-from npu_encode.graph.rewrites import Rewrite
+from npu_encode.graph.softmax import tabulate
 from npu_encode.report.results import CpuOperator
 from npu_encode.source.edits import Edits, Remedy, lower
 from npu_encode.source.lowerings import LOWERINGS, ON_THE_CPU
@@ -41,34 +41,27 @@ class Build(NamedTuple):
         return _with_reasons(self.container, self.vela)
 
 
-def rewritten(source: Excerpt, edits: Edits) -> tuple[EditableModel, dict[Rewrite, float]]:
-    """Returns the model after the rewrites, and a guess at the gain of each that changed it."""
-    model, purpose = source.editable(), edits.purpose
-    return model, {each: gain for each in edits.rewrites if purpose and (gain := each.apply(model.main, purpose))}
-
-
 def build_with_vela(
     source: Excerpt,
     options: VelaOptions,
     edits: Edits,
     meanwhile: Meanwhile = lambda: None,
-    model: EditableModel | None = None,
     plain: Build | None = None,
 ) -> Build:
-    """Raises `InputError` if Vela fails, or if its file cannot be used. `model` is what `rewritten` gave.
+    """Raises `InputError` if Vela fails, or if its file cannot be used.
 
     `plain` is the build without any edits, which serves again if these change nothing.
     """
-    model = model or rewritten(source, edits)[0]
+    model = source.editable()
+    tabulate(model.main, edits.tables)
     work, applied = lower(model, LOWERINGS, edits, options)
-    if plain and not applied and not edits.rewrites:
+    if plain and not applied and not edits.tables:
         return plain._replace(edits=edits)
-    given = model.serialise() if applied or edits.rewrites else source.model.data
+    given = model.serialise() if applied or edits.tables else source.model.data
     build = built(source.model, given, work, edits, applied, meanwhile)
     if build.container.calls and build.container.calls[0].payload.separate_io and _has_variable_tensors(model):
-        _ = [
-            call.stream for call in build.container.calls
-        ]  # state that Vela misplaced is refused here, with its remedy
+        # State that Vela misplaced is refused as the streams are read, with its remedy.
+        _ = [call.stream for call in build.container.calls]
     moved = {each.site for each in applied if each.lowering == ON_THE_CPU}
     names = [name for layer in model.layers() if layer.site in moved for name in layer.output_names]
     build.vela.cpu_reasons.update(dict.fromkeys(names, "Vela gets it wrong, or nothing can check it"))

@@ -89,9 +89,9 @@ class SourceCheck:
                 return Fault(cause, _suspects(prefixes, first), partial(fails, prefixes[first]))
         return None
 
-    def problem_of(self, result: Container, build: Build) -> str | None:
-        """Runs the bytes that will be written. Few trials do where they are proved equal to a build that passed."""
-        found = self._judge.compare(result, build.labelled, is_brief=not build.edits.rewrites).mismatches
+    def problem_of(self, result: Container, build: Build, is_brief: bool) -> str | None:
+        """Runs a whole model. A brief run does where that is proved equal to a build that passed."""
+        found = self._judge.compare(result, build.labelled, is_brief).mismatches
         return found[0].problem if found else None
 
     def _open_cases(self, edits: Edits) -> list[_Case]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from npu_encode.containers.tflite.lifetimes import Site
-from npu_encode.graph.purpose import Purpose
-from npu_encode.graph.rewrites import Rewrite
+from npu_encode.graph.softmax import Table
 from npu_encode.source.lowerings.lowering import Lowering, Risk, Work
 from npu_encode.vela.options import VelaOptions
 
@@ -26,8 +25,7 @@ class Edits:
 
     least_risk: Risk | None = None  # from which a lowering is taken without asking the check
     remedies: tuple[Remedy, ...] = ()  # for the faults that the check found
-    rewrites: tuple[Rewrite, ...] = ()
-    purpose: Purpose | None = None  # of the rewrites
+    tables: tuple[Table, ...] = ()  # that take the place of softmax layers
 
     def with_remedies(self, more: Sequence[Remedy]) -> "Edits":
         return replace(self, remedies=(*self.remedies, *more))

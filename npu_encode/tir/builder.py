@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npu_encode.arguments import checked
 from npu_encode.errors import InputError
-from npu_encode.layers.scales import integer_scale, result_step
+from npu_encode.layers.handwritten.scales import integer_scale, result_step
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.memory import TABLES, Address, Buffer, Space, Span

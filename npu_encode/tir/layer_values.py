@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from npu_encode.codec.scales import pack_records
 from npu_encode.errors import InputError
-from npu_encode.layers.scales import integer_scale
+from npu_encode.layers.handwritten.scales import integer_scale
 from npu_encode.npu import operations as ops
 from npu_encode.tir.views import Tensor
 

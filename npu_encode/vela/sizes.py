@@ -8,7 +8,8 @@ from npu_encode.errors import InputError
 _SIZE = re.compile(r"(?:(0x[0-9a-f_]+)|(\d{1,3}(?:,\d{3})+|\d[\d_]*(?:\.\d+)?))\s*(?:([kmg])i?b?|b|bytes?)?", re.ASCII)
 _UNITS = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LARGEST = 2**40
-LEAST = -1
+LEAST = -1  # as a budget for SRAM
+VELAS = -1  # as a budget for cycles
 
 
 def parse_size(size: float | str, what: str) -> int:
@@ -30,6 +31,22 @@ def parse_size(size: float | str, what: str) -> int:
 def parse_budget(size: float | str, what: str) -> int:
     """Also takes `min`, the least SRAM that can be reached, and returns `LEAST` for it."""
     return LEAST if str(size).strip().lower() == "min" else parse_size(size, what)
+
+
+def parse_cycles(cycles: float | str) -> int:
+    """`1500000`, `1,500,000`, `1.5e6` and `1.5M` are the same. For `vela` it returns `VELAS`."""
+    text = "".join(str(cycles).lower().split())[:64]
+    match = re.fullmatch(r"(\d{1,3}(?:,\d{3})+|\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?)([kmg]?)(?:cycles)?", text, re.ASCII)
+    if text == "vela":
+        return VELAS
+    # `1,500k` and `1.500` each mean two things, depending on where one lives.
+    if match and not re.fullmatch(r"\d+,\d{3}[kmg].*|\d+\.\d{3}(cycles)?", text):
+        number = Decimal(re.sub("[,_]", "", match[1])) * {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}[match[2]]
+        if 1 <= number <= _LARGEST and number == int(number):
+            return int(number)
+    raise InputError(
+        f"--cycle-budget is {cycles!r}, which is no number of cycles", "write it like 350000, 1.5M or vela"
+    )
 
 
 def parse_clock(clock: float | str) -> float:

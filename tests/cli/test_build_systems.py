@@ -82,7 +82,7 @@ def test_several_models_do_not_make_a_folder_of_a_file_name(tmp_path, capfd):
 
 def test_a_failure_is_json_too(tmp_path, capfd):
     assert main(["compile", COMPILED, "-o", str(tmp_path / "m.tflite"), "--sram-budget", "1K", "--json"]) == 1
-    assert "the smallest reached is 6" in json.loads(capfd.readouterr().out)["error"]
+    assert "the smallest reached is 4" in json.loads(capfd.readouterr().out)["error"]
 
 
 def test_a_format_that_the_model_cannot_take_is_refused(tmp_path, capfd):

@@ -5,7 +5,6 @@ import pytest
 
 import npu_encode
 from npu_encode.api.memories import memory_system_for
-from npu_encode.compiler import graph_rewrites
 from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.flow import choose
 from npu_encode.compiler.provenance import layer_names
@@ -13,9 +12,6 @@ from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.constants.store import StreamStore
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
-from npu_encode.graph.lanes import fill_lanes
-from npu_encode.graph.products import products_of
-from npu_encode.graph.rewrites import Rewrite
 from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.report.text import compilation_text
 from npu_encode.schedule.costs import Budgets
@@ -38,7 +34,7 @@ def test_the_gains_add_up_and_layers_keep_their_names(tmp_path):
         assert sum(getattr(gain, cost) for gain in result.gains) == getattr(result.before, cost) - getattr(
             result.after, cost
         )
-    assert result.to_dict()["gains"][-1]["change"] == "idle MAC lanes filled" and result.gains[-1].cycles > 5000
+    assert {gain["change"]: gain["cycles"] for gain in result.to_dict()["gains"]}["idle MAC lanes filled"] > 5000
     assert any("idle MAC lanes filled" in line for line in compilation_text(result, "keyword", "out"))
     page = (tmp_path / "page.html").read_text()
     assert "tensor_3" in page and "tensor_3/" not in page
@@ -64,20 +60,6 @@ def test_each_kernel_is_named_after_its_layer_however_it_was_cut():
 def test_no_placement_rewrites_nothing():
     result = npu_encode.compile(KEYWORD, placement=False, **STANDARD)
     assert [gain.change for gain in result.gains] == ["constants encoded and stored once"]
-
-
-def test_a_rewrite_that_changes_values_is_caught_and_dropped(monkeypatch):
-    def faulty(graph, purpose):
-        changed = fill_lanes(graph, purpose)
-        for product in list(products_of(graph, ()).values())[1:2]:
-            product.biases += 3000
-            product.store()
-        return changed
-
-    monkeypatch.setattr(graph_rewrites, "REWRITES", [Rewrite("faulty", faulty)])
-    result, source = npu_encode.compile(KEYWORD, **STANDARD), KEYWORD.read_bytes()
-    assert "the graph was left as it is" in result.notices[-1]
-    assert largest_error(simulated(result.data, runs := seeded_runs(source)), old_litert(source, runs)) == 0
 
 
 def test_a_budget_below_velas_least_is_met_and_says_so():

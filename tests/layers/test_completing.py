@@ -7,7 +7,7 @@ import pytest
 import npu_encode
 from models.layers import Network
 from npu_encode.containers.detect import open_model
-from npu_encode.layers.completing import without_stale_dependencies
+from npu_encode.layers.handwritten.completing import without_stale_dependencies
 from npu_encode.npu.operations import Kernel
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.options import VelaOptions

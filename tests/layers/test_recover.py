@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_encode.containers.detect import open_model
-from npu_encode.layers.stripes import can_be_striped, with_stripes
+from npu_encode.layers.stripes import stripe
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.memory import Space
@@ -87,8 +87,10 @@ def test_every_public_build_is_recovered_and_written_again(name):
     window=st.integers(1, 5),
     stride=st.integers(1, 3),
     padding=st.tuples(st.integers(0, 2), st.integers(0, 2)),
+    cut=st.integers(2, 5),
+    direction=st.sampled_from([1, -1]),
 )
-def test_cutting_a_kernel_and_joining_its_stripes_gives_the_kernel(rows, window, stride, padding):
+def test_cutting_a_kernel_and_joining_its_stripes_gives_the_kernel(rows, window, stride, padding, cut, direction):
     top, bottom = (min(each, window - 1) for each in padding)
     height = (rows - 1) * stride + window - top - bottom
     kernel = pooling(
@@ -100,8 +102,8 @@ def test_cutting_a_kernel_and_joining_its_stripes_gives_the_kernel(rows, window,
         window=ops.Window(1, window, 1, stride),
         padding=ops.Padding(top, 0, bottom, 0),
     )
-    assert can_be_striped(kernel)
-    recovered = recovered_program(with_stripes(program([kernel]), [0]))
+    stripes = [stripe(kernel, first, min(first + cut, rows)) for first in range(0, rows, cut)]
+    recovered = recovered_program(program(stripes[::direction]))
     assert len(kernels(recovered.striped)) > 1
     [whole] = kernels(recovered.whole)
     assert (whole.ifm, whole.ofm.shape, whole.padding) == (kernel.ifm, kernel.ofm.shape, kernel.padding)

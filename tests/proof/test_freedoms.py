@@ -10,9 +10,9 @@ from npu_encode.constants.encode import repack_programs
 from npu_encode.constants.orders import with_orders
 from npu_encode.constants.store import StreamStore
 from npu_encode.containers.detect import open_model
-from npu_encode.layers.recover import recover
+from npu_encode.layers.recovery.recover import recover
 from npu_encode.layers.slices import depth_slice
-from npu_encode.layers.stripes import with_stripes
+from npu_encode.layers.stripes import stripe
 from npu_encode.layers.tensors import LOW, moved, tensors_of, uses_of
 from npu_encode.npu import operations as ops
 from npu_encode.npu.block_dependency import with_dependencies
@@ -21,7 +21,7 @@ from npu_encode.npu.joining import joined, split
 from npu_encode.npu.memory import Address, encoded_constant
 from npu_encode.npu.program import resized, with_operands
 from npu_encode.proof.files import read_back_and_prove
-from npu_encode.schedule.streams import LayerStreams
+from npu_encode.schedule.fetching.streams import LayerStreams
 from tests.support.tangles import Tangle
 from tests.support.vela import build
 
@@ -78,7 +78,8 @@ def test_a_kernel_cut_in_depth(model):
 
 def test_a_kernel_cut_in_rows(model):
     program, index, _ = whole(model)
-    striped = with_stripes(program, [index])
+    rows = (kernel := program.operations[index]).ofm.height
+    striped = with_kernels(program, index, *(stripe(kernel, *each) for each in ((0, 2), (2, 4), (4, rows))))
     prove(model, striped)
     inner = striped.operations[index + 1]
     padded = replace(

@@ -52,7 +52,7 @@ def test_an_input_is_overwritten_only_for_a_budget_below_the_given_need():
 
 
 def test_the_scheduler_never_asks_which_npu_it_has():
-    asking = re.compile(r"\.engine\b|\.product\b|family_package|[\"']ethos-u|npu\.u[58]5|\.macs\b")
-    paths = [path for name in ("schedule", "layers", "compiler") for path in (ROOT / "npu_encode" / name).glob("*.py")]
+    asking = re.compile(r"\.engine\b|(?<!itertools)\.product\b|family_package|[\"']ethos-u|npu\.u[58]5|\.macs\b")
+    paths = [path for name in ("schedule", "layers", "compiler") for path in (ROOT / "npu_encode" / name).rglob("*.py")]
     assert len(paths) > 30 and not [path.name for path in paths if asking.search(path.read_text(encoding="utf-8"))]
     assert asking.search((ROOT / "npu_encode" / "cycles" / "steps.py").read_text(encoding="utf-8"))

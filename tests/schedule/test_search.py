@@ -9,22 +9,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_encode.constants.store import StreamStore
+from npu_encode.constants.trace import trace_constants
 from npu_encode.containers.container import caller_region
 from npu_encode.layers.tensors import bytes_in_use, tensors_of, uses_of
 from npu_encode.npu.memory import TABLES, Address, Space
 from npu_encode.npu.operations import Activation, Copy, Function, Kernel
 from npu_encode.npu.program import input_maps, relocated
-from npu_encode.proof.files import read_back_and_prove
+from npu_encode.schedule.arena.packing import pack
 from npu_encode.schedule.costs import Budgets, Cost, pick
-from npu_encode.schedule.holes import Holes
+from npu_encode.schedule.fetching.holes import Holes
 from npu_encode.schedule.memories import fast_memory
-from npu_encode.schedule.packing import pack
 from npu_encode.schedule.plan import Part
 from npu_encode.schedule.search import Search
-from tests.support.planning import ROOMY, file_of, pools_and_memories
+from tests.support.planning import ROOMY, pools_and_memories, proved_file
 from tests.support.programs import ARENA, POOL, dense_map, dma, pooling, program
 from tests.support.vela import example
 
+EVERY_SIZE = Budgets().of_every_size()
 READERS = [pooling(0, 0, ifm=dense_map(0, buffer=POOL))] * 8
 
 
@@ -38,7 +39,7 @@ def place(made, fast_region=None, sram_budget=None):
     limits = Cost(ROOMY, made.parameters[0].size_bytes, 0)
     search = Search([made], fast_memory([made], fast_region, None), limits, StreamStore())
     given = search.given.cost._replace(file_bytes=ROOMY)
-    return pick(search.front(sram_budget), given, Budgets(sram_budget)).programs[0]
+    return pick(search.front(Budgets(sram_budget)), given, Budgets(sram_budget)).programs[0]
 
 
 def copies(placed):
@@ -105,24 +106,25 @@ def search_of(model, kept_parts=()):
 @pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u85-256"])
 def test_every_point_of_the_front_is_proved_and_the_inputs_own_is_among_them(accelerator):
     model = example("keyword", accelerator)
-    points = (search := search_of(model)).front(ROOMY)
+    points = (search := search_of(model)).front(EVERY_SIZE)
     assert search.given in points and len({point.cost.sram_bytes for point in points}) > 3
     for point in points:
-        result = read_back_and_prove(model, file_of(model, [point]), ROOMY, point.overwrites_inputs)
+        result = proved_file(model, [point])
         assert result.sram_bytes == point.cost.sram_bytes
 
 
 def test_a_front_does_not_depend_on_what_was_asked_before():
     model, search = example("keyword"), search_of(example("keyword"))
-    search.front(ROOMY)
-    assert [each.cost for each in search.front(9000)] == [each.cost for each in search_of(model).front(9000)]
+    search.front(EVERY_SIZE)
+    assert [each.cost for each in search.front(Budgets(9000))] == [
+        each.cost for each in search_of(model).front(Budgets(9000))
+    ]
 
 
 @pytest.mark.parametrize(
     ("part", "choice_of"),
     [
         (Part.BLOCKS, lambda operations: {each.block for each in operations if isinstance(each, Kernel)}),
-        (Part.FETCHES, lambda operations: [each.length for each in operations if isinstance(each, Copy)]),
         (
             Part.ADDRESSES,
             lambda operations: {
@@ -130,14 +132,21 @@ def test_a_front_does_not_depend_on_what_was_asked_before():
             },
         ),
     ],
-    ids=["blocks", "fetches", "addresses"],
+    ids=["blocks", "addresses"],
 )
 def test_a_part_that_is_kept_is_the_inputs(part, choice_of):
     def choices(kept_parts):
         search = search_of(example("keyword"), kept_parts)
         return [
             choice_of(point.programs[0].operations) == choice_of(search.given.programs[0].operations)
-            for point in search.front(ROOMY)
+            for point in search.front(EVERY_SIZE)
         ]
 
     assert all(kept := choices([part])) and len(kept) > 1 and not all(choices([]))
+
+
+def test_without_prefetching_no_plan_copies_weights():
+    search = search_of(example("keyword"), [Part.FETCHES])
+    for point in search.front(EVERY_SIZE):
+        staged = [read for read in trace_constants(point.programs[0]).streams if read.copies]
+        assert point is search.given or not staged

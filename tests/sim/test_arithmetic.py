@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from models.layers import Network
 from npu_encode.npu.operations import Rounding
-from npu_encode.sim.arithmetic import rescale, sigmoid, tanh
+from npu_encode.npu.scaling import rescale
+from npu_encode.sim.arithmetic import sigmoid, tanh
 from tests.support.oracles import installed_litert
 
 

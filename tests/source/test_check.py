@@ -18,6 +18,7 @@ from npu_encode.vela.compiler import run_vela
 from tests.support import faults
 from tests.support.campaign import judge
 from tests.support.faults import OLD_CORE, U55, U85, checked, error_of
+from tests.support.graphs import RandomNetwork
 from tests.support.oracles import tflite_micro
 from tests.support.paths import MODELS, shared
 from tests.support.programs import edited
@@ -115,7 +116,13 @@ def test_proved_is_said_only_of_what_the_proof_covers():
     def said(**options):
         return verdict(npu_encode.compile(MODELS / "keyword.tflite", accelerator_config=U55, **options))
 
-    assert said(check=False) == "not tested against the source"
+    net = RandomNetwork(3)
+    tabulated = net.serialise(net.unit_interval("SOFTMAX", net.input(1, 2)))
+    assert verdict(npu_encode.compile(tabulated, accelerator_config=U55)) == "tested to compute the same values"
+    assert (
+        verdict(npu_encode.compile(tabulated, accelerator_config=U55, check=False)) == "not tested against the source"
+    )
+    assert said() == "proved equal to Vela's build, and tested against the source"
     assert said(placement=False) == "proved equal to Vela's build, and tested against the source"
     assert said(placement=False, check=False) == "proved equal to Vela's build, which was not tested"
 

@@ -1,20 +1,22 @@
 """Recovers and plans a build without TVM."""
 
 from npu_encode.api.memories import memory_system_for
+from npu_encode.compiler.settings import cost_of_build
 from npu_encode.constants.encode import encode_programs
 from npu_encode.constants.orders import with_orders
 from npu_encode.constants.store import StreamStore
-from npu_encode.layers.recover import recover
+from npu_encode.layers.recovery.recover import recover
 from npu_encode.npu.joining import joined, pools_of, rewritten_together
+from npu_encode.npu.operations import Kernel
 from npu_encode.proof.files import read_back_and_prove
 from npu_encode.schedule.memories import fast_memory
-from npu_encode.schedule.planner import Planner, Strategy
+from npu_encode.schedule.planner import Planner, Strategy, Stripes
 
 ROOMY = 1 << 30
 
 
 def recovered_from(model):
-    return recover(joined(list(map(with_orders, model.programs()))), model.sram_region, StreamStore())
+    return recover(list(map(with_orders, joined(model.programs()))), model.sram_region, StreamStore())
 
 
 def recovered_program(program):
@@ -33,11 +35,24 @@ def file_of(model, points):
     return model.rewritten({call: contents[call.name] for call in model.calls})
 
 
+def planners_of(model):
+    store, given = StreamStore(), cost_of_build(model, memory_system_for(model))
+    return [Planner(joined(pool), memory, given, store, ()) for pool, memory in pools_and_memories(model, store)]
+
+
+def proved_file(model, points):
+    reuses_inputs, changes_sums = any(p.overwrites_inputs for p in points), any(p.rewrites for p in points)
+    return read_back_and_prove(model, file_of(model, points), ROOMY, reuses_inputs, changes_sums)
+
+
 def every_form_is_proved(model):
     """Writes the layers in the input's stripes, and whole."""
-    store = StreamStore()
-    planners = [Planner(joined(pool), memory, store, ()) for pool, memory in pools_and_memories(model, store)]
-    for joins_stripes in {False, any(each.least_bytes_without_stripes for each in planners)}:
-        strategy = Strategy(joins_stripes, slice_bytes=8192, chooses_blocks=False)
-        points = [each.point(strategy, ROOMY if joins_stripes else model.sram_bytes) for each in planners]
-        read_back_and_prove(model, file_of(model, points), ROOMY, any(each.overwrites_inputs for each in points))
+    planners = planners_of(model)
+    for stripes, room in ((Stripes.GIVEN, model.sram_bytes), (Stripes.NONE, ROOMY)):
+        strategy = Strategy(stripes, slice_bytes=8192, chooses_blocks=False)
+        if stripes is Stripes.GIVEN or any(each.has_stripes for each in planners):
+            proved_file(model, [each.point(strategy, room) for each in planners])
+
+
+def kernels_of(model):
+    return [each for call in model.calls for each in call.stream.operations if isinstance(each, Kernel)]

@@ -10,7 +10,8 @@ from npu_encode.npu.program import Program
 from npu_encode.npu.stream import assemble, assemble_steps, read_stream
 from npu_encode.npu.u55.commands import COMMANDS
 from npu_encode.proof.rules import check_rules
-from npu_encode.proof.symbols import Machine, WeightPrints
+from npu_encode.proof.symbols import Machine
+from npu_encode.proof.weights import Weights
 
 U55_AND_U65 = [name for name, each in ACCELERATORS.items() if each.family_package == "u55"]
 ARENA = caller_region(1, 1 << 16, [(0, 1024)])
@@ -63,7 +64,7 @@ def stream_of(operations, accelerator="ethos-u55-128"):
 def differences(before, after):
     """Checks the proof's rules, and marks by region the bytes that two streams leave with different symbols."""
     check_rules(before, after)
-    sizes, weights = {n: region.size_bytes for n, region in before.regions.items() if n}, WeightPrints()
+    sizes, weights = {n: region.size_bytes for n, region in before.regions.items() if n}, Weights()
     old, new = Machine(sizes, weights), Machine(sizes, weights)
     old.run(before)
     weights.is_strict = True

@@ -73,19 +73,25 @@ def with_block(kernel: ops.Kernel, block: ops.Block, _accelerator: Accelerator) 
 
 def with_defaults(kernel: ops.Kernel, accelerator: Accelerator) -> ops.Kernel:
     """Translates a hand-written call, and chooses the traversal and the micro-block that leave fewest MACs idle."""
-    if isinstance(kernel, ops.WindowKernel) and kernel.traversal is None:
+    is_open = isinstance(kernel, ops.WindowKernel) and kernel.traversal is None
+    if is_open:
         is_part_kernel = isinstance(kernel, ops.Convolution) and _is_better_in_parts(kernel)
-        kernel = replace(kernel, traversal=ops.Traversal(int(is_part_kernel)))
-    if kernel.engine:
+        kernel = replace(kernel, traversal=ops.Traversal(int(is_part_kernel)))  # type: ignore[call-arg]
+    if kernel.engine and not is_open:
         return kernel
-    kernel = from_convention(kernel)
-    only_pools = isinstance(kernel, ops.Pooling)
-    accumulator = ops.Accumulator.INT48 if kernel.ifm.element_bytes == 2 and not only_pools else ops.Accumulator.INT32
-    options = [
-        replace(kernel, engine=ops.Engine(accumulator, ops.Start.ZERO, 1, *plane))
-        for plane in planes_for(kernel, accelerator)
-    ]
+    if not kernel.engine:
+        kernel = from_convention(kernel)
+        is_wide = kernel.ifm.element_bytes == 2 and not isinstance(kernel, ops.Pooling)
+        accumulator = ops.Accumulator.INT48 if is_wide else ops.Accumulator.INT32
+        kernel = replace(kernel, engine=ops.Engine(accumulator, ops.Start.ZERO, 1, 0, 0))
+    options = [_with_plane(kernel, plane) for plane in planes_for(kernel, accelerator)]
     return min(options, key=lambda each: math.prod(map(aligned, each.ofm.shape, micro_block(each, accelerator))))
+
+
+def _with_plane(kernel: ops.Kernel, plane: _Plane) -> ops.Kernel:
+    assert kernel.engine
+    engine = kernel.engine._replace(micro_height=plane[0], micro_width=plane[1])
+    return replace(kernel, engine=engine, chain=tuple(_with_plane(member, plane) for member in kernel.chain))
 
 
 def _is_better_in_parts(kernel: ops.Convolution) -> bool:

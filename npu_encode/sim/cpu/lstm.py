@@ -8,7 +8,8 @@ import numpy as np
 
 from npu_encode.containers.tflite.schema import indices, schema, tensor_info
 from npu_encode.npu.operations import Rounding
-from npu_encode.sim.arithmetic import rescale, sigmoid, tanh
+from npu_encode.npu.scaling import rescale
+from npu_encode.sim.arithmetic import sigmoid, tanh
 from npu_encode.sim.cpu.quantised import finished, product, scaled
 
 # Positions among the operator's inputs. Gates come in the order input, forget, cell, output.

@@ -7,7 +7,8 @@ import numpy as np
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.schema import tensor_info
 from npu_encode.npu.operations import Rounding
-from npu_encode.sim.arithmetic import quantise_multiplier, rescale
+from npu_encode.npu.scaling import rescale
+from npu_encode.sim.arithmetic import quantise_multiplier
 
 # The real bounds of each activation, in the order of the schema's codes.
 ACTIVATIONS = {"NONE": (None, None), "RELU": (0.0, None), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}

@@ -1,0 +1,87 @@
+"""The arguments that `compile` and `explore` share, checked, and the work that both begin with."""
+
+import importlib
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
+from npu_encode.compiler.baselines import Baseline, baseline_of
+from npu_encode.compiler.settings import Settings, cost_of_build
+from npu_encode.constants.store import StreamStore
+from npu_encode.constants.weights import Encoder
+from npu_encode.containers.container import Container
+from npu_encode.containers.tflite.residents import obstacle_to_residents, residents_of
+from npu_encode.errors import InputError
+from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.schedule.costs import Budgets
+from npu_encode.vela.config import check_sections
+from npu_encode.vela.options import STRATEGIES, VelaOptions
+from npu_encode.vela.sizes import LEAST, VELAS, parse_budget, parse_cycles, parse_size
+
+Size = int | str | None
+
+
+class Request(NamedTuple):
+    options: VelaOptions
+    budgets: Budgets
+    encoder: str
+    placement: bool
+    check: bool
+    timing_adapter: Mapping[str, int] | None
+
+    def begin(self, container: Container) -> tuple[Baseline, Settings]:
+        """Gets Vela's build with the user's own flags, and what its plans are judged by."""
+        options, budgets = self.options, self.budgets
+        Encoder.named(self.encoder)
+        if budgets.keeps_constants and (budgets.sram_bytes in (None, LEAST) or not self.placement):
+            raise InputError(
+                "--resident spends the room in an SRAM budget", "give --sram-budget a size, and allow placement"
+            )
+        # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
+        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=self.check)
+        if budgets.keeps_constants and not residents_of(container) and (why := obstacle_to_residents(first.container)):
+            raise InputError(f"it cannot keep constants between inferences: {why}", "leave --resident out")
+        system = memory_system_for(
+            first.plain, options.config, options.system_config, options.memory_mode, self.timing_adapter
+        )
+        given, whole = cost_of_build(first.container, system), first.container.whole_inputs
+        if budgets.cycles == VELAS:
+            budgets = budgets._replace(cycles=given.cycles)
+        knows_memories = first.from_source or options.memory_mode is not None or budgets.keeps_constants
+        return first, Settings(
+            self.encoder, self.placement, knows_memories, budgets, system, given, whole, StreamStore()
+        )
+
+
+def vela_options(
+    accelerator_config: str | None,
+    config: ConfigFiles,
+    system_config: str | None,
+    memory_mode: str | None,
+    optimise: str | None,
+    arena_cache_size: Size,
+    vela_args: Sequence[str],
+) -> VelaOptions:
+    options = VelaOptions(
+        None if accelerator_config is None else accelerator_named(accelerator_config).name,
+        config_names(config),
+        system_config,
+        memory_mode,
+        optimise,
+        None if arena_cache_size is None else parse_size(arena_cache_size, "--arena-cache-size"),
+        shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),
+    )
+    check_sections(options)
+    if optimise not in (None, *STRATEGIES):
+        raise InputError(f"--optimise is {optimise!r}", f"choose {' or '.join(STRATEGIES)}")
+    return options
+
+
+def budgets_of(sram_budget: Size, flash_budget: Size, cycle_budget: Size, resident: bool) -> Budgets:
+    return Budgets(
+        None if sram_budget is None else parse_budget(sram_budget, "--sram-budget"),
+        None if flash_budget is None else parse_size(flash_budget, "--flash-budget"),
+        None if cycle_budget is None else parse_cycles(cycle_budget),
+        keeps_constants=resident,
+    )

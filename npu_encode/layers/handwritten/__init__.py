@@ -1,0 +1,1 @@
+"""Fills in what hand-written TIR leaves open."""

@@ -1,0 +1,1 @@
+"""Takes the schedule of an input apart, into whole layers."""

@@ -1,0 +1,1 @@
+"""Exact rewrites of layers. `table.py` lists them."""

@@ -1,0 +1,110 @@
+"""Fingerprints of convolutions as sums of weight times input, which do not depend on the form that a layer is given.
+
+A tap with the weight 0 adds nothing, and nor does padding. A constant input adds its value, as a bias does. An output
+that no input can move is that constant, and one that only copies an input is that input. So dropped channels, their
+order, folded lanes and exchanged axes change no fingerprint. This takes as many products as the layer itself, so it is
+used only where such a rewrite was made.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from npu_encode.codec.scales import ScaleRecords
+from npu_encode.npu import operations as ops
+from npu_encode.npu.scaling import output_bounds
+from npu_encode.proof.prints import COMPUTED, CONSTANT_END, fingerprint, mixed
+
+_LIMB_BITS = 22  # of a symbol, so that float64 holds a sum of its products exactly
+_SHIFTS = np.arange(0, 64, _LIMB_BITS, dtype=np.uint64)
+_LARGEST_SUM = 2**31 - 1
+_MARK_SHIFT = np.uint64(56)  # the top byte of a symbol says whether it is a sum over the elements of a maximum
+
+
+def linear_outputs(
+    kernel: ops.WindowKernel, inputs: np.ndarray, weights: np.ndarray, records: ScaleRecords, settings: np.uint64
+) -> np.ndarray:
+    """`weights` are OHWI. `settings` is a fingerprint of all else that the outputs depend on."""
+    ifm, (bias, multiplier, shift) = kernel.ifm, records
+    if ifm.element_bytes == 1:
+        is_known = inputs < CONSTANT_END
+        known = np.where(is_known, inputs.astype(ifm.dtype).astype(np.int64) - ifm.zero_point, 0)
+    else:
+        is_known, known = inputs == _zero_of(ifm), np.zeros(inputs.shape, np.int64)
+    terms = np.where(is_known, known.view(np.uint64), mixed(inputs + fingerprint(ifm.dtype, ifm.zero_point)))
+    scales = mixed(mixed(multiplier.astype(np.uint64)) + shift.astype(np.uint64) + settings)
+    symbols = hashed = mixed(mixed(_wrapping_sums(kernel, terms, weights) + bias.astype(np.uint64)) + scales)
+    if ifm.element_bytes > 1 and not _may_copy(kernel, records).any():
+        return symbols
+    # Over the inputs that may be anything: the sum of the weights, and that of their magnitudes.
+    signed, spread = (_open_sums(kernel, is_known, each) for each in (weights, np.abs(weights)))
+    fixed = bias + (_sums(kernel, known, weights).astype(np.int64) if is_known.any() else 0)
+    is_copy = _may_copy(kernel, records) & (spread == 1) & (signed == 1) & (fixed == 0)
+    if is_copy.any():
+        symbols = np.where(is_copy, _wrapping_sums(kernel, np.where(is_known, 0, inputs), weights), symbols)
+    low, high = (each - ifm.zero_point for each in ops.FULL_CLAMP[ifm.dtype])
+    sums = np.stack([fixed + (signed * (low + high) + sign * spread * (high - low)) // 2 for sign in (-1, 1)])
+    if (bounds := output_bounds(kernel, sums, multiplier, shift)) is None:
+        return np.where((spread == 0) & (fixed == 0) & _may_copy(kernel, records), _zero_of(ifm), symbols)
+    symbols = np.where(bounds[0] == bounds[1], bounds[0].astype(np.uint8), symbols)
+    may_overflow = np.abs(sums - bias).max(axis=0) > _LARGEST_SUM  # then it matters what the bias holds
+    return np.where(may_overflow, mixed(hashed + bias.astype(np.uint64)), symbols) if may_overflow.any() else symbols
+
+
+def _zero_of(feature_map: ops.FeatureMap) -> np.uint64:
+    """The symbol of a wide element that equals its zero point."""
+    return fingerprint("zero", feature_map.dtype, feature_map.zero_point) | COMPUTED
+
+
+def _may_copy(kernel: ops.WindowKernel, records: ScaleRecords) -> np.ndarray:
+    """Marks the channels whose scale is 1, if the kernel leaves its sums as they are otherwise."""
+    ifm, ofm, (function, low, high) = kernel.ifm, kernel.ofm, kernel.activation
+    is_plain = function is ops.Function.CLIP and kernel.clip_range is ops.ClipRange.OFM
+    is_alike = (ifm.dtype, ifm.zero_point, (low, high)) == (ofm.dtype, ofm.zero_point, ops.FULL_CLAMP[ofm.dtype])
+    return np.asarray((records.multiplier == 1 << records.shift) & is_plain & is_alike)
+
+
+def _open_sums(kernel: ops.WindowKernel, is_known: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if is_known.any():
+        return _sums(kernel, ~is_known, weights).astype(np.int64)
+    plane = np.ones((*is_known.shape[-3:-1], 1))
+    return _sums(kernel, plane, weights.sum(axis=3, keepdims=True)).astype(np.int64)
+
+
+def _wrapping_sums(kernel: ops.WindowKernel, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Sums modulo 2^64. Floats reach BLAS, which is worth taking each term apart for."""
+    total = np.zeros(1, np.uint64)
+    if weights.shape[3] == 1:
+        for tap, own in _taps(kernel, terms, weights):
+            total = total + tap * own.T[0].astype(np.uint64)
+        return total
+    for shift in _SHIFTS:
+        limbs = _sums(kernel, terms >> shift & np.uint64((1 << _LIMB_BITS) - 1), weights)
+        total = total + (limbs.astype(np.int64).view(np.uint64) << shift)
+    return total
+
+
+def _sums(kernel: ops.WindowKernel, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    taps, total = _taps(kernel, values.astype(np.float64), weights.astype(np.float64)), np.zeros(1)
+    for tap, own in taps:
+        products = tap * own.T[0] if own.shape[1] == 1 else tap.reshape(-1, tap.shape[-1]) @ own.T
+        total = total + products.reshape(*tap.shape[:-1], -1)
+    return total
+
+
+def _taps(kernel: ops.WindowKernel, values: np.ndarray, weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields what each element of the window sees for all outputs, with its weights."""
+    window, (top, left, bottom, right), (height, width, _) = kernel.window, kernel.padding, kernel.ofm.shape
+    if any(kernel.padding):
+        values = np.pad(values, [(0, 0)] * (values.ndim - 3) + [(top, bottom), (left, right), (0, 0)])
+    for row, column in np.ndindex(window.height, window.width):
+        seen = values[..., row * window.dilation_y :: window.stride_y, column * window.dilation_x :: window.stride_x, :]
+        yield seen[..., :height, :width, :], weights[:, row, column]
+
+
+def maxima(kernel: ops.Pooling, inputs: np.ndarray) -> np.ndarray:
+    """Returns a sum over the elements of each window, to which a maximum of maxima adds all of theirs."""
+    mark = np.uint64(0xF0 + list(ops.ELEMENT_BYTES).index(kernel.ifm.dtype))
+    terms = np.where(inputs >> _MARK_SHIFT == mark, inputs, mixed(inputs + fingerprint("maximum", kernel.ifm.dtype)))
+    ones = np.ones((1, kernel.window.height, kernel.window.width, 1), np.uint64)
+    return _wrapping_sums(kernel, terms, ones) % (np.uint64(1) << _MARK_SHIFT) | mark << _MARK_SHIFT

@@ -1,0 +1,1 @@
+"""Gives tensors their addresses."""

@@ -1,0 +1,1 @@
+"""Chooses which layers run as cascades, and in how many stripes."""

@@ -1,0 +1,1 @@
+"""Plans when each constant is copied from flash, and to where."""

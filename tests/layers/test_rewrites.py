@@ -1,0 +1,153 @@
+"""Each rewrite of sums is proved, and equals LiteRT's reference kernels on random and extreme inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from models.layers import SAME, VALID
+from npu_encode.containers.detect import open_model
+from npu_encode.errors import ProofError
+from npu_encode.layers.rewrites.bundles import products_of
+from npu_encode.layers.rewrites.table import OF_SUMS
+from npu_encode.npu import operations as ops
+from npu_encode.schedule.planner import Strategy
+from tests.support import rewriting
+from tests.support.graphs import RandomNetwork
+from tests.support.oracles import largest_error, old_litert, simulated
+from tests.support.planning import ROOMY, kernels_of, planners_of, proved_file
+from tests.support.vela import build
+
+NPUS = ["ethos-u55-128", "ethos-u85-256", "ethos-u65-512", "ethos-u55-32"]
+DEAD, ORDERED, EXCHANGED, LANES, UNSHAPED, FOLDED, WIDENED, SPLIT = OF_SUMS
+
+
+def sixteen_channels(seed, dtype):
+    net = RandomNetwork(seed, dtype)
+    return net.serialise(net.conv(net.conv(net.conv(net.input(1, 24, net.pick(16, 22), 8), 16), net.pick(16, 32)), 8))
+
+
+CASES = {
+    "dead channels": (DEAD, rewriting.with_dead_channels),
+    "order": (ORDERED, rewriting.with_unlike_channels),
+    "exchange": (EXCHANGED, rewriting.tall_network),
+    "lanes": (LANES, rewriting.narrow_layer),
+    "folds": (FOLDED, rewriting.narrow_layer),
+    "unfolds": (LANES, sixteen_channels),
+    "averages": (WIDENED, rewriting.tall_network),
+    "maxima": (SPLIT, rewriting.wide_maxima),
+}
+
+
+def rewritten(source, rewrite, accelerator="ethos-u55-128"):
+    """Returns the proved file, or None if the rewrite does not apply."""
+    model = open_model(build(source, accelerator))
+    [planner] = planners_of(model)
+    if not planner.applies(rewrite, ()):
+        return None
+    return proved_file(model, [planner.point(Strategy(rewrites=(rewrite,), chooses_blocks=False), ROOMY)])
+
+
+def check_seeds(name, seeds):
+    (rewrite, make), applied = CASES[name], 0
+    for seed in seeds:
+        accelerator = NPUS[seed % len(NPUS)]
+        dtype = ["int8", "uint8", "int16"][seed % 3]
+        if result := rewritten(source := make(seed, dtype), rewrite, accelerator):
+            runs, applied = rewriting.hard_runs(source), applied + 1
+            theirs = simulated(build(source, accelerator), runs)
+            assert largest_error(ours := simulated(result.data, runs), theirs) == 0
+            assert largest_error(ours, expected := old_litert(source, runs)) == largest_error(theirs, expected)
+    return applied
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rewrite_is_proved_and_gives_the_references_values(name):
+    assert check_seeds(name, range(24 if name in ("lanes", "folds") else 8))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", CASES)
+def test_a_rewrite_on_many_more_networks(name):
+    assert check_seeds(name, range(100, 220)) >= 5
+
+
+def one_weight_more(draft):
+    product = list(products_of(draft).values())[-1]
+    product.weights = product.weights.copy()
+    product.weights.flat[np.flatnonzero(product.weights < 100)[-1]] += 1
+    draft.operations[product.index] = product.stored_in(draft.operations[product.index], draft)
+
+
+def one_bias_more(draft):
+    product = list(products_of(draft).values())[-1]
+    product.records = product.records._replace(bias=product.records.bias + 1)
+    draft.operations[product.index] = product.stored_in(draft.operations[product.index], draft)
+
+
+def two_inputs_swapped(draft):
+    product = list(products_of(draft).values())[-1]
+    product.weights = product.weights[..., [1, 0, *range(2, product.weights.shape[3])]]
+    draft.operations[product.index] = product.stored_in(draft.operations[product.index], draft)
+
+
+def a_window_cut_short(draft):
+    index = max(n for n, each in enumerate(draft.operations) if isinstance(each, ops.Pooling))
+    kernel = draft.operations[index]
+    axis = "width" if kernel.window.width > 1 else "height"
+    draft.operations[index] = replace(kernel, window=kernel.window._replace(**{axis: getattr(kernel.window, axis) - 1}))
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("dead channels", one_bias_more),
+        ("order", two_inputs_swapped),
+        ("exchange", one_weight_more),
+        ("lanes", one_weight_more),
+        ("averages", a_window_cut_short),
+        ("maxima", a_window_cut_short),
+    ],
+)
+def test_the_proof_finds_a_fault_in_a_rewrite(name, fault):
+    rewrite, make = CASES[name]
+    source = next(each for seed in range(40) if rewritten(each := make(seed, "int8"), rewrite))
+    model = open_model(build(source, "ethos-u55-128"))
+    [planner] = planners_of(model)
+    point = planner.point(Strategy(rewrites=(rewrite, rewrite._replace(change=fault)), chooses_blocks=False), ROOMY)
+    with pytest.raises(ProofError, match="ends up different"):
+        proved_file(model, [point])
+
+
+def test_the_proof_finds_a_live_channel_that_is_taken_for_constant(monkeypatch):
+    def nearly(kernel, sums, multiplier, shift):
+        bounds = real(kernel, sums, multiplier, shift)
+        return np.where(bounds[1] - bounds[0] <= 2, bounds[0], bounds)
+
+    def weaken(product):
+        product.weights[3] = 0
+        product.weights[3, 0, 0, 0] = 2
+
+    from npu_encode.layers.rewrites.channels import output_bounds as real
+
+    net = RandomNetwork(1)
+    source = net.serialise(net.conv(net.conv(net.input(1, 6, 6, 8), 16), 8, padding=VALID))
+    source = rewriting.changed_weights(source, weaken)
+    assert not rewritten(source, DEAD)
+    monkeypatch.setattr("npu_encode.layers.rewrites.channels.output_bounds", nearly)
+    with pytest.raises(ProofError, match="ends up different"):
+        rewritten(source, DEAD)
+
+
+def test_a_constant_channel_stays_where_padding_would_show_its_absence():
+    def flatten(product):
+        if len(product.weights) == 16:
+            product.weights[3], product.biases[3] = 0, 30_000
+
+    def depth_after(padding):
+        net = RandomNetwork(1)
+        source = net.serialise(net.conv(net.conv(net.input(1, 6, 6, 8), 16), 4, padding=padding))
+        result = rewritten(rewriting.changed_weights(source, flatten), DEAD)
+        return result and kernels_of(result)[0].ofm.depth
+
+    assert (depth_after(VALID), depth_after(SAME)) == (15, None)
