@@ -8,6 +8,7 @@ from typing import NamedTuple
 from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
 from npu_encode.compiler.baselines import Baseline, baseline_of
 from npu_encode.compiler.settings import Settings, cost_of_build
+from npu_encode.compiler.warming import cycle_model_compiled_meanwhile
 from npu_encode.constants.store import StreamStore
 from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
@@ -39,7 +40,8 @@ class Request(NamedTuple):
                 "--resident spends the room in an SRAM budget", "give --sram-budget a size, and allow placement"
             )
         # TVM takes seconds to import: bad input is refused first, and Vela works meanwhile.
-        first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=self.check)
+        with cycle_model_compiled_meanwhile():
+            first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=self.check)
         if budgets.keeps_constants and not residents_of(container) and (why := obstacle_to_residents(first.container)):
             raise InputError(f"it cannot keep constants between inferences: {why}", "leave --resident out")
         system = memory_system_for(

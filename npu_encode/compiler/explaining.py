@@ -92,8 +92,7 @@ def less_sram(winner: Outcome, build: Outcomes, settings: Settings) -> int | Non
     """Returns bytes of SRAM that would do at the input's speed, where that is much less than the winner takes."""
     if settings.budgets.sram_bytes is not None:
         return None
-    found = build.least_sram_within(settings.given.cycles, int(MUCH_LESS_SRAM * winner.cost.sram_bytes))
-    return found.cost.sram_bytes if found else None
+    return build.least_sram_within(settings.given.cycles, int(MUCH_LESS_SRAM * winner.cost.sram_bytes))
 
 
 def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator[str]:

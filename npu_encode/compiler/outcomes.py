@@ -92,8 +92,8 @@ class Outcomes:
         """Guesses at the best plan's, without finishing any. It is infinite if none fits."""
         return self._encodings[0].likely_cycles(sram_bytes) if self._encodings else math.inf
 
-    def least_sram_within(self, cycles: int, most_bytes: int) -> Outcome | None:
-        """Makes a quick try at a file that needs at most so many cycles and bytes of SRAM."""
+    def least_sram_within(self, cycles: int, most_bytes: int) -> int | None:
+        """Makes a quick try at an SRAM budget of at most so many bytes that does for so many cycles."""
         return self._encodings[0].least_sram_within(cycles, most_bytes) if self._encodings else None
 
     def worth_writing(self, winner: Outcome, budgets: Budgets) -> Outcome:
@@ -160,10 +160,10 @@ class _Encoded:
     def likely_cycles(self, sram_bytes: int) -> float:
         return sum(search.likely_cycles(self._room(sram_bytes)) for search in self._searches.values())
 
-    def least_sram_within(self, cycles: int, most_bytes: int) -> Outcome | None:
+    def least_sram_within(self, cycles: int, most_bytes: int) -> int | None:
         searches = self._searches.values()
-        points = [each.least_sram_within(self._share(cycles, each), self._room(most_bytes)) for each in searches]
-        return self._placed(tuple(filter(None, points))) if all(points) else None
+        rooms = [each.least_sram_within(self._share(cycles, each), self._room(most_bytes)) for each in searches]
+        return max(filter(None, rooms)) + most_bytes - self._room(most_bytes) if all(rooms) else None
 
     def outcomes(self, budgets: Budgets) -> Iterator[Outcome]:
         """Each point of each pool gives a file, in which the other pools have their best for that SRAM."""

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_encode.codec.scales import RECORD_BYTES
-from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.cycles.memory_system import MemorySystem, board_memories
 from npu_encode.cycles.model import estimate
 from npu_encode.npu import operations as ops
-from npu_encode.npu.accelerators import Accelerator
+from npu_encode.npu.accelerators import ACCELERATORS, Accelerator
 from npu_encode.npu.loops import iteration
 from npu_encode.npu.memory import Address, Buffer, Space, Span, aligned, encoded_constant
 from npu_encode.npu.program import feature_maps, with_operands
@@ -80,3 +80,9 @@ def cycles_per_byte(accelerator: Accelerator, memory: FastMemory) -> float:
     near = Buffer("", Space.CALLER, (_SAMPLE_BYTES,), region=memory.region)
     copy = ops.Copy(source=Address(_FLASH, 0), length=_SAMPLE_BYTES, destination=Address(near, 0))
     return estimate(assemble_steps([copy], accelerator), memory.system).counters.active_cycles / _SAMPLE_BYTES
+
+
+def warm_up() -> bool:
+    """Has Numba compile the cycle model into its cache."""
+    accelerator = next(iter(ACCELERATORS.values()))
+    return cycles_per_byte(accelerator, FastMemory(1, board_memories(accelerator, False), True)) > 0

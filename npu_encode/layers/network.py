@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Network:
     cpu_alignment: int = ALIGNMENT  # of the tensors that the CPU uses
     given_addresses: Mapping[Buffer, int] | None = None  # where the input has each allocation, until it is changed
     reuses_inputs: bool = False  # whether it may overwrite what the input leaves whole
+    hinders_rolling: bool = False  # whether a rewrite has laid a tensor out so that it cannot be a rolling buffer
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -64,8 +65,8 @@ class Network:
     def alignment_of(self, tensor: Tensor) -> int:
         return self.cpu_alignment if tensor.is_shared_with_the_cpu else ALIGNMENT
 
-    def with_program(self, program: Program, reuses_inputs: bool = False) -> "Network":
-        return Network(program, self.sram, self.cpu_alignment, reuses_inputs=self.reuses_inputs or reuses_inputs)
+    def with_program(self, program: Program, **changes: bool) -> "Network":
+        return replace(self, program=program, given_addresses=None, **changes)
 
 
 def allocation(size_bytes: int, sram: Buffer) -> Buffer:

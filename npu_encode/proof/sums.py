@@ -6,7 +6,7 @@ order, folded lanes and exchanged axes change no fingerprint. This takes as many
 used only where such a rewrite was made.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,7 +22,11 @@ _MARK_SHIFT = np.uint64(56)  # the top byte of a symbol says whether it is a sum
 
 
 def linear_outputs(
-    kernel: ops.WindowKernel, inputs: np.ndarray, weights: np.ndarray, records: ScaleRecords, settings: np.uint64
+    kernel: ops.WindowKernel,
+    inputs: np.ndarray,
+    weights: np.ndarray,
+    records: ScaleRecords,
+    settings: np.uint64 | np.ndarray,
 ) -> np.ndarray:
     """`weights` are OHWI. `settings` is a fingerprint of all else that the outputs depend on."""
     ifm, (bias, multiplier, shift) = kernel.ifm, records
@@ -32,23 +36,57 @@ def linear_outputs(
     else:
         is_known, known = inputs == _zero_of(ifm), np.zeros(inputs.shape, np.int64)
     terms = np.where(is_known, known.view(np.uint64), mixed(inputs + fingerprint(ifm.dtype, ifm.zero_point)))
+    # Only sums that could overflow depend on which part of them the bias holds.
+    may_overflow = np.abs(weights).sum(axis=(1, 2, 3), dtype=np.int64) << 8 > _LARGEST_SUM
+    settings = settings + mixed(bias.astype(np.uint64)) * may_overflow
     scales = mixed(mixed(multiplier.astype(np.uint64)) + shift.astype(np.uint64) + settings)
-    symbols = hashed = mixed(mixed(_wrapping_sums(kernel, terms, weights) + bias.astype(np.uint64)) + scales)
-    if ifm.element_bytes > 1 and not _may_copy(kernel, records).any():
-        return symbols
+    symbols = mixed(mixed(_wrapping_sums(kernel, terms, weights) + bias.astype(np.uint64)) + scales)
+    special = np.flatnonzero(_may_copy(kernel, records) | _may_be_constant(kernel, is_known, known, weights, records))
+    if len(weights) == 1 and len(special):  # an average has one set of weights for all its channels
+        return _special_outputs(kernel, symbols, (inputs, is_known, known), weights, records)
+    if len(special):
+        own = [each if ops.sums_channels(kernel) else each[..., special] for each in (inputs, is_known, known)]
+        records = ScaleRecords(*(each[special] for each in records))
+        symbols[..., special] = _special_outputs(kernel, symbols[..., special], own, weights[special], records)
+    return symbols
+
+
+def _special_outputs(
+    kernel: ops.WindowKernel, hashed: np.ndarray, seen: Sequence[np.ndarray], weights: np.ndarray, records: ScaleRecords
+) -> np.ndarray:
+    """Finds the outputs that are constants or copies. `seen` has the inputs, which are known, and their values."""
+    ifm, (inputs, is_known, known), symbols = kernel.ifm, seen, hashed
     # Over the inputs that may be anything: the sum of the weights, and that of their magnitudes.
-    signed, spread = (_open_sums(kernel, is_known, each) for each in (weights, np.abs(weights)))
-    fixed = bias + (_sums(kernel, known, weights).astype(np.int64) if is_known.any() else 0)
+    signed, spread = (_sums(kernel, ~is_known, each).astype(np.int64) for each in (weights, np.abs(weights)))
+    fixed = records.bias + _sums(kernel, known, weights).astype(np.int64)
     is_copy = _may_copy(kernel, records) & (spread == 1) & (signed == 1) & (fixed == 0)
     if is_copy.any():
         symbols = np.where(is_copy, _wrapping_sums(kernel, np.where(is_known, 0, inputs), weights), symbols)
     low, high = (each - ifm.zero_point for each in ops.FULL_CLAMP[ifm.dtype])
     sums = np.stack([fixed + (signed * (low + high) + sign * spread * (high - low)) // 2 for sign in (-1, 1)])
-    if (bounds := output_bounds(kernel, sums, multiplier, shift)) is None:
+    if (bounds := output_bounds(kernel, sums, records.multiplier, records.shift)) is None:
         return np.where((spread == 0) & (fixed == 0) & _may_copy(kernel, records), _zero_of(ifm), symbols)
-    symbols = np.where(bounds[0] == bounds[1], bounds[0].astype(np.uint8), symbols)
-    may_overflow = np.abs(sums - bias).max(axis=0) > _LARGEST_SUM  # then it matters what the bias holds
-    return np.where(may_overflow, mixed(hashed + bias.astype(np.uint64)), symbols) if may_overflow.any() else symbols
+    is_constant = (bounds[0] == bounds[1]) & (np.abs(sums - records.bias).max(axis=0) <= _LARGEST_SUM)
+    return np.where(is_constant, bounds[0].astype(np.uint8), symbols)
+
+
+def _may_be_constant(
+    kernel: ops.WindowKernel, is_known: np.ndarray, known: np.ndarray, weights: np.ndarray, records: ScaleRecords
+) -> np.ndarray:
+    """Rules out each channel that the inputs which are open in every window can move. It only saves time."""
+    if len(weights) == 1:
+        return np.ones(1, bool)
+    depth, (low, high) = known.shape[-1], (each - kernel.ifm.zero_point for each in ops.FULL_CLAMP[kernel.ifm.dtype])
+    shape = (1, 1, 1, depth) if ops.sums_channels(kernel) else (depth, 1, 1, 1)
+    plane = _taps(kernel, np.ones((*known.shape[-3:-1], 1), bool), weights)
+    is_inside = np.reshape([tap.all() for tap, _ in plane], (1, *weights.shape[1:3], 1))
+    is_open = is_inside & ~is_known.reshape(-1, depth).any(axis=0).reshape(shape)
+    reach = np.abs(weights) * np.abs(known).reshape(-1, depth).max(axis=0).reshape(shape)
+    ends = (weights * np.int32(low), weights * np.int32(high))
+    lowest, highest = np.where(is_open, np.minimum(*ends), reach), np.where(is_open, np.maximum(*ends), -reach)
+    sums = np.stack([each.sum(axis=(1, 2, 3), dtype=np.int64) for each in (lowest, highest)]) + records.bias
+    bounds = output_bounds(kernel, sums, records.multiplier, records.shift)
+    return np.zeros(len(weights), bool) if bounds is None else np.asarray(bounds[0] >= bounds[1])
 
 
 def _zero_of(feature_map: ops.FeatureMap) -> np.uint64:
@@ -62,13 +100,6 @@ def _may_copy(kernel: ops.WindowKernel, records: ScaleRecords) -> np.ndarray:
     is_plain = function is ops.Function.CLIP and kernel.clip_range is ops.ClipRange.OFM
     is_alike = (ifm.dtype, ifm.zero_point, (low, high)) == (ofm.dtype, ofm.zero_point, ops.FULL_CLAMP[ofm.dtype])
     return np.asarray((records.multiplier == 1 << records.shift) & is_plain & is_alike)
-
-
-def _open_sums(kernel: ops.WindowKernel, is_known: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    if is_known.any():
-        return _sums(kernel, ~is_known, weights).astype(np.int64)
-    plane = np.ones((*is_known.shape[-3:-1], 1))
-    return _sums(kernel, plane, weights.sum(axis=3, keepdims=True)).astype(np.int64)
 
 
 def _wrapping_sums(kernel: ops.WindowKernel, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -107,7 +107,8 @@ def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
         yield from table([("", "flash", "SRAM", "cycles"), *map(astuple, result.gains)])
     if enough := result.enough_sram_bytes:
         share, whose = enough / result.before.sram_bytes, "Vela's" if result.from_source else "the input's"
-        yield f"At {whose} speed, {enough:,} bytes of SRAM would do ({share:.0%}): add --sram-budget {enough}."
+        flags = "--sram-budget min --cycle-budget vela"
+        yield f"At {whose} speed, about {enough:,} bytes of SRAM would do ({share:.0%}): {flags}"
     yield from _loss(result.loss)
     yield from cpu_operators_text(result.cpu_operators)
     yield from notes(compilation_notices(result))

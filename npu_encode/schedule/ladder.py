@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from npu_encode.layers.rewrites.table import OF_SUMS
 from npu_encode.npu.memory import aligned
 from npu_encode.progress import track
 from npu_encode.schedule.costs import Budgets
@@ -14,6 +13,7 @@ from npu_encode.schedule.planner import Planner, Strategy, Stripes
 from npu_encode.schedule.points import Point
 from npu_encode.schedule.thresholds import (
     FEWEST_RUNGS,
+    QUICK_PLAN_BYTES,
     RESIDENT_ROOMS_TRIED,
     ROUGHNESS,
     RUNG_GAIN,
@@ -38,7 +38,9 @@ class Ladder:
         self._whole = replace(
             usual, stripes=Stripes.NONE, room_share=1, gain_of_new_streams=math.inf, copies_weights=True
         )
-        self._strategies = with_cascades(replace(self._whole, slice_bytes=planner.slice_bytes(THINNEST_SLICE_BYTES)))
+        self._strategies = planner.with_cascades(
+            replace(self._whole, slice_bytes=planner.slice_bytes(THINNEST_SLICE_BYTES))
+        )
 
     def points(self, budgets: Budgets) -> list[Point]:
         """Finishes the plans among which the best for these budgets must be."""
@@ -66,13 +68,19 @@ class Ladder:
                 fewest = min([fewest, *(each.cost.cycles for each in own if budgets.allow_sram(each.cost.sram_bytes))])
         return points + self._smallest
 
-    def likely_least(self, cycles: int, most_bytes: int) -> Point | None:
-        """Finishes a plan only where rough cycles say that it will do."""
+    def likely_least(self, cycles: int, most_bytes: int) -> int | None:
+        """Returns bytes of SRAM that do for so many cycles. It finishes plans where rough cycles are promising.
+
+        A large model's plans take seconds, and its rough cycles are close to the true ones, so those must do.
+        """
+        rooms = [each for each in self._rooms if each <= most_bytes]
+        if self._planner.given.file_bytes > QUICK_PLAN_BYTES:
+            return next((room for room in rooms if 1 < self.rough_cycles(room) <= cycles / _HOPE), None)
         bias, tries = 1 / _HOPE, 0  # of true cycles over rough ones
-        for room in (each for each in self._rooms if each <= most_bytes):
+        for room in rooms:
             if tries < _MOST_TRIES and bias * self.rough_cycles(room) <= cycles and (points := self._rung(room)):
                 if (best := min(points, key=lambda each: each.cost.cycles)).cost.cycles <= cycles:
-                    return best
+                    return best.cost.sram_bytes
                 bias, tries = min(best.cost.cycles / self.rough_cycles(room), _HOPE ** (2 * tries + 2)), tries + 1
         return None
 
@@ -138,14 +146,6 @@ class Ladder:
 
 def best_for(room: int, strategies: Sequence[Strategy], planner: Planner) -> Strategy:
     return min(strategies, key=lambda each: (planner.rough_cycles(each, room), planner.rough_least_bytes(each)))
-
-
-def with_cascades(strategy: Strategy) -> list[Strategy]:
-    """Returns the strategy with cascades, and again with only such rewrites as let tensors roll."""
-    gentlest = {each.title: each for each in OF_SUMS[::-1] if each.lets_tensors_roll}
-    rolling = (each if each.lets_tensors_roll else gentlest.get(each.title) for each in strategy.rewrites)
-    options = dict.fromkeys([strategy.rewrites, tuple(filter(None, rolling))])
-    return [Strategy(Stripes.OWN, each, strategy.slice_bytes) for each in options]
 
 
 def _round_sizes(least: int, most: int) -> Iterator[int]:

@@ -13,7 +13,7 @@ from npu_encode.layers.inputs import reusing_inputs
 from npu_encode.layers.network import Network
 from npu_encode.layers.recovery.recover import Recovered, numbered_kernels, recover
 from npu_encode.layers.rewrites.forwarding import drop_idle_copies
-from npu_encode.layers.rewrites.table import Rewrite
+from npu_encode.layers.rewrites.table import Rewrite, with_rolling_tensors
 from npu_encode.npu.operations import Kernel
 from npu_encode.npu.program import Program
 from npu_encode.schedule.arena.arranging import Layouts, Workshop
@@ -109,6 +109,13 @@ class Planner:
     def applies(self, rewrite: Rewrite, after: tuple[Rewrite, ...]) -> bool:
         old, new = (self._networks(Strategy(rewrites=each)) for each in (after, (*after, rewrite)))
         return old != new
+
+    def with_cascades(self, strategy: Strategy) -> list[Strategy]:
+        """Returns the strategy with cascades, and again with only such rewrites as let tensors roll."""
+        options = [strategy.rewrites]
+        if any(each.hinders_rolling for each in self._networks(strategy)):
+            options.append(with_rolling_tensors(strategy.rewrites))
+        return [Strategy(Stripes.OWN, each, strategy.slice_bytes) for each in options]
 
     def whole_bytes(self, strategy: Strategy) -> int:
         """Returns the SRAM that the tensors need without cascades."""

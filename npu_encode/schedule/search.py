@@ -14,12 +14,13 @@ from npu_encode.npu.joining import joined
 from npu_encode.npu.program import Program
 from npu_encode.progress import track
 from npu_encode.schedule.costs import Budgets, Cost, front, pick
-from npu_encode.schedule.ladder import Ladder, best_for, with_cascades
+from npu_encode.schedule.ladder import Ladder, best_for
 from npu_encode.schedule.plan import Part
 from npu_encode.schedule.planner import Planner, Strategy, Stripes
 from npu_encode.schedule.points import Point, given_point
 from npu_encode.schedule.thresholds import (
     FEW_READS,
+    QUICK_PLAN_BYTES,
     READS_WEIGHT,
     ROOMY,
 )
@@ -31,16 +32,16 @@ class _Choice(NamedTuple):
     most_bytes: float = math.inf  # of commands and constants, up to which it is worth the time of its plans
 
 
-_SLICES = _Choice("slice_bytes", (1536, 512, 4096, 16384, 1 << 30), 1 << 20)
+_SLICES = _Choice("slice_bytes", (1536, 512, 4096, 16384, 1 << 30), QUICK_PLAN_BYTES)
 # Each is tried in turn, with the best of those before it.
 _CHOICES = (
     _SLICES,
-    _Choice("fuses", (False,), 1 << 20),
+    _Choice("fuses", (False,), QUICK_PLAN_BYTES),
     _Choice("copies_weights", (False,)),
-    _Choice("chooses_blocks", (False,), 1 << 20),
+    _Choice("chooses_blocks", (False,), QUICK_PLAN_BYTES),
     _Choice("leaves_easy_weights", (True,)),
     _Choice("gain_of_new_streams", (0.1, 0.03, 0)),
-    _Choice("stripes", (Stripes.OWN,), 1 << 20),
+    _Choice("stripes", (Stripes.OWN,), QUICK_PLAN_BYTES),
     _SLICES,
     _Choice("room_share", (0, 0.33, 0.66)),
 )
@@ -82,8 +83,8 @@ class Search:
         """Guesses at the best plan's, without finishing any. It is infinite if none fits."""
         return math.inf if self._is_fixed else self._ladder.rough_cycles(room_bytes)
 
-    def least_sram_within(self, cycles: int, most_bytes: int) -> Point | None:
-        """Makes a quick try at a plan that needs at most so many cycles and bytes. It may miss the smallest."""
+    def least_sram_within(self, cycles: int, most_bytes: int) -> int | None:
+        """Makes a quick try at a room of at most so many bytes that does for so many cycles. It may miss the least."""
         return None if self._is_fixed else self._ladder.likely_least(cycles, most_bytes)
 
     @cached_property
@@ -106,9 +107,9 @@ class Search:
         """For the input's SRAM."""
         first, room = self._rewriting[0], self._limits.sram_bytes
         if self._planner.whole_bytes(first) > room:
-            first = best_for(room, with_cascades(first), self._planner)
+            first = best_for(room, self._planner.with_cascades(first), self._planner)
         is_tight = room < ROOMY * self._planner.whole_bytes(self._first)
-        fewer = [each.rewrites for each in with_cascades(first)[1:]] if is_tight else []
+        fewer = [each.rewrites for each in self._planner.with_cascades(first)[1:]] if is_tight else []
         return self._descent(first, [_Choice("rewrites", fewer), *_CHOICES])
 
     @cached_property

@@ -37,6 +37,7 @@ ROUGHNESS = 1.06  # times the best cycles, beyond which the rough ones of a smal
 FEWEST_RUNGS = 3  # that are finished before rough cycles are trusted
 RESIDENT_ROOMS_TRIED = 3  # ways to divide an SRAM budget between cascades and resident constants
 MUCH_LESS_SRAM = 0.8  # of what a result takes, from which the summary says that less would do
+QUICK_PLAN_BYTES = 1 << 20  # of commands and constants, up to which a small gain is worth the time of one more plan
 LEAST_SPARE_SHARE = 0.1  # of the SRAM above the tensors, that is worth a plan which leaves some of it unused
 USUAL_SLICE_BYTES, THINNEST_SLICE_BYTES = 1536, 512  # with room, and without
 MOST_FIRST_SLICES = 400  # in the first plan. In a large model finer cuts matter little, and encoding them takes long.

@@ -50,7 +50,9 @@ def test_a_cycle_budget_that_nothing_meets_writes_nothing_and_names_the_fewest(t
 
 def test_the_summary_says_how_little_sram_would_do_and_that_budget_does():
     result = npu_encode.compile(MODELS / "striped.tflite", **U55)
-    assert any(f"--sram-budget {result.enough_sram_bytes}." in line for line in compilation_text(result, "a", "b"))
+    assert any(
+        f"about {result.enough_sram_bytes:,} bytes of SRAM" in line for line in compilation_text(result, "a", "b")
+    )
     less = npu_encode.compile(MODELS / "striped.tflite", sram_budget=result.enough_sram_bytes, **U55).after
     assert less.sram_bytes < 0.8 * result.after.sram_bytes and less.cycles <= result.before.cycles
 

@@ -97,7 +97,7 @@ def test_they_are_held_where_a_later_kernel_could_get_their_bytes(monkeypatch):
         (dense_layers, {"sram_budget": None}, "give --sram-budget a size"),
         (dense_layers, {"sram_budget": "min"}, "give --sram-budget a size"),
         (
-            lambda: (MODELS / "keyword.tflite").read_bytes(),
+            (MODELS / "keyword.tflite").read_bytes,
             {"format": "raw", "accelerator_config": "ethos-u55-128"},
             "raw file",
         ),

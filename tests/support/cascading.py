@@ -3,7 +3,6 @@
 from models.layers import NONE, RELU, SAME, VALID
 from npu_encode.containers.detect import open_model
 from npu_encode.layers.rewrites.table import OF_SUMS
-from npu_encode.schedule.ladder import with_cascades
 from npu_encode.schedule.planner import Strategy
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, seeded_runs, simulated
@@ -41,7 +40,7 @@ def proved_cascades(source, accelerator, *flags, shares=(0, 0.2, 0.5)):
     for rewrite in OF_SUMS:
         if rewrite.title not in [each.title for each in rewrites] and planner.applies(rewrite, rewrites):
             rewrites += (rewrite,)
-    strategies = with_cascades(Strategy(rewrites=rewrites))
+    strategies = planner.with_cascades(Strategy(rewrites=rewrites))
     for number, share in enumerate(shares):
         strategy = strategies[-1 - number % len(strategies)]
         least = planner.least_bytes(strategy)

@@ -49,6 +49,7 @@ def products_of(draft: Draft) -> dict[int, Product]:
             isinstance(each, ops.Kernel) and not is_regular(each) for each in operations[index + 1 :][:1]
         )
         is_own = readers[kernel.weights[0].buffer] == 1 and not kernel.loop and not is_continued
+        is_own &= np.abs(values_of(kernel.weights)).sum(axis=(1, 2, 3)).max() << 8 < 1 << 31  # or it may overflow
         if is_own and is_linear(kernel) and not accelerator.family.weight_orders(kernel, accelerator)[0].is_sparse:
             records = unpack_records(values_of(kernel.scales), accelerator.family.record_layout(kernel, accelerator))
             found[index] = Product(index, isinstance(kernel, ops.Depthwise), values_of(kernel.weights), records)

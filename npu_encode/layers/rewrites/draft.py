@@ -28,6 +28,7 @@ class Draft:
         self.network, self.uses, self.accelerator = network, network.uses, network.program.accelerator
         self.operations: list[Any] = list(network.program.operations)  # None where one was removed
         self.inserted: dict[int, ops.Operation] = {}  # by the operation that they come before
+        self.hinders_rolling = network.hinders_rolling
         self.new_tensors: set[Buffer] = set()
         self.constants = RawConstants()
         # The command stream that each operation belongs to.
@@ -94,7 +95,9 @@ class Draft:
         if all(new is old for new, old in zip_longest(self.operations, program.operations)):
             return self.network
         operations = (each for n, own in enumerate(self.operations) for each in (self.inserted.get(n), own) if each)
-        return self.network.with_program(replace(program, operations=tuple(operations)))
+        return self.network.with_program(
+            replace(program, operations=tuple(operations)), hinders_rolling=self.hinders_rolling
+        )
 
 
 def dense(like: ops.FeatureMap, start: Address, pixel_depth: int) -> ops.FeatureMap:

@@ -94,6 +94,7 @@ def _exchanged(
         return []
     for index, kernel in kernels.items():
         draft.operations[index] = kernel
+    draft.hinders_rolling = True
     return layers
 
 

@@ -118,15 +118,17 @@ class _Layer:
         near = sorted({index, *(use.index for each in tensors for use in each.uses)})
         own = min(self._cost([each]) for each in (self._kernel, draft.reshaped(self._kernel)) if each)
         least = self._cost([given[each] for each in near if each != index]) + (1 - _LEAST_GAIN) * own
-        best = given, None
+        best = None
         for form in forms:
             draft.operations = list(given)
             *gather, draft.operations[index] = kernels = self._kernels(form)
             if all(kernels) and (cost := self._cost([*gather, *(draft.operations[each] for each in near)])) < least:
-                least, best = cost, (draft.operations, gather[0] if gather else None)
-        draft.operations = best[0]
-        if best[1]:
-            draft.inserted[index] = best[1]
+                least, best = cost, (form, draft.operations, gather)
+        draft.operations = given
+        if best:
+            form, draft.operations, gather = best
+            draft.inserted.update((index, each) for each in gather)
+            draft.hinders_rolling |= len(form.weights) != self._kernel.ofm.depth or bool(self._source and not gather)
 
     def _cost(self, kernels: list[ops.Kernel]) -> float:
         weighted = (each for each in kernels if isinstance(each, ops.WeightedKernel))

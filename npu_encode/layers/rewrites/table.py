@@ -1,6 +1,6 @@
 """The exact rewrites of layers, in the order in which they are tried."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -46,6 +46,12 @@ OF_SUMS = (
 # These only move or keep fewer bytes, or take fewer commands.
 OF_MOVEMENT: tuple[Change, ...] = drop_idle_copies, narrow_bricks, forward_copies, fuse_gates, lower_the_peak
 FOR_CASCADES: tuple[Change, ...] = *OF_MOVEMENT, align_rows
+
+
+def with_rolling_tensors(rewrites: Sequence[Rewrite]) -> tuple[Rewrite, ...]:
+    """Replaces each rewrite that may keep a tensor from rolling by the next of its title, or drops it."""
+    others = {each.title: each for each in OF_SUMS[::-1] if each.lets_tensors_roll}
+    return tuple(filter(None, (each if each.lets_tensors_roll else others.get(each.title) for each in rewrites)))
 
 
 def within_room(room_bytes: int) -> Iterator[list[Change]]:
