@@ -1,44 +1,47 @@
-"""Size, time and peak memory of `npu-encode compile` beside Vela's, for source models.
+"""Time and peak memory of `npu-encode compile` for source models.
 
-    python -m benchmarks.compile_cost FOLDER_OR_MODEL... [--repeats N] [flags for npu-encode]
+    python -m benchmarks.compile_cost FOLDER_OR_MODEL... [--repeats N] [--cold] [--explore] [flags for npu-encode]
 
-Targets, beyond `import tvm`: on mobilenet_v2, at most 6 times Vela's time, and 2 times with --no-placement --no-check.
-On a stream of 66,000 operations (deeplabv3) with those flags, at most 3 times Vela's time, and 2 times its memory.
+The baseline is the time of `vela` plus that of importing TVM and Numba. Targets: 2 times that for kws_int8, 3 times for
+mobilenet_v2, and 5 times for person_detect with a budget. `explore` may take twice a budget's time, and a run with an
+empty Numba cache 2.5 times that of a later one.
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import STANDARD_BUILD, is_compiled, models_in, print_header, print_row, python
+from benchmarks.measure import STANDARD_BUILD, Cost, is_compiled, models_in, print_header, print_row, python
+
+
+def with_empty_cache(*command: str | Path) -> Cost:
+    with tempfile.TemporaryDirectory() as cache:
+        return python(*command, environment={**os.environ, "NUMBA_CACHE_DIR": cache})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cold", action="store_true", help="also time a run with an empty Numba cache")
+    parser.add_argument("--explore", action="store_true", help="time explore in place of compile")
     arguments, own_flags = parser.parse_known_args()
-    tvm = python("-c", "import tvm", repeats=arguments.repeats)
-    print(f"`import tvm` takes {tvm.seconds:.2f} s\n")
-    print_header(
-        "model", "Vela bytes", "ours", "Vela s", "ours", "ratio", "ratio less TVM", "Vela MiB", "ours", "ratio"
-    )
+    print_header("model", "import s", "Vela s", "ours", "ratio", "cold over warm", "Vela MiB", "ours")
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "ours.tflite")
-        for model in models_in(arguments.models):
-            if is_compiled(model):
-                continue
+        action = ["explore"] if arguments.explore else ["compile", "-o", f"{folder}/ours.tflite"]
+        for model in (each for each in models_in(arguments.models) if not is_compiled(each)):
             commands = (
+                ("-c", "import tvm, numba"),
                 ("-m", "ethosu.vela", model, *STANDARD_BUILD, "--output-dir", folder),
-                ("-m", "npu_encode", "compile", model, "-o", output, *STANDARD_BUILD, *own_flags),
+                ("-m", "npu_encode", *action, model, *STANDARD_BUILD, *own_flags),
             )
-            # In turns, so that a machine whose speed drifts is fair to both.
+            # In turns, so that a machine whose speed drifts is fair to all.
             rounds = [[python(*command) for command in commands] for _ in range(arguments.repeats)]
-            vela, ours = map(min, zip(*rounds, strict=True))
-            sizes = Path(folder, f"{model.stem}_vela.tflite").stat().st_size, output.stat().st_size
-            times = vela.seconds, ours.seconds, ours.seconds / vela.seconds, (ours.seconds - tvm.seconds) / vela.seconds
-            peaks = round(vela.peak_mib), round(ours.peak_mib), f"{ours.peak_mib / vela.peak_mib:.1f}"
-            print_row(model.stem, *sizes, *(f"{value:.2f}" for value in times), *peaks)
+            start, vela, ours = map(min, zip(*rounds, strict=True))
+            times = start.seconds, vela.seconds, ours.seconds, ours.seconds / (start.seconds + vela.seconds)
+            cold = f"{with_empty_cache(*commands[-1]).seconds / ours.seconds:.2f}" if arguments.cold else ""
+            print_row(model.stem, *(f"{each:.2f}" for each in times), cold, round(vela.peak_mib), round(ours.peak_mib))
 
 
 if __name__ == "__main__":

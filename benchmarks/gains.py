@@ -2,8 +2,8 @@
 
     python -m benchmarks.gains FOLDER_OR_MODEL... [--build NAME] [--encoder search] [--sram-budget min] [--plot SVG]
 
-Targets, as geometric means over the 22 public models: cycles 0.81 (0.83 on the larger NPUs), flash 0.91 (0.87 with the
-search, and 0.95 on U85). It fails if a model is worse in any cost, unless a budget was given.
+Targets, as geometric means over the 22 public models: cycles 0.78 (0.89 on U85), flash 0.905 (0.87 with the
+search). It fails if a model is worse in any cost, unless a budget was given.
 """
 
 import argparse
@@ -16,21 +16,17 @@ from pathlib import Path
 from typing import Any
 
 import npu_encode
-from benchmarks.measure import BUILDS, STANDARD_OPTIONS, is_compiled, models_in, print_header, print_row
+from benchmarks.measure import ALL_BUILDS, is_compiled, models_in, print_header, print_row
 from npu_encode.cycles.model import NOISE
 from npu_encode.report.charts import COLOURS
 
 COSTS = {"flash": "file_bytes", "SRAM": "sram_bytes", "cycles": "cycles"}
-_BUILDS = BUILDS | {
-    "u55-256": STANDARD_OPTIONS | {"accelerator_config": "ethos-u55-256"},
-    "u85": STANDARD_OPTIONS | {"accelerator_config": "ethos-u85-256", "system_config": "Ethos_U85_SYS_DRAM_Mid"},
-}
 _NAMES, _PANEL, _ROW, _TOP = 190, 230, 16, 34
 
 
 def costs(model: Path, build: str, **options: Any) -> list[tuple[int, int]] | None:
     try:
-        result = npu_encode.compile(model, **({} if is_compiled(model) else _BUILDS[build]), **options)
+        result = npu_encode.compile(model, **({} if is_compiled(model) else ALL_BUILDS[build]), **options)
     except npu_encode.InputError as error:
         print(error, file=sys.stderr)
         return None
@@ -59,7 +55,7 @@ def plot(shares: dict[str, list[float]]) -> str:
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--build", choices=_BUILDS, default="standard")
+    parser.add_argument("--build", choices=ALL_BUILDS, default="standard")
     parser.add_argument("--encoder", default="vela")
     parser.add_argument("--sram-budget")
     parser.add_argument("--plot", type=Path)

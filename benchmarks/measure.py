@@ -19,6 +19,10 @@ STANDARD_OPTIONS: dict[str, Any] = {
 }
 _U65 = {"accelerator_config": "ethos-u65-512", "system_config": "Ethos_U65_High_End", "memory_mode": "Dedicated_Sram"}
 BUILDS = {"standard": STANDARD_OPTIONS, "size": STANDARD_OPTIONS | {"optimise": "Size"}, "u65": STANDARD_OPTIONS | _U65}
+ALL_BUILDS = BUILDS | {
+    "u55-256": STANDARD_OPTIONS | {"accelerator_config": "ethos-u55-256"},
+    "u85": STANDARD_OPTIONS | {"accelerator_config": "ethos-u85-256", "system_config": "Ethos_U85_SYS_DRAM_Mid"},
+}
 
 
 def flags_of(options: dict[str, Any]) -> list[str]:
@@ -34,15 +38,15 @@ class Cost(NamedTuple):
     output: str
 
 
-def python(*arguments: str | Path, repeats: int = 1) -> Cost:
+def python(*arguments: str | Path, repeats: int = 1, environment: dict[str, str] | None = None) -> Cost:
     """The fastest of `repeats` runs."""
-    return min(_once([sys.executable, *map(str, arguments)]) for _ in range(repeats))
+    return min(_once([sys.executable, *map(str, arguments)], environment) for _ in range(repeats))
 
 
-def _once(command: list[str]) -> Cost:
+def _once(command: list[str], environment: dict[str, str] | None) -> Cost:
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
         log.seek(0)

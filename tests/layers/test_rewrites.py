@@ -11,6 +11,7 @@ from npu_encode.errors import ProofError
 from npu_encode.layers.rewrites.bundles import products_of
 from npu_encode.layers.rewrites.table import OF_SUMS
 from npu_encode.npu import operations as ops
+from npu_encode.npu.sparsity import is_sparse
 from npu_encode.schedule.planner import Strategy
 from tests.support import rewriting
 from tests.support.graphs import RandomNetwork
@@ -151,3 +152,30 @@ def test_a_constant_channel_stays_where_padding_would_show_its_absence():
         return result and kernels_of(result)[0].ofm.depth
 
     assert (depth_after(VALID), depth_after(SAME)) == (15, None)
+
+
+def test_a_layer_of_one_channel_that_u85_takes_for_sparse_gets_its_lanes_filled():
+    net = RandomNetwork(1)
+    source = net.serialise(net.conv(net.input(1, 49, 10, 1), 64, (10, 4)))
+    given = kernels_of(open_model(build(source, "ethos-u85-256")))[0]
+    result, runs = rewritten(source, LANES, "ethos-u85-256"), rewriting.hard_runs(source)
+    assert is_sparse(given)
+    assert kernels_of(result)[-1].ifm.depth > 2
+    assert largest_error(simulated(result.data, runs), old_litert(source, runs)) == 0
+
+
+@pytest.mark.parametrize("rewrite", [DEAD, ORDERED])
+def test_pruned_layers_on_u85_keep_their_values_and_their_order(rewrite):
+    def prune(product):
+        product.weights[..., 0::4] = product.weights[..., 3::4] = 0
+        product.weights[::2] //= 32
+        product.weights[5] = 0
+
+    net = RandomNetwork(1)
+    x = net.conv(net.conv(net.input(1, 12, 12, 64), 128), 128)
+    source = rewriting.changed_weights(net.serialise(net.conv(x, 64)), prune)
+    given = kernels_of(open_model(build(source, "ethos-u85-256")))
+    assert all(is_sparse(each) for each in given if isinstance(each, ops.Convolution))
+    result, runs = rewritten(source, rewrite, "ethos-u85-256"), rewriting.hard_runs(source)
+    assert bool(result) == (rewrite is DEAD)
+    assert not result or largest_error(simulated(result.data, runs), old_litert(source, runs)) == 0

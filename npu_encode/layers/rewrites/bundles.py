@@ -19,6 +19,7 @@ from npu_encode.npu.chains import chained, is_regular, members, own_inputs
 from npu_encode.npu.memory import aligned
 from npu_encode.npu.program import feature_maps
 from npu_encode.npu.scaling import is_linear
+from npu_encode.npu.sparsity import suited_to
 
 
 @dataclass(eq=False)
@@ -36,11 +37,11 @@ class Product:
     def stored_in(self, kernel: ops.WeightedKernel, draft: Draft) -> ops.WeightedKernel:
         records = pack_records(*self.records, draft.accelerator.family.record_layout(kernel, draft.accelerator))
         weights, scales = (draft.constants.span_of(np.ascontiguousarray(each)) for each in (self.weights, records))
-        return replace(kernel, weights=(weights,), scales=(scales,))
+        return replace(suited_to(kernel, self.weights), weights=(weights,), scales=(scales,))
 
 
 def products_of(draft: Draft) -> dict[int, Product]:
-    """Leaves out layers that share their weights, those with sparse ones, and those whose sums another goes on from."""
+    """Leaves out layers that share their weights, and those whose sums another goes on from."""
     accelerator, operations, found = draft.accelerator, draft.operations, {}
     weighted = {n: each for n, each in enumerate(operations) if isinstance(each, ops.WeightedKernel)}
     readers = Counter(kernel.weights[0].buffer for kernel in weighted.values())
@@ -50,7 +51,7 @@ def products_of(draft: Draft) -> dict[int, Product]:
         )
         is_own = readers[kernel.weights[0].buffer] == 1 and not kernel.loop and not is_continued
         is_own &= np.abs(values_of(kernel.weights)).sum(axis=(1, 2, 3)).max() << 8 < 1 << 31  # or it may overflow
-        if is_own and is_linear(kernel) and not accelerator.family.weight_orders(kernel, accelerator)[0].is_sparse:
+        if is_own and is_linear(kernel):
             records = unpack_records(values_of(kernel.scales), accelerator.family.record_layout(kernel, accelerator))
             found[index] = Product(index, isinstance(kernel, ops.Depthwise), values_of(kernel.weights), records)
     return found

@@ -7,6 +7,7 @@ from npu_encode.layers.rewrites.draft import Draft
 from npu_encode.layers.rewrites.pixels import Pixels, find_pixels
 from npu_encode.npu import operations as ops
 from npu_encode.npu.scaling import is_linear, output_bounds
+from npu_encode.npu.sparsity import is_pruned
 
 _LARGEST_SUM = 2**31 - 1
 _TILE_OUTPUTS, _TILE_INPUTS = 16, 32  # about what lies together in a weight stream
@@ -104,6 +105,8 @@ def order_channels(draft: Draft) -> None:
     """Puts channels with weights of like size together, since the compressor adapts its code to each stretch."""
     products, orders, saving = products_of(draft), {}, 0.0
     for bundle in find_bundles(draft, products, find_pixels(draft)):
+        if any(is_pruned(draft.operations[user.index]) for user in bundle.users):
+            continue
         sums = [_tile_sums(maker.weights, _TILE_INPUTS) for maker in bundle.makers if not maker.is_depthwise]
         sums += [_tile_sums(bundle.weights_in(user).T, _TILE_OUTPUTS) for user in bundle.users]
         keys = [np.arange(bundle.depth), *(sizes.sum(axis=1) for sizes, _, _ in sums)]
