@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from npu_encode.compiler.baselines import Baseline
-from npu_encode.compiler.outcomes import Outcome, Outcomes
+from npu_encode.compiler.outcomes import PLACEMENT, Outcome, Outcomes
 from npu_encode.compiler.provenance import layer_names
 from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.container import Container
@@ -31,9 +31,9 @@ _SHOWN = 4
 
 
 def rival_among(builds: list[Outcomes], settings: Settings) -> Outcomes:
-    """Returns the best of Vela's builds that keep the SRAM budget, or the smallest if none does."""
+    """Returns the best of Vela's builds that keep the budgets, or the nearest if none does."""
     plain = [each.unchanged for each in builds]
-    return builds[plain.index(pick(plain, settings.given, settings.budgets._replace(cycles=None)))]
+    return builds[plain.index(pick(plain, settings.given, settings.budgets))]
 
 
 def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain, ...]:
@@ -42,13 +42,15 @@ def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain
     history = [
         ("", cost_of_build(rival.baseline.plain, settings.system)),
         ("Vela's faults avoided" if is_mended else "state set in order", rival.cost),
-        ("another schedule of Vela's", winner.history[0][1]),
+        (PLACEMENT if settings.placement else "another schedule of Vela's", winner.history[0][1]),
         *winner.history[1:],
     ]
     savings: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(Cost._fields), np.int64))
     for (_, before), (title, after) in pairwise(history):
         savings[title] += np.subtract(before, after)
-    return tuple(Gain(title, *own.tolist()) for title, own in savings.items() if own.any())
+    last_steps = {title: step for step, (title, _) in enumerate(history)}
+    titles = sorted(savings, key=last_steps.__getitem__)
+    return tuple(Gain(title, *savings[title].tolist()) for title in titles if savings[title].any())
 
 
 def schedule_flags(options: VelaOptions) -> str:

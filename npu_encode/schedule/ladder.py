@@ -25,7 +25,7 @@ from npu_encode.vela.sizes import LEAST
 
 _SIZES_PER_DOUBLING = 16
 _HOPE, _MOST_TRIES = 1.03, 3
-_MOST_PESSIMISM = 1.15  # of rough cycles over true ones
+_MOST_PESSIMISM = 1.3  # of rough cycles, which also charge for the bytes of stripes, over true ones
 _LABEL = "planning for each size of SRAM"
 
 
