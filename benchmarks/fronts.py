@@ -118,7 +118,7 @@ def plot(fronts: dict[str, Front]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_COLUMNS * _WIDTH} {height + 14}"'
         ' font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>',
         *(panel(name, front, number) for number, (name, front) in enumerate(fronts.items())),
-        f'<text x="{_LEFT}" y="{height + 2}">Across: SRAM. Up: modelled cycles. Both are shares of Vela\'s default build.'
+        f'<text x="{_LEFT}" y="{height + 2}">Across: SRAM. Up: modelled cycles. Both as shares of Vela\'s default.'
         f' <tspan fill="{COLOURS[0]}">Blue is npu_encode,</tspan> and grey is Vela.</text>',
     ]
     return "\n".join(parts) + "\n</svg>\n"

@@ -406,13 +406,18 @@ def only_copies(kernel: Kernel) -> bool:
     return (kernel.window, kernel.padding) == (_POINT, _UNPADDED) and _keeps_values(kernel)
 
 
-def is_plain_maximum(kernel: Pooling) -> bool:
-    """Whether each element of the output is the largest under its window, bit for bit."""
-    return kernel.mode is PoolingMode.MAX and _keeps_values(kernel)
+def is_plain_maximum(kernel: Kernel) -> bool:
+    """Whether each element of the output is the largest under its window, or the larger of two, bit for bit."""
+    if isinstance(kernel, Binary) and kernel.mode is BinaryMode.MAX:
+        forms = {(each.shape, each.dtype, each.zero_point) for each in (kernel.ifm, kernel.ifm2, kernel.ofm)}
+        is_scaled = any(each and each[:3] != (1, 0, 0) for each in (kernel.ifm_scale, kernel.ifm2_scale))
+        has_scalar = (kernel.scalar, kernel.ifm_scalar) != (None, None)
+        return len(forms) == 1 and not is_scaled and not has_scalar and _keeps_values(kernel)
+    return isinstance(kernel, Pooling) and kernel.mode is PoolingMode.MAX and _keeps_values(kernel)
 
 
-def _keeps_values(kernel: Pooling) -> bool:
-    if kernel.scales or kernel.upscale:
+def _keeps_values(kernel: Pooling | Binary) -> bool:
+    if kernel.upscale or (isinstance(kernel, Pooling) and kernel.scales):
         return False
     if kernel.routing != DIRECT or (kernel.engine and (kernel.engine.start or not kernel.engine.has_output)):
         return False

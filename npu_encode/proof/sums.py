@@ -133,9 +133,12 @@ def _taps(kernel: ops.WindowKernel, values: np.ndarray, weights: np.ndarray) -> 
         yield seen[..., :height, :width, :], weights[:, row, column]
 
 
-def maxima(kernel: ops.Pooling, inputs: np.ndarray) -> np.ndarray:
-    """Returns a sum over the elements of each window, to which a maximum of maxima adds all of theirs."""
-    mark = np.uint64(0xF0 + list(ops.ELEMENT_BYTES).index(kernel.ifm.dtype))
-    terms = np.where(inputs >> _MARK_SHIFT == mark, inputs, mixed(inputs + fingerprint("maximum", kernel.ifm.dtype)))
-    ones = np.ones((1, kernel.window.height, kernel.window.width, 1), np.uint64)
-    return _wrapping_sums(kernel, terms, ones) % (np.uint64(1) << _MARK_SHIFT) | mark << _MARK_SHIFT
+def maxima(kernel: ops.Kernel, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns a sum over the elements that each output is the largest of. A maximum of maxima adds all of theirs."""
+    mark, salt = np.uint64(0xF0 + list(ops.ELEMENT_BYTES).index(kernel.ifm.dtype)), fingerprint("max", kernel.ifm.dtype)
+    terms = [np.where(each >> _MARK_SHIFT == mark, each, mixed(each + salt)) for each in inputs]
+    if isinstance(kernel, ops.WindowKernel):
+        total = _wrapping_sums(kernel, terms[0], np.ones((1, kernel.window.height, kernel.window.width, 1), np.uint64))
+    else:
+        total = terms[0] + terms[1]
+    return np.asarray(total % (np.uint64(1) << _MARK_SHIFT) | mark << _MARK_SHIFT)

@@ -162,9 +162,9 @@ class Machine:
 
     def _computed(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
         """Returns a symbol for each element of one member's result."""
-        symbols, *others = (self._elements(kernel, name) for name in own_inputs(kernel))
-        if self._weights.keeps_values and (found := self._in_any_form(kernel, symbols, accelerator)) is not None:
-            self._sums = found.copy()
+        symbols, *others = inputs = [self._elements(kernel, name) for name in own_inputs(kernel)]
+        if self._weights.keeps_values and (found := self._in_any_form(kernel, inputs, accelerator)) is not None:
+            self._sums = found.copy() if isinstance(kernel, ops.WindowKernel) else found[:0]
             return found
         if isinstance(kernel, ops.Resize | ops.MatrixProduct):
             symbols = _opaque(kernel.ofm.shape, [symbols, *others], kernel.padding)
@@ -191,9 +191,9 @@ class Machine:
             raise CheckError("its lookup table was never loaded, or was destroyed")
         return hashlib.sha256(symbols.tobytes()).digest()
 
-    def _in_any_form(self, kernel: ops.Kernel, inputs: np.ndarray, accelerator: Accelerator) -> np.ndarray | None:
+    def _in_any_form(self, kernel: ops.Kernel, inputs: list[np.ndarray], accelerator: Accelerator) -> np.ndarray | None:
         """Returns symbols that do not depend on the kernel's form, if `sums.py` has a rule for it."""
-        if isinstance(kernel, ops.Pooling) and ops.is_plain_maximum(kernel):
+        if ops.is_plain_maximum(kernel):
             return maxima(kernel, inputs)
         if not isinstance(kernel, ops.WindowKernel) or not is_linear(kernel):
             return None
@@ -212,7 +212,7 @@ class Machine:
             records = ScaleRecords(*(np.array([each]) for each in (0, *kernel.ofm_scale)))
         ofm, clamps = kernel.ofm, (kernel.activation, kernel.clip_range, kernel.routing.is_clamped)
         settings = kernel.rounding, clamps, ofm.dtype, ofm.zero_point, ops.accumulator_of(kernel), self._table(kernel)
-        return linear_outputs(kernel, inputs, weights, records, fingerprint(settings, sorted(filter(None, marks))))
+        return linear_outputs(kernel, inputs[0], weights, records, fingerprint(settings, sorted(filter(None, marks))))
 
     def _channels(self, kernel: ops.WindowKernel, accelerator: Accelerator) -> np.ndarray:
         """Returns a fingerprint of each output channel's scale record and weights."""

@@ -12,8 +12,7 @@ from npu_encode.cycles.alone import FastMemory, cycles_per_byte
 from npu_encode.layers.inputs import reusing_inputs
 from npu_encode.layers.network import Network
 from npu_encode.layers.recovery.recover import Recovered, numbered_kernels, recover
-from npu_encode.layers.rewrites.forwarding import drop_idle_copies
-from npu_encode.layers.rewrites.table import Rewrite, with_rolling_tensors
+from npu_encode.layers.rewrites.table import ALWAYS, Rewrite, with_rolling_tensors
 from npu_encode.npu.operations import Kernel
 from npu_encode.npu.program import Program
 from npu_encode.schedule.arena.arranging import Layouts, Workshop
@@ -138,7 +137,7 @@ class Planner:
     def _networks(self, strategy: Strategy) -> list[Network]:
         if strategy.stripes is Stripes.GIVEN or self._keeps_layers:
             return [each.striped for each in self._recovered]
-        changes = [drop_idle_copies, *(each.change for each in strategy.rewrites)] if self._rewrites_layers else []
+        changes = [*ALWAYS, *(each.change for each in strategy.rewrites)] if self._rewrites_layers else []
         return [self._workshop.changed(each.whole or each.striped, *changes) for each in self._recovered]
 
     def _networks_within(self, strategy: Strategy, room_bytes: int) -> list[Network]:

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import npu_encode
 from models.layers import SAME, VALID
 from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.builder import builtin_options as options
 from npu_encode.errors import ProofError
 from npu_encode.layers.rewrites.bundles import products_of
 from npu_encode.layers.rewrites.table import OF_SUMS
@@ -15,7 +17,7 @@ from npu_encode.npu.sparsity import is_sparse
 from npu_encode.schedule.planner import Strategy
 from tests.support import rewriting
 from tests.support.graphs import RandomNetwork
-from tests.support.oracles import largest_error, old_litert, simulated
+from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated
 from tests.support.planning import ROOMY, kernels_of, planners_of, proved_file
 from tests.support.vela import build
 
@@ -37,6 +39,7 @@ CASES = {
     "unfolds": (LANES, sixteen_channels),
     "averages": (WIDENED, rewriting.tall_network),
     "maxima": (SPLIT, rewriting.wide_maxima),
+    "maxima of channels": (SPLIT, rewriting.many_softmaxes),
 }
 
 
@@ -99,6 +102,11 @@ def a_window_cut_short(draft):
     draft.operations[index] = replace(kernel, window=kernel.window._replace(**{axis: getattr(kernel.window, axis) - 1}))
 
 
+def a_run_compared_with_itself(draft):
+    index, kernel = next((n, each) for n, each in enumerate(draft.operations) if ops.is_plain_maximum(each))
+    draft.operations[index] = replace(kernel, ifm2=kernel.ifm)
+
+
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
@@ -108,6 +116,7 @@ def a_window_cut_short(draft):
         ("lanes", one_weight_more),
         ("averages", a_window_cut_short),
         ("maxima", a_window_cut_short),
+        ("maxima of channels", a_run_compared_with_itself),
     ],
 )
 def test_the_proof_finds_a_fault_in_a_rewrite(name, fault):
@@ -179,3 +188,17 @@ def test_pruned_layers_on_u85_keep_their_values_and_their_order(rewrite):
     result, runs = rewritten(source, rewrite, "ethos-u85-256"), rewriting.hard_runs(source)
     assert bool(result) == (rewrite is DEAD)
     assert not result or largest_error(simulated(result.data, runs), old_litert(source, runs)) == 0
+
+
+def test_a_large_arg_max_takes_a_few_kernels_and_half_the_cycles():
+    net = RandomNetwork(0)
+    scores = net.input(1, 257, 257, 13)
+    classes = scores._replace(number=net.graph.tensor((1, 257, 257), "int32"))
+    source = net.serialise(
+        net.apply("ARG_MAX", [scores, net.integers(3)], classes, options("ArgMaxOptions", outputType=2))
+    )
+    result = npu_encode.compile(source, accelerator_config="ethos-u55-128", check=False)
+    assert result.before.file_bytes > 300_000 > 10_000 > result.after.file_bytes
+    assert result.after.cycles < 0.6 * result.before.cycles
+    [[values]] = runs = seeded_runs(source, 1)
+    assert np.array_equal(simulated(result.data, runs)[0][0], values.argmax(axis=3))

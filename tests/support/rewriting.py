@@ -93,3 +93,9 @@ def wide_maxima(seed, dtype):
     return net.serialise(
         net.pool("MAX", x, (net.pick(5, 7, 9), net.pick(6, 9)), net.pair((2, 2), 2), net.pick(SAME, VALID))
     )
+
+
+def many_softmaxes(seed, dtype):
+    net = RandomNetwork(seed, dtype)
+    x = net.input(1, net.pick(20, 33), 30, net.pick(3, 7, 13, 16, 21, 40, 91))
+    return net.serialise(net.layer("softmax", x))

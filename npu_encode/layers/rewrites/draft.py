@@ -27,7 +27,7 @@ class Draft:
         self.kernel_cycles = _KERNEL_BYTES * cycles_per_flash_byte  # what the commands of one more kernel are worth
         self.network, self.uses, self.accelerator = network, network.uses, network.program.accelerator
         self.operations: list[Any] = list(network.program.operations)  # None where one was removed
-        self.inserted: dict[int, ops.Operation] = {}  # by the operation that they come before
+        self.inserted: dict[int, Sequence[ops.Operation]] = {}  # by the operation that they come before
         self.hinders_rolling = network.hinders_rolling
         self.new_tensors: set[Buffer] = set()
         self.constants = RawConstants()
@@ -68,6 +68,10 @@ class Draft:
         kernel = self.operations[index]
         return not kernel.awaits_previous and not (kernel.table and self.accelerator.kernels_destroy_tables)
 
+    def replace(self, index: int, operations: Sequence[ops.Operation]) -> None:
+        """The last of them takes the index."""
+        self.inserted[index], self.operations[index] = operations[:-1], operations[-1]
+
     def new_tensor(self, size_bytes: int) -> Address:
         self.new_tensors.add(buffer := allocation(size_bytes, self.network.sram))
         return Address(buffer, 0)
@@ -94,7 +98,9 @@ class Draft:
         program = self.network.program
         if all(new is old for new, old in zip_longest(self.operations, program.operations)):
             return self.network
-        operations = (each for n, own in enumerate(self.operations) for each in (self.inserted.get(n), own) if each)
+        operations = (
+            each for n, own in enumerate(self.operations) for each in (*self.inserted.get(n, ()), own) if each
+        )
         return self.network.with_program(
             replace(program, operations=tuple(operations)), hinders_rolling=self.hinders_rolling
         )

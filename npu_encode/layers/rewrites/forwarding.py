@@ -109,6 +109,6 @@ def stage_slow_inputs(draft: Draft, room_bytes: int) -> None:
         copying = extent.length * cycles_per_byte(accelerator, memory) + system.ports[system.constants_port].rlatency
         if fast + copying < _WORTHWHILE * slow:
             place = draft.new_tensor(extent.length + ALIGNMENT).plus(extent.offset % ALIGNMENT)
-            draft.inserted[index] = ops.Copy(source=extent.start, length=extent.length, destination=place)
+            copy = ops.Copy(source=extent.start, length=extent.length, destination=place)
             tiles = place.plus(read.base - extent.offset), None, None, None
-            draft.operations[index] = replace(kernel, ifm=kernel.ifm._replace(tiles=tiles))
+            draft.replace(index, [copy, replace(kernel, ifm=kernel.ifm._replace(tiles=tiles))])

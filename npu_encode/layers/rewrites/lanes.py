@@ -127,7 +127,7 @@ class _Layer:
         draft.operations = given
         if best:
             form, draft.operations, gather = best
-            draft.inserted.update((index, each) for each in gather)
+            draft.inserted[index] = gather
             draft.hinders_rolling |= len(form.weights) != self._kernel.ofm.depth or bool(self._source and not gather)
 
     def _cost(self, kernels: list[ops.Kernel]) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from npu_encode.layers.rewrites.averages import widen_global_averages
 from npu_encode.layers.rewrites.channels import drop_dead_channels, order_channels
 from npu_encode.layers.rewrites.draft import Draft
 from npu_encode.layers.rewrites.exchanging import exchange_axes
@@ -16,8 +17,9 @@ from npu_encode.layers.rewrites.forwarding import (
 )
 from npu_encode.layers.rewrites.gates import batch_steps, fuse_gates
 from npu_encode.layers.rewrites.lanes import fill_lanes
+from npu_encode.layers.rewrites.loops import join_loops
+from npu_encode.layers.rewrites.maxima import split_maxima
 from npu_encode.layers.rewrites.ordering import lower_the_peak
-from npu_encode.layers.rewrites.poolings import split_maxima, widen_global_averages
 
 Change = Callable[[Draft], None]
 _SHARES = (1, 0.85, 0.7, 0.5, 0.3)  # of the free bytes, which no layout can use to the last
@@ -32,6 +34,8 @@ class Rewrite(NamedTuple):
 
 
 _LANES = "idle MAC lanes filled"
+# These only take commands away, and the others rely on them.
+ALWAYS: tuple[Change, ...] = drop_idle_copies, join_loops
 # Of those with one title, the first that pays is kept.
 OF_SUMS = (
     Rewrite("dead channels dropped", drop_dead_channels),

@@ -1,4 +1,4 @@
-"""Faster forms of large pooling windows."""
+"""A faster form of an average over a whole tensor."""
 
 from dataclasses import replace
 
@@ -7,29 +7,8 @@ from npu_encode.layers.rewrites.pixels import find_pixels, in_nhwc, shaped
 from npu_encode.npu import operations as ops
 from npu_encode.npu.scaling import is_linear
 
-_WORTHWHILE = 0.9  # of the cycles, since either form needs more commands
+_WORTHWHILE = 0.9  # of the kernel's cycles
 _TALLEST_WINDOW = 256
-
-
-def split_maxima(draft: Draft) -> None:
-    """Takes the maximum of a window as that of a row of its columns' maxima."""
-    for index, kernel in enumerate(draft.operations):
-        if not isinstance(kernel, ops.Pooling) or not ops.is_plain_maximum(kernel) or kernel.loop:
-            continue
-        if min(kernel.window[:2]) < 3 or kernel.chain or not draft.can_insert_before(index):
-            continue
-        window, padding = kernel.window, kernel.padding
-        shape = kernel.ofm.height, ops.needed_ifm_shape(kernel)[1], kernel.ofm.depth
-        between = draft.bricks_for(kernel.ifm, shape)
-        down = replace(
-            kernel, ofm=between, window=window._replace(width=1, stride_x=1), padding=padding._replace(left=0, right=0)
-        )
-        across = replace(
-            kernel, ifm=between, window=window._replace(height=1, stride_y=1), padding=padding._replace(top=0, bottom=0)
-        )
-        both = [draft.reshaped(each) for each in (down, across)]
-        if all(both) and draft.cycles(both).sum() < _WORTHWHILE * draft.cycles([kernel])[0] - draft.kernel_cycles:
-            draft.inserted[index], draft.operations[index] = both
 
 
 def widen_global_averages(draft: Draft) -> None:
