@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any
 
@@ -52,6 +53,12 @@ def _answer(
 
 
 def _started() -> subprocess.Popen:
+    """Ctrl-C reaches only the main thread. There it could come between a worker's start and its entry in the list."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(_start).result()
+
+
+def _start() -> subprocess.Popen:
     try:
         worker = subprocess.Popen(
             [sys.executable, "-X", "utf8", "-c", _PROGRAM, *map(str, sys.path)],
@@ -67,9 +74,9 @@ def _started() -> subprocess.Popen:
 
 
 def _stop(worker: subprocess.Popen) -> None:
-    _running[os.getpid()].discard(worker)
     with suppress(OSError), worker:
         worker.terminate()
+    _running[os.getpid()].discard(worker)
 
 
 @atexit.register

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Network:
     def alignment_of(self, tensor: Tensor) -> int:
         return self.cpu_alignment if tensor.is_shared_with_the_cpu else ALIGNMENT
 
-    def with_program(self, program: Program, **changes: bool) -> "Network":
+    def with_program(self, program: Program, **changes: Any) -> "Network":
         return replace(self, program=program, given_addresses=None, **changes)
 
 
