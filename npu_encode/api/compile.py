@@ -10,8 +10,9 @@ from npu_encode.api.data import calibration_for
 from npu_encode.api.inputs import ModelSource, label_of, opened_builds, protects_inputs
 from npu_encode.api.memories import ConfigFiles, clock_of
 from npu_encode.api.outputs import chosen_format, refuse_overwriting
-from npu_encode.api.request import Request, budgets_of, vela_options
+from npu_encode.api.request import Request, budgets_of, vela_options, with_asked_ports
 from npu_encode.arguments import checked
+from npu_encode.compiler.cpu_advice import port_notices
 from npu_encode.compiler.flow import choose, dump_files
 from npu_encode.compiler.provenance import debug_database, layer_names
 from npu_encode.containers.container import Container
@@ -47,6 +48,8 @@ def compile(  # noqa: A001
     flash_budget: int | str | None = None,
     cycle_budget: int | str | None = None,
     resident: bool = False,
+    require_npu: bool = False,
+    integer_ports: bool = False,
     timing_adapter: Mapping[str, int] | None = None,
     format: str | None = None,  # noqa: A002
     module_name: str = "default",
@@ -60,6 +63,8 @@ def compile(  # noqa: A001
 
     The keywords up to `arena_cache_size` are Vela's flags, and `vela_args` holds any others.
     `sram_budget` may be "min", and `cycle_budget` "vela". With `resident`, constants stay in the room of that budget.
+    `require_npu` lowers every operator that can be, and fails if one is left. `integer_ports` drops the conversions of
+    float inputs and outputs.
     Without `placement`, Vela's schedule is kept, and only constants and commands shrink.
     With `check`, a source model and the result are both run, and must give the same outputs.
     If nothing lossless fits `flash_budget`, and only then, real inputs in `calibration` let weights change. The source
@@ -73,15 +78,18 @@ def compile(  # noqa: A001
     )
     budgets = budgets_of(sram_budget, flash_budget, cycle_budget, resident)
 
-    def compiled(container: Container, data: Split | None) -> Outcome:
-        first, settings = Request(options, budgets, encoder, placement, check, timing_adapter).begin(container)
+    def compiled(given: Container, data: Split | None) -> Outcome:
+        container = with_asked_ports(given, integer_ports)
+        first, settings = Request(options, budgets, encoder, placement, check, timing_adapter, require_npu).begin(
+            container
+        )
         system = settings.system
         source, loss = container, None
         if data and isinstance(container, TfliteModel):
             choice, source, loss = calibrated(container, first, settings, data, draws_curve=report is not None)
         else:
             choice = choose(container, first, settings)
-        winner, modules, result, rival, gains, notices, _, enough_sram_bytes = choice
+        winner, modules, result, rival, gains, notices, cpu_operators, _, enough_sram_bytes = choice
         baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
@@ -93,8 +101,8 @@ def compile(  # noqa: A001
             first.from_source,
             before,
             after,
-            baseline.cpu_operators,
-            (*notices, *after.notices),
+            cpu_operators,
+            (*notices, *port_notices(result, after, integer_ports, container is not given), *after.notices),
             baseline.vela_log,
             (),
             gains,

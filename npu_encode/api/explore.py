@@ -7,7 +7,7 @@ from npu_encode.api.builds import builds_to_compile
 from npu_encode.api.inputs import ModelSource, label_of, opened_builds, protects_inputs
 from npu_encode.api.memories import ConfigFiles
 from npu_encode.api.outputs import refuse_overwriting
-from npu_encode.api.request import Request, budgets_of, vela_options
+from npu_encode.api.request import Request, budgets_of, vela_options, with_asked_ports
 from npu_encode.arguments import checked
 from npu_encode.compiler.exploring import exploration_of
 from npu_encode.files import FilePath, write_files
@@ -33,6 +33,8 @@ def explore(
     flash_budget: int | str | None = None,
     cycle_budget: int | str | None = None,
     resident: bool = False,
+    require_npu: bool = False,
+    integer_ports: bool = False,
     timing_adapter: Mapping[str, int] | None = None,
     report: FilePath | None = None,
 ) -> Exploration:
@@ -44,10 +46,11 @@ def explore(
         accelerator_config, config, system_config, memory_mode, optimise, arena_cache_size, vela_args
     )
     budgets = budgets_of(sram_budget, flash_budget, cycle_budget, resident)
-    request = Request(options, budgets.of_every_size(), encoder, placement, check, timing_adapter)
+    request = Request(options, budgets.of_every_size(), encoder, placement, check, timing_adapter, require_npu)
     with opened_builds(model, check=check) as found:
         [container] = builds_to_compile(found, "tflite", "", accelerator_config, None)
         refuse_overwriting([] if report is None else [Path(report)])
+        container = with_asked_ports(container, integer_ports)
         result = exploration_of(container, *request.begin(container))
     if report is not None:
         write_files({Path(report): front_page(result, Path(label_of(model)).name).encode()})

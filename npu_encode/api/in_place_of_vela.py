@@ -122,6 +122,8 @@ def _only_checked(run: VelaRun, name: str, model: str, options: Mapping[str, Any
 
 
 def _within_budgets(result: Replacement, options: Mapping[str, Any]) -> Replacement:
+    if flag := next((each for each in ("require_npu", "integer_ports") if options.get(each)), None):
+        raise CheckError(f"--{flag.replace('_', '-')} cannot be kept, since {result.reason}", "mend that, or drop it")
     files = result.run.files
     table = next((name for name in files if _is_summary(name)), None)
     sram = summary.sram_bytes(files[table].decode(errors="replace")) if table else 0

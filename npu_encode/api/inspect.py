@@ -52,6 +52,7 @@ def inspect(
             target = accelerator_config and accelerator_named(accelerator_config).name
             check_sections(options := VelaOptions(target, config_names(config), system_config, memory_mode))
             first = baseline_of(container, options, check=False)
+            first.require_offloaded(container)
             container, names = first.container, layer_names(given, first)
             notices = [
                 *first.notices,

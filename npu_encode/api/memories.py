@@ -40,6 +40,16 @@ def memory_system(
     timing_adapter: Mapping[str, int] | None = None,
 ) -> MemorySystem:
     """Returns the memories that these flags of `compile` stand for, as `PlaceConstants` takes them."""
+    return memories_of_flags(accelerator_config, config, system_config, memory_mode, timing_adapter)
+
+
+def memories_of_flags(
+    accelerator_config: str,
+    config: ConfigFiles,
+    system_config: str | None,
+    memory_mode: str | None,
+    timing_adapter: Mapping[str, int] | None,
+) -> MemorySystem:
     mode = None if memory_mode == "internal-default" else memory_mode
     is_dedicated = bool(mode and VelaConfig(config_names(config)).has_dedicated_sram(mode))
     return _changed(accelerator_named(accelerator_config), is_dedicated, config, system_config, mode, timing_adapter)

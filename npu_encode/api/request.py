@@ -5,16 +5,18 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from npu_encode.api.memories import ConfigFiles, config_names, memory_system_for
+from npu_encode.api.memories import ConfigFiles, config_names, memories_of_flags, memory_system_for
 from npu_encode.compiler.baselines import Baseline, baseline_of
 from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.compiler.warming import cycle_model_compiled_meanwhile
 from npu_encode.constants.store import StreamStore
 from npu_encode.constants.weights import Encoder
 from npu_encode.containers.container import Container
+from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.containers.tflite.ports import with_integer_ports
 from npu_encode.containers.tflite.residents import obstacle_to_residents, residents_of
 from npu_encode.errors import InputError
-from npu_encode.npu.accelerators import accelerator_named
+from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR, accelerator_named
 from npu_encode.schedule.costs import Budgets
 from npu_encode.vela.config import check_sections
 from npu_encode.vela.options import STRATEGIES, VelaOptions
@@ -30,6 +32,7 @@ class Request(NamedTuple):
     placement: bool
     check: bool
     timing_adapter: Mapping[str, int] | None
+    requires_npu: bool
 
     def begin(self, container: Container) -> tuple[Baseline, Settings]:
         """Gets Vela's build with the user's own flags, and what its plans are judged by."""
@@ -44,16 +47,34 @@ class Request(NamedTuple):
             first = baseline_of(container, options, meanwhile=lambda: importlib.import_module("tvm"), check=self.check)
         if budgets.keeps_constants and not residents_of(container) and (why := obstacle_to_residents(first.container)):
             raise InputError(f"it cannot keep constants between inferences: {why}", "leave --resident out")
-        system = memory_system_for(
-            first.plain, options.config, options.system_config, options.memory_mode, self.timing_adapter
-        )
+        memories = options.config, options.system_config, options.memory_mode, self.timing_adapter
+        if first.plain.calls:
+            system = memory_system_for(first.plain, *memories)
+        else:  # only a lowering can still put some of it on the NPU
+            system = memories_of_flags(options.accelerator_config or OLD_DEFAULT_ACCELERATOR, *memories)
         given, whole = cost_of_build(first.container, system), first.container.whole_inputs
         if budgets.cycles == VELAS:
-            budgets = budgets._replace(cycles=given.cycles)
+            budgets = budgets._replace(cycles=given.cycles, cpu_cycles=given.cpu_cycles)
         knows_memories = first.from_source or options.memory_mode is not None or budgets.keeps_constants
         return first, Settings(
-            self.encoder, self.placement, knows_memories, budgets, system, given, whole, StreamStore()
+            self.encoder,
+            self.placement,
+            knows_memories,
+            budgets,
+            system,
+            given,
+            whole,
+            StreamStore(),
+            self.requires_npu,
         )
+
+
+def with_asked_ports(container: Container, integer_ports: bool) -> Container:
+    if not integer_ports:
+        return container
+    if not isinstance(container, TfliteModel):
+        raise InputError(f"--integer-ports cannot change a {container.format} file", "export it with integer ports")
+    return with_integer_ports(container)
 
 
 def vela_options(

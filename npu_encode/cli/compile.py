@@ -38,6 +38,8 @@ def add_search_flags(parser: Any) -> None:
     add("--flash-budget", metavar="SIZE", help="the largest that the file may be")
     add("--cycle-budget", metavar="N", help="the most modelled cycles that an inference may take, or vela for Vela's")
     add("--resident", action="store_true", help="keep constants in the room of --sram-budget between inferences")
+    add("--require-npu", action="store_true", help="lower every operator that can be, and fail if one stays on the CPU")
+    add("--integer-ports", action="store_true", help="drop the conversions of float inputs and outputs")
     add("--encoder", choices=("vela", "search"), default="vela", help="search is smaller, but no NPU has read it yet")
     add("--no-placement", dest="placement", action="store_false", help="keep Vela's kernels, blocks and addresses")
     add("--no-check", dest="check", action="store_false", help="do not run a source model against the result")

@@ -1,6 +1,6 @@
 """Gets from what the user passed to a model that Vela has compiled."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
@@ -19,7 +19,7 @@ from npu_encode.source.comparing import port_names
 from npu_encode.source.edits import Edits, remedy_notes
 from npu_encode.source.formats import Source
 from npu_encode.source.lowerings.barriers import QUANTISED
-from npu_encode.source.mending import first_edits, right_build
+from npu_encode.source.mending import first_edits, mended_build, right_build
 from npu_encode.source.reference import layers_on_cpu
 from npu_encode.source.repairs import repaired
 from npu_encode.source.tflite import TfliteSource
@@ -50,7 +50,12 @@ class Baseline:
     @property
     def is_edited(self) -> bool:
         """Whether Vela got another model than the user's, which no proof covers."""
-        return bool(self.build and (self.build.applied or self.build.edits.tables))
+        return bool(self.build and self.build.applied)
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether some of those edits are for speed."""
+        return bool(self.build and any(not each.cause for each in self.build.applied))
 
     @property
     def vela_log(self) -> str:
@@ -61,6 +66,11 @@ class Baseline:
         if self.build:
             return self.build.cpu_operators
         return tuple(CpuOperator(kind, ", ".join(outputs)) for kind, outputs in self.container.cpu_operators)
+
+    def require_offloaded(self, source: Container) -> None:
+        """Raises if the NPU runs none of it, unless that is our doing."""
+        if not self.container.calls and not self.plain.calls:
+            raise nothing_offloaded(source, self.cpu_operators)
 
     def confirm(self, result: Container) -> None:
         """Runs what was made of this baseline beside the source."""
@@ -92,6 +102,16 @@ def rescheduled(source: Container, first: Baseline, options: VelaOptions) -> Bas
     return _built(source, options, first.edits, first.check, lambda: None)
 
 
+def with_edits(source: Container, base: Baseline, edits: Edits) -> Baseline:
+    """Compiles the source of `base` after other edits."""
+    assert base.build
+    build = mended_build(source_of(source), base.options, edits, base.check)
+    kept = [each for each in base.notices if each not in remedy_notes(base.build.applied)]
+    return replace(
+        base, container=repaired(build.container), build=build, notices=[*remedy_notes(build.applied), *kept]
+    )
+
+
 def untouchable_layers(source: TfliteModel, base: Baseline) -> frozenset[int]:
     """Returns the positions of the layers that run on the CPU, and of those that Vela gets wrong."""
     lowered = {each.site for each in base.build.applied} if base.build else set()
@@ -113,8 +133,6 @@ def _built(
     model: Container, options: VelaOptions, edits: Edits, check: SourceCheck | None, meanwhile: Meanwhile
 ) -> Baseline:
     plain, build = right_build(source_of(model), options, edits, check, meanwhile)
-    if not build.container.calls and not (plain and plain.container.calls):
-        raise nothing_offloaded(model, build.cpu_operators)
     notices = [*remedy_notes(build.applied), *_port_notices(model, build)]
     as_written = plain and (
         build.container if build.container.data == plain.vela.model else open_model(plain.vela.model)
@@ -122,7 +140,7 @@ def _built(
     if not as_written or not as_written.is_readable:
         as_written = build.container
         notices.append("Vela makes no valid build of this model as it is, so its figures are those of the changed one")
-    if options.accelerator_config is None:
+    if options.accelerator_config is None and as_written.calls:
         notices.append(f"no --accelerator-config was given, so Vela chose {as_written.accelerator.name}")
     return Baseline(repaired(build.container), as_written, options, notices, build, check)
 

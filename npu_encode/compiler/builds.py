@@ -1,32 +1,28 @@
 """Which of Vela's builds of a source model are searched, and which the result is compared with."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from npu_encode.compiler.baselines import Baseline, rescheduled, untouchable_layers
+from npu_encode.compiler.baselines import Baseline, rescheduled, with_edits
+from npu_encode.compiler.offloading import Candidate, Survey, selections, survey
 from npu_encode.compiler.outcomes import Outcomes
 from npu_encode.compiler.settings import Settings
 from npu_encode.containers.container import Container
-from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, InputError
-from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.excerpts import Excerpt
-from npu_encode.graph.softmax import tables_for
 from npu_encode.progress import track
-from npu_encode.schedule.costs import Budgets, pick
-from npu_encode.schedule.thresholds import CLEARLY_FASTER, SMALLEST_CACHE_SHARE
-from npu_encode.source.builds import build_with_vela
+from npu_encode.schedule.costs import keeps_every_promise, pick
+from npu_encode.schedule.thresholds import CLEARLY_FASTER, LOWERING_BYTES, SMALLEST_CACHE_SHARE
+from npu_encode.source.lowerings.offloads.offload import LOWERED
 from npu_encode.vela.options import STRATEGIES, VelaOptions
-
-SOFTMAX = "softmax as a table"
 
 
 class Builds(NamedTuple):
     searched: list[Outcomes]
     rivals: list[Outcomes]  # the first has the user's own flags
+    survey: Survey
+    settings: Settings  # with the limits that `--require-npu` has raised
 
 
 def builds_of(source: Container, first: Baseline, settings: Settings) -> Builds:
@@ -40,14 +36,15 @@ def builds_of(source: Container, first: Baseline, settings: Settings) -> Builds:
                 others.append(Outcomes(other, settings))
     settings = settings._replace(usual_sram=tuple(each.cost.sram_bytes for each in others))
     plain = Outcomes(first, settings)
-    searched = [own := _with_tables(source, plain)]
+    found = survey(source, first, settings) if settings.placement or settings.requires_npu else Survey([], {})
+    searched = _lowered_builds(source, plain, found.candidates)
+    own = searched[-1]
     for rival in others:
         if not own.likely_cycles(rival.cost.sram_bytes) < CLEARLY_FASTER * rival.cost.cycles:
             with suppress(CheckError):  # Vela miscompiles this schedule
-                searched.append(
-                    _with_tables(source, Outcomes(rescheduled(source, first, rival.baseline.options), settings))
-                )
-    return Builds(searched, [plain, *others])
+                other = rescheduled(source, own.baseline, rival.baseline.options)
+                searched.append(Outcomes(other, own.settings, [(title, rival.cost) for title, _ in own.edits]))
+    return Builds(searched, [plain, *others], found, own.settings)
 
 
 def _other_options(first: Baseline, settings: Settings) -> Iterator[VelaOptions]:
@@ -61,20 +58,33 @@ def _other_options(first: Baseline, settings: Settings) -> Iterator[VelaOptions]
             yield replace(first.options, optimise="Performance", arena_cache_size=size)
 
 
-def _with_tables(source: Container, plain: Outcomes) -> Outcomes:
-    """Turns each softmax of two classes into a table, if Vela's build of that is right and better."""
-    base, settings = plain.baseline, plain.settings
-    if not (isinstance(source, TfliteModel) and settings.placement and base.build and base.container.calls):
-        return plain
-    if not (tables := tables_for(EditableModel(source).main, untouchable_layers(source, base))):
-        return plain
+def _lowered_builds(source: Container, plain: Outcomes, candidates: list[Candidate]) -> list[Outcomes]:
+    """Returns builds with fewer and fewer lowerings, up to the first that is a gain within every limit."""
+    settings, builds = plain.settings, list[Outcomes]()
+    given, budgets = settings.given, settings.budgets
+    most_bytes = given.file_bytes + LOWERING_BYTES if budgets.flash_bytes is None else budgets.flash_bytes
+    for chosen in selections(candidates, most_bytes - given.file_bytes, settings.requires_npu):
+        if not chosen or not (build := _with_lowerings(source, plain, chosen)):
+            continue
+        if settings.requires_npu:
+            limits = build.cost._replace(
+                file_bytes=max(given.file_bytes, build.cost.file_bytes),
+                sram_bytes=max(given.sram_bytes, build.cost.sram_bytes),
+            )
+            return [Outcomes(build.baseline, settings._replace(given=limits), build.edits)]
+        builds.append(build)
+        is_gain = build.cost.cycles_beside(given) < given.cycles
+        if is_gain and keeps_every_promise(pick(build.within(budgets), given, budgets), given, budgets):
+            return builds
+    return [*builds, plain]
+
+
+def _with_lowerings(source: Container, plain: Outcomes, chosen: list[Candidate]) -> Outcomes | None:
+    """Returns None if Vela makes no right build of the whole model with them."""
+    edits = plain.baseline.edits.with_remedies([each.remedy for each in chosen])
     try:
-        build = build_with_vela(Excerpt(source), base.build.options, replace(base.edits, tables=tables))
-    except InputError:
-        return plain
-    new, old = (Counter(kind for kind, _ in each.cpu_operators) for each in (build.container, base.container))
-    found = Outcomes(replace(base, container=build.container, build=build), settings, ((SOFTMAX, plain.cost),))
-    is_better = pick([plain.unchanged, found.unchanged], plain.cost, Budgets()) is found.unchanged
-    if new - old or len(build.container.calls) > len(base.container.calls) or not is_better:
-        return plain
-    return plain if base.check and base.check.problem_of(build.container, build, is_brief=False) else found
+        baseline = with_edits(source, plain.baseline, replace(edits, whole_inputs=tuple(plain.settings.whole_inputs)))
+    except (CheckError, InputError):
+        return None
+    titles = {each.title for each in chosen}
+    return Outcomes(baseline, plain.settings, [(titles.pop() if len(titles) == 1 else LOWERED, plain.cost)])

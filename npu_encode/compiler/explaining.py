@@ -38,7 +38,7 @@ def rival_among(builds: list[Outcomes], settings: Settings) -> Outcomes:
 
 def gains_of(winner: Outcome, rival: Outcomes, settings: Settings) -> tuple[Gain, ...]:
     """Returns what each change saved. They add up to the whole difference from plain Vela's build of the rival."""
-    is_mended = winner.baseline.build and winner.baseline.build.applied
+    is_mended = rival.baseline.is_edited
     history = [
         ("", cost_of_build(rival.baseline.plain, settings.system)),
         ("Vela's faults avoided" if is_mended else "state set in order", rival.cost),
@@ -90,11 +90,13 @@ def choice_notices(
     return [*notices, *_offers(cost, outcomes, settings)]
 
 
-def less_sram(winner: Outcome, build: Outcomes, settings: Settings) -> int | None:
+def less_sram(winner: Outcome, builds: list[Outcomes], settings: Settings) -> int | None:
     """Returns bytes of SRAM that would do at the input's speed, where that is much less than the winner takes."""
     if settings.budgets.sram_bytes is not None:
         return None
-    return build.least_sram_within(settings.given.cycles, int(MUCH_LESS_SRAM * winner.cost.sram_bytes))
+    build = next(each for each in builds if each.baseline is winner.baseline)
+    cycles = settings.given.cycles_beside(winner.cost)
+    return build.least_sram_within(cycles, int(MUCH_LESS_SRAM * winner.cost.sram_bytes))
 
 
 def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator[str]:
@@ -103,11 +105,14 @@ def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator
     most_sram = max(limits.sram_bytes, cost.sram_bytes)
     allowed = (each for each in outcomes if limits.sram_bytes < settings.given.sram_bytes or not each.overwrites_inputs)
     others = [each.cost for each in allowed if each.cost.sram_bytes <= most_sram]
-    fastest, smallest = min(others, key=attrgetter("cycles")), min(others, key=attrgetter("file_bytes"))
-    if fastest.file_bytes > limits.file_bytes and fastest.cycles < (1 - _NOTABLE_SAVING) * cost.cycles:
+    fastest = min(others, key=lambda each: each.cycles_beside(cost))
+    smallest = min((each for each in others if each.cpu_cycles == cost.cpu_cycles), key=attrgetter("file_bytes"))
+    moves = fastest.cpu_cycles != cost.cpu_cycles
+    saving = (cost.cycles - fastest.cycles_beside(cost)) / max(cost.cycles + cost.cpu_cycles * moves, 1)
+    if fastest.file_bytes > max(limits.file_bytes, cost.file_bytes) and saving > _NOTABLE_SAVING:
         yield (
             f"{fastest.file_bytes - cost.file_bytes:,} more bytes of flash would save "
-            f"{1 - fastest.cycles / cost.cycles:.0%} of the modelled cycles; allow them with "
+            f"{saving:.0%} of the {'estimated' if moves else 'modelled'} cycles; allow them with "
             f"--flash-budget {fastest.file_bytes}"
         )
     is_much_smaller = smallest.file_bytes < (1 - _NOTABLE_SHRINKING) * cost.file_bytes

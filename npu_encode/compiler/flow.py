@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.builds import builds_of
+from npu_encode.compiler.cpu_advice import advised_operators, require_npu
 from npu_encode.compiler.explaining import budget_failure, choice_notices, gains_of, less_sram, rival_among
 from npu_encode.compiler.outcomes import Outcome, with_residents
 from npu_encode.compiler.settings import Settings
@@ -15,7 +16,7 @@ from npu_encode.containers.tflite.residents import residents_of
 from npu_encode.files import FilePath
 from npu_encode.parallel import threads
 from npu_encode.proof.files import read_back_and_prove, read_back_with_residents
-from npu_encode.report.results import Gain
+from npu_encode.report.results import CpuOperator, Gain
 from npu_encode.schedule.costs import pick
 
 
@@ -26,6 +27,7 @@ class Choice(NamedTuple):
     rival: Baseline  # what it is compared with
     gains: tuple[Gain, ...]
     notices: list[str]
+    cpu_operators: tuple[CpuOperator, ...]
     smallest_bytes: int  # of all files that keep the SRAM budget
     enough_sram_bytes: int | None  # at the input's speed, where that is much less
 
@@ -33,9 +35,13 @@ class Choice(NamedTuple):
 def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
     """`first` is the build with the user's own flags. Raises `CheckError` if nothing keeps the budgets."""
     budgets = settings.budgets
-    searched, rivals = builds_of(source, first, settings)
+    searched, rivals, survey, settings = builds_of(source, first, settings)
     outcomes = [outcome for build in searched for outcome in build.within(budgets)]
     winner = searched[0].worth_writing(pick(outcomes, settings.given, budgets), budgets)
+    on_cpu = advised_operators(winner.baseline, survey)
+    if settings.requires_npu:
+        require_npu(on_cpu)
+    winner.baseline.require_offloaded(source)
     if not budgets.allow(winner.cost):
         raise budget_failure(source, winner, settings)
     modules, data = _written(winner, settings)
@@ -43,13 +49,14 @@ def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
         final = with_residents(data, winner.points.values())
         tested = pool.submit(winner.baseline.confirm, open_model(final))
         proved = pool.submit(_proved, winner, data, final, settings)
-        enough = less_sram(winner, searched[0], settings)
+        enough = less_sram(winner, searched, settings)
         result = proved.result()
         tested.result()
     rival = rival_among(rivals, settings)
     notices = choice_notices(winner, result, first, rival, outcomes, settings)
     smallest = min(each.cost.file_bytes for each in outcomes if budgets.allow_sram(each.cost.sram_bytes))
-    return Choice(winner, modules, result, rival.baseline, gains_of(winner, rival, settings), notices, smallest, enough)
+    gains = gains_of(winner, rival, settings)
+    return Choice(winner, modules, result, rival.baseline, gains, notices, on_cpu, smallest, enough)
 
 
 def _proved(winner: Outcome, data: bytes, final: bytes, settings: Settings) -> Container:

@@ -1,7 +1,7 @@
 """The files that one build of Vela's could become, with what each costs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from npu_encode.schedule.memories import fast_memory
 from npu_encode.schedule.plan import Part
 from npu_encode.schedule.points import Point
 from npu_encode.schedule.search import Search
+from npu_encode.schedule.thresholds import LOWERING_BYTES
 from npu_encode.vela.sizes import LEAST
 
 PLACEMENT = "arena, blocks and prefetching"
@@ -53,6 +54,10 @@ class Outcome:
         return len(self.rewrites) + any(point.plans for point in self.points.values())
 
     @property
+    def is_lowered(self) -> bool:
+        return self.baseline.is_lowered or any(point.is_lowered for point in self.points.values())
+
+    @property
     def reuses_inputs(self) -> bool:
         """Whether a plan was free to overwrite them."""
         return any(point.overwrites_inputs for point in self.points.values())
@@ -74,9 +79,9 @@ class Outcome:
 class Outcomes:
     """It remembers its plans, so that asking again with a looser budget costs only the new ones."""
 
-    def __init__(self, baseline: Baseline, settings: Settings, edits: History = ()) -> None:
+    def __init__(self, baseline: Baseline, settings: Settings, edits: Sequence[tuple[str, Cost]] = ()) -> None:
         """`edits` has the title of a change to the source model, with the cost of Vela's build before it."""
-        self.baseline, self.settings = baseline, settings
+        self.baseline, self.settings, self.edits = baseline, settings, edits
         self.cost = cost_of_build(baseline.container, settings.system)
         history = tuple(
             zip(("", *(title for title, _ in edits)), (*(cost for _, cost in edits), self.cost), strict=True)
@@ -110,7 +115,8 @@ class Outcomes:
         from npu_encode.tir.reader import to_programs
 
         settings, found, lifted = self.settings, list[_Encoded](), None
-        if residents_of(self.baseline.container):  # its streams cannot be proved without the copy, so it stays as it is
+        # Streams with resident constants cannot be proved without their copy, so they stay as they are.
+        if residents_of(self.baseline.container) or not self.baseline.container.calls:
             return found
         kept = disabled_parts() if settings.placement else list(Part)
         has_flash_budget = settings.budgets.flash_bytes is not None
@@ -140,7 +146,10 @@ class _Encoded:
         container, given = before.baseline.container, settings.given
         region = container.sram_region if settings.knows_memories else None
         room, usual = self._room(given.sram_bytes), list(map(self._room, settings.usual_sram))
-        spare_bytes = given.file_bytes - len(container.data) - ALIGNMENT * len(programs)  # the file pads each stream
+        most_bytes = max(
+            given.file_bytes, min(len(container.data), given.file_bytes + LOWERING_BYTES * before.is_lowered)
+        )
+        spare_bytes = most_bytes - len(container.data) - ALIGNMENT * len(programs)  # the file pads each stream
         self._searches: dict[int, Search] = {}
         for pool, own in pools_of(programs).items():
             memory = fast_memory(own, region, settings.system)
@@ -169,8 +178,9 @@ class _Encoded:
         """Each point of each pool gives a file, in which the other pools have their best for that SRAM."""
         if budgets.sram_bytes not in (None, LEAST):
             budgets = budgets._replace(sram_bytes=self._room(budgets.sram_bytes or 0))
+        most_cycles = budgets.npu_cycles(self._before.cost.cpu_cycles)
         fronts = [
-            search.front(budgets._replace(cycles=budgets.cycles and self._share(budgets.cycles, search)))
+            search.front(budgets._replace(cycles=most_cycles and self._share(most_cycles, search), cpu_cycles=None))
             for search in self._searches.values()
         ]
         container = self._before.baseline.container
@@ -200,7 +210,8 @@ class _Encoded:
             by_name = {name: content for point in points for name, content in point.contents.items()}
             contents = {call: by_name[call.name] for call in baseline.container.calls}
             model = open_model(with_residents(baseline.container.rewritten(contents), points))
-            cost = Cost(len(model.data), model.sram_bytes, sum(point.cost.cycles for point in points))
+            cycles = sum(point.cost.cycles for point in points)
+            cost = Cost(len(model.data), model.sram_bytes, cycles, self._before.cost.cpu_cycles)
             may_overwrite = self._before.overwrites_inputs or any(point.overwrites_inputs for point in points)
             self._outcomes[points] = Outcome(
                 baseline,

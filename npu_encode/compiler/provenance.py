@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from npu_encode.compiler.baselines import Baseline
 from npu_encode.containers.container import Container, NpuCall
+from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.evaluation.tracing import TRACED_INPUTS, KernelSite, Tracing, trace
@@ -15,6 +16,7 @@ from npu_encode.npu.chains import output_map
 from npu_encode.npu.operations import Kernel
 from npu_encode.sim.runner import runner_for
 from npu_encode.source.inputs import made_up_inputs
+from npu_encode.source.routines.splicing import VELAS
 from npu_encode.vela.compiler import run_vela
 from npu_encode.vela.layers import DebugDatabase, Row
 
@@ -26,11 +28,13 @@ def layer_names(source: Container, baseline: Baseline, origins: Origins | None =
     if not isinstance(source, TfliteModel) or not (build := baseline.build) or len(source.model.subgraphs) > 1:
         return {}
     database, layers = _database(baseline), EditableModel(source).main.layers
-    names = {number: str(layers[position]) for number, position in enumerate(build.positions)}
-    return {
-        call.name: [names.get(database.source_operator(row)) if row else None for row in rows]
-        for call, rows in zip(baseline.container.calls, _rows(database, baseline.container, origins), strict=False)
-    }
+    names: dict[int | None, str] = {number: str(layers[position]) for number, position in enumerate(build.positions)}
+
+    def name(row: Row | int | None) -> str | None:
+        return str(layers[row]) if isinstance(row, int) else names.get(database.source_operator(row)) if row else None
+
+    rows = zip(baseline.container.calls, _rows(database, baseline, origins), strict=False)
+    return {call.name: list(map(name, own)) for call, own in rows}
 
 
 def debug_database(baseline: Baseline, result: Container, origins: Origins | None = None) -> str:
@@ -40,9 +44,9 @@ def debug_database(baseline: Baseline, result: Container, origins: Origins | Non
     database = _database(baseline)
     database.tables["queue"] = [
         row | {"offset": str(4 * word)}
-        for call, rows in zip(result.calls, _rows(database, baseline.container, origins), strict=False)
+        for call, rows in zip(result.calls, _rows(database, baseline, origins), strict=False)
         for word, row in zip(_first_words(call), rows, strict=True)
-        if row
+        if isinstance(row, dict)
     ]
     offsets = sorted(result.data.find(call.payload.with_commands(call.payload.commands)) for call in result.calls)
     for row, offset in zip(database.tables.get("cmdstream", ()), offsets, strict=False):
@@ -80,10 +84,20 @@ def _addresses(model: Container) -> list[object]:
     return [tile_address(output_map(kernel), 0).offset for kernel in kernels]
 
 
-def _rows(database: DebugDatabase, build: Container, origins: Origins | None) -> Iterator[list[Row | None]]:
-    """Yields, for each kernel of the result, the row of the queue for the kernel of Vela's that it came from."""
-    for call, queue in zip(build.calls, database.queues(), strict=False):
-        rows = [queue.get(4 * word) for word in _first_words(call)]
+def _rows(database: DebugDatabase, baseline: Baseline, origins: Origins | None) -> Iterator[list[Row | int | None]]:
+    """Yields, for each kernel of the result, the queue's row, or for a kernel of ours its layer's position."""
+    build = baseline.build
+    assert build
+    calls = (open_model(build.vela.model) if build.kernel_positions else baseline.container).calls
+    velas = (
+        queue.get(4 * word)
+        for call, queue in zip(calls, database.queues(), strict=False)
+        for word in _first_words(call)
+    )
+    positions = iter(build.kernel_positions)
+    for call in baseline.container.calls:
+        own = [next(positions, VELAS) for _ in _first_words(call)]
+        rows = [next(velas, None) if position == VELAS else position for position in own]
         yield [rows[number] for number in origins[call.name]] if origins else rows
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from npu_encode.constants.store import StreamStore
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.residents import residents_of
+from npu_encode.cycles.cpu import cpu_cycles
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.report.describing import timing_of
 from npu_encode.schedule.costs import Budgets, Cost
@@ -19,10 +20,11 @@ class Settings(NamedTuple):
     given: Cost  # of the input, or of Vela's build with the user's own flags
     whole_inputs: set[int]  # the positions of the inputs that it leaves as they were
     store: StreamStore
+    requires_npu: bool = False
     usual_sram: tuple[int, ...] = ()  # that Vela's other builds need
 
 
 def cost_of_build(container: Container, system: MemorySystem) -> Cost:
     calls = container.calls[:-1] if residents_of(container) else container.calls
     cycles = sum(timing_of(call, system).counters.active_cycles for call in calls)
-    return Cost(len(container.data), container.sram_bytes, cycles)
+    return Cost(len(container.data), container.sram_bytes, cycles, cpu_cycles(container))

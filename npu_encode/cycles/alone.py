@@ -1,6 +1,6 @@
 """Times one kernel or one copy by itself, before its constants are encoded or have a place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -27,6 +27,17 @@ class FastMemory(NamedTuple):
     region: int  # the one that counts as SRAM
     system: MemorySystem
     holds_constants: bool  # whether constants may be copied there, since it is known to be faster than theirs
+
+
+def other_systems(memory: FastMemory) -> Iterator[MemorySystem]:
+    """Yields the memories with slower flash and fewer outstanding reads from SRAM, and with faster flash and more."""
+    system = memory.system
+    for reads, speed in ((4, 0.5), (8, 2)):
+        ports = list(system.ports)
+        flash, sram = system.constants_port, system.port_of(memory.region)
+        ports[flash] = ports[flash].with_bandwidth_times(speed)._replace(rlatency=int(ports[flash].rlatency / speed))
+        ports[sram] = ports[sram]._replace(maxr=reads)
+        yield system._replace(ports=(ports[0], ports[1]))
 
 
 def stand_in(kernel: ops.Kernel, stream_bytes: int, memory: FastMemory) -> ops.Kernel:

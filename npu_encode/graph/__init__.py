@@ -1,1 +1,1 @@
-"""Rewrites of a source model before Vela compiles it."""
+"""Reads and edits a source model before Vela compiles it."""

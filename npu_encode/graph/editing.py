@@ -106,6 +106,16 @@ class Graph:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
+    def add_bytes(self, size: int) -> int:
+        """Adds a feature map without quantisation."""
+        tensor = self.add_constant(np.zeros(0, np.int8))
+        self.tensors[tensor].name, self.tensors[tensor].shape = f"bytes/{tensor}", [size]
+        return tensor
+
+    def make_constant(self, tensor: int, content: bytes) -> None:
+        self.tensors[tensor].buffer = len(self._contents)
+        self._contents.append(content)
+
     def add_reshape(self, before: Layer, source: int, result: int) -> None:
         shape = list(self.info(result).shape)
         options = builtin_options("ReshapeOptions", newShape=shape)

@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     ranges: Mapping[int, Range] = {}  # of the inputs that do not take every value of their type
     shapes: Mapping[int, tuple[int, ...]] = {}  # of the tensors that are to have another
     is_spare: bool = False  # whether it need be checked only if the check of the whole model has gaps
+    has_every_output: bool = False  # of its layers, whether or not the subgraph needs it
 
     @property
     def inputs(self) -> list[int]:
@@ -31,6 +32,8 @@ class Piece(NamedTuple):
     def outputs(self) -> list[int]:
         """Only what the rest of the subgraph needs, since one more output would change what Vela merges."""
         graph, own = self.layers[0].graph, set(self.layers)
+        if self.has_every_output:
+            return [tensor for layer in self.layers for tensor in layer.outputs]
         needed = {*graph.outputs, *(tensor for layer in graph.layers if layer not in own for tensor in layer.inputs)}
         return [t for layer in self.layers for t in layer.outputs if t in needed and graph.holds_numbers(t)]
 

@@ -49,9 +49,13 @@ class Network:
         always = np.array([[0, len(self.program.operations), 0, 0]])
         return bytes_in_use(np.concatenate([always, *(tensor.outline for tensor in self.tensors)]))[1:-1]
 
+    def use(self, index: int, operand: str) -> Use | None:
+        """Finds one in whichever region."""
+        return self.uses.get((index, operand)) or self._uses_elsewhere.get((index, operand))
+
     def sources(self, index: int) -> frozenset[int]:
         """Returns the operations that wrote a kernel's inputs, in whichever region."""
-        reads = (each.get((index, name)) for each in (self.uses, self._uses_elsewhere) for name in ("ifm", "ifm2"))
+        reads = (self.use(index, name) for name in ("ifm", "ifm2"))
         return frozenset(source.index for read in reads if read for source in read.sources)
 
     @cached_property

@@ -128,6 +128,9 @@ class Scale(NamedTuple):
     shift: int
 
 
+_VELAS_ONE = Scale(2**31 + 1, 31)  # its reciprocal of an area of 1, which moves no value of 16 bits
+
+
 class OperandScales(NamedTuple):
     """How ADD and SUB bring their operands to one scale."""
 
@@ -416,14 +419,33 @@ def is_plain_maximum(kernel: Kernel) -> bool:
     return isinstance(kernel, Pooling) and kernel.mode is PoolingMode.MAX and _keeps_values(kernel)
 
 
+def adds_plainly(kernel: Kernel) -> bool:
+    """Whether each element of the output is the plain sum of two of int32, so that adding 0 changes nothing."""
+    if not isinstance(kernel, Binary) or kernel.mode is not BinaryMode.ADD or kernel.chain:
+        return False
+    if (kernel.scalar, kernel.ifm_scalar) != (None, None) or kernel.routing != Routing(
+        is_clamped=int(not kernel.engine)
+    ):
+        return False
+    is_scaled = any(each and each[:2] != (1, 0) for each in (kernel.ifm_scale, kernel.ifm2_scale, kernel.ofm_scale))
+    return (
+        {(each.dtype, each.zero_point) for each in (kernel.ifm, kernel.ifm2, kernel.ofm)} == {("int32", 0)}
+        and (kernel.activation.function, kernel.clip_range) == (Function.CLIP, ClipRange.OFM)
+        and kernel.operand_scales in (None, (ScaledOperand.BOTH, 1, 0, 1))
+        and not is_scaled
+    )
+
+
 def _keeps_values(kernel: Pooling | Binary) -> bool:
     if kernel.upscale or (isinstance(kernel, Pooling) and kernel.scales):
         return False
     if kernel.routing != DIRECT or (kernel.engine and (kernel.engine.start or not kernel.engine.has_output)):
         return False
     (multiplier, shift), (low, high) = kernel.ofm_scale or (1, 0), FULL_CLAMP[kernel.ofm.dtype]
+    rounds_to_one = kernel.ofm_scale == _VELAS_ONE and kernel.rounding in (Rounding.TFL, Rounding.NATURAL)
     return (
-        (kernel.clip_range, multiplier) == (ClipRange.OFM, 1 << shift)
+        (multiplier == 1 << shift or rounds_to_one)
+        and kernel.clip_range is ClipRange.OFM
         and (kernel.ifm.dtype, kernel.ifm.zero_point) == (kernel.ofm.dtype, kernel.ofm.zero_point)
         and kernel.ofm.element_bytes < 4
         and kernel.activation.function is Function.CLIP

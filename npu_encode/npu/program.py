@@ -110,6 +110,13 @@ def with_operands(operation: AnyOperation, operands: Mapping[str, Any], keeps_st
     return replace(operation, **changes) if changes else operation
 
 
+def with_broadcast(kernel: Binary, name: str, smaller: FeatureMap) -> Binary:
+    """Returns the kernel with one operand broadcast. Before Ethos-U85 only the second can be, so they change places."""
+    if name == "ifm2" or kernel.engine:
+        return with_operands(kernel, {name: smaller})
+    return replace(kernel, ifm=kernel.ifm2, ifm2=smaller, reversed_operands=not kernel.reversed_operands)
+
+
 def _copy_operands(copy: Copy) -> tuple[str, ...]:
     return ("source", "destination", "indices") if isinstance(copy, IndexedCopy) else ("source", "destination")
 

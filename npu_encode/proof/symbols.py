@@ -9,8 +9,9 @@ on how a layer is cut into kernels and blocks. Different formulas share a finger
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
+from itertools import permutations
 from typing import Any, cast
 
 import numpy as np
@@ -121,11 +122,20 @@ class Machine:
             output, self._sums = self._read(kernel, "ifm"), self._sums[:0]
         else:
             output = self._bytes_of_chain(kernel, accelerator)
+            output = self._without_added_zeros(kernel, output) if ops.adds_plainly(kernel) else output
         cells, bricks = self._cells(buffer_of(ofm)), in_whole_bricks(ofm)
         if bricks.depth > ofm.depth and _lies_within(bricks, len(cells)) and not repeat:
             scatter(bricks, cells, mixed(gather(bricks, cells)))  # the spare lanes may or may not be overwritten
         scatter(ofm, cells, output, repeat)
         return int(output.sum())
+
+    def _without_added_zeros(self, kernel: ops.Kernel, output: np.ndarray) -> np.ndarray:
+        """Where one addend is the constant 0, the sum has the bytes of the other."""
+        cells = output, self._read(kernel, "ifm"), self._read(kernel, "ifm2")
+        sums, *addends = (each.reshape(*each.shape[:-1], -1, kernel.ofm.element_bytes) for each in cells)
+        for one, other in permutations(addends):
+            sums = np.where(one.any(axis=-1, keepdims=True), sums, other)
+        return sums.reshape(output.shape)
 
     def _bytes_of_chain(self, kernel: ops.Kernel, accelerator: Accelerator) -> np.ndarray:
         for member in members(kernel):
@@ -172,6 +182,8 @@ class Machine:
             symbols = _windows(kernel, folded(symbols, "channels")[..., None] if ops.sums_channels(kernel) else symbols)
             symbols = sum((each * factors("ifm2", 1) for each in others), symbols + self._channels(kernel, accelerator))
         else:
+            if _is_swapped(kernel):
+                symbols, others = np.broadcast_to(others[0], symbols.shape).copy(), [symbols]
             if kernel.engine and symbols.shape != kernel.ofm.shape:
                 symbols = np.broadcast_to(symbols, kernel.ofm.shape).copy()
             symbols += others[0] * factors("ifm2", 1) if others else np.uint64(0)
@@ -250,8 +262,15 @@ def _arithmetic_fields(kind: Any) -> list[str]:
     return [field.name for field in fields(kind) if field.name not in _NOT_ARITHMETIC]
 
 
+def _is_swapped(kernel: ops.Kernel) -> bool:
+    """Whether its first operand comes through IFM2, which is the only one that can be broadcast."""
+    return isinstance(kernel, ops.Binary) and kernel.reversed_operands and kernel.scalar is None
+
+
 def _arithmetic(kernel: ops.Kernel) -> tuple[object, ...]:
     maps = [*own_inputs(kernel).values(), kernel.ofm]
+    if isinstance(kernel, ops.Binary) and _is_swapped(kernel):
+        maps, kernel = [kernel.ifm2, kernel.ifm, kernel.ofm], replace(kernel, reversed_operands=False)
     return (
         type(kernel).__name__,
         [getattr(kernel, name) for name in _arithmetic_fields(cast(Any, type(kernel)))],

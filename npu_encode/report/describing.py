@@ -14,6 +14,7 @@ from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.state import state_of
 from npu_encode.containers.tflite.residents import programs_in_flash, residents_of
 from npu_encode.cycles.counters import total
+from npu_encode.cycles.cpu import cpu_cycles, operator_cycles
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import Estimate, estimate
 from npu_encode.npu.joining import joined
@@ -60,7 +61,11 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         cycles=(cycles := beats.pop("active_cycles")),
         beats=beats,
         npu_operators=tuple(operators),
-        cpu_operators=tuple(CpuOperator(op.kind, ", ".join(op.outputs)) for op in container.cpu_operators),
+        cpu_operators=tuple(
+            CpuOperator(each.kind, ", ".join(each.outputs), cycles=own)
+            for each, own in zip(container.cpu_operators, operator_cycles(container), strict=True)
+        ),
+        cpu_cycles=cpu_cycles(container),
         resolver=needs.calls,
         missing_kernels=needs.missing_kernels,
         has_dedicated_sram=container.has_dedicated_sram,

@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
+from npu_encode.cycles.cpu import HAND_OVER_CYCLES, UNCERTAINTY
 from npu_encode.report.results import Inspection, LayerCost
+
+CPU_TITLE = "CPU cycles (estimated)"
+CPU_ASSUMPTIONS = (
+    "The CPU's cycles assume a Cortex-M55 at the NPU's clock with CMSIS-NN, "
+    f"and {HAND_OVER_CYCLES:,} for each hand-over to it."
+)
 
 
 class Profile(NamedTuple):
@@ -41,3 +48,23 @@ def memory_figures(result: Inspection) -> dict[str, int]:
 def cycle_figures(result: Inspection) -> dict[str, int]:
     first = {} if result.first_cycles is None else {"  in the first inference": result.first_cycles}
     return {f"NPU cycles (modelled){each.suffix}": each.cycles for each in profiles(result)} | first
+
+
+def cpu_range(cycles: int | None) -> str:
+    """Gives an estimate as a range, to two digits."""
+    if not cycles:
+        return "not estimated" if cycles is None else "0"
+    return " to ".join(f"{float(f'{each:.2g}'):,.0f}" for each in (cycles / UNCERTAINTY, cycles * UNCERTAINTY))
+
+
+def cpu_figure(result: Inspection) -> str:
+    unknown = sum(each.cycles is None for each in result.cpu_operators)
+    if unknown and not result.cpu_cycles:
+        return cpu_range(None)
+    return cpu_range(result.cpu_cycles) + (f", and {unknown} not estimated" if unknown else "")
+
+
+def cpu_rows(*results: Inspection) -> list[tuple[str, ...]]:
+    """Returns a row with a cell for each, if any has an operator on the CPU."""
+    has_work = any(each.cpu_cycles or any(own.cycles is None for own in each.cpu_operators) for each in results)
+    return [(CPU_TITLE, *map(cpu_figure, results))] if has_work else []

@@ -19,6 +19,7 @@ class FrontPoint:
     cycles: int  # modelled
     file_bytes: int
     overwrites_inputs: bool  # that Vela's build leaves whole
+    cpu_cycles: int = 0  # estimated
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class GivenBuild:
     sram_bytes: int
     cycles: int
     file_bytes: int
+    cpu_cycles: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ def _rows(result: Exploration) -> Iterator[list[object]]:
 
 def _sentences(result: Exploration) -> Iterator[str]:
     yield f"Ratios are to {result.builds[0].name}. Cycles assume the memory system of {result.memory_system}."
+    if (spared := {result.builds[0].cpu_cycles - each.cpu_cycles for each in result.points}) != {0}:
+        figures = " to ".join(f"{each:,}" for each in sorted({min(spared), max(spared)}))
+        yield f"Cycles are the NPU's. Lowerings also spare the CPU about {figures} (estimated)."
     if any(each.overwrites_inputs for each in result.points):
         yield "* An inference then overwrites an input that it would otherwise leave whole."
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from npu_encode.report.figures import cycle_figures, memory_figures, profiles
+from npu_encode.report.figures import CPU_ASSUMPTIONS, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Inspection, LayerCost, NpuOperator
 from npu_encode.report.text import missing_kernels_notice, notes, printable, table
 
@@ -20,6 +20,7 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
             *memory_figures(result).items(),
             *([] if result.pools else [("arena", result.arena_bytes)]),
             *cycle_figures(result).items(),
+            *cpu_rows(result),
         ]
     )
     if len(result.methods) > 1:
@@ -27,6 +28,7 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
         rows = [(each.name, each.planned_bytes, each.scratch_bytes) for each in result.methods]
         yield from table([("method", "planned", "scratch"), *rows])
     yield _memory_system(result)
+    yield from [CPU_ASSUMPTIONS] if result.cpu_cycles else []
     count = sum(len(operator.costs) for operator in result.npu_operators)
     left = ", ".join(f"{n} x {kind}" for kind, n in Counter(each.kind for each in result.cpu_operators).items())
     yield printable(
@@ -58,7 +60,11 @@ def layers_text(result: Inspection, model: str) -> Iterator[str]:
             (e.cycles, f"{e.share:.1%}", f"{e.milliseconds:.3f}", e.flash_bytes, bound_of(e), e.name) for e in layers
         ]
         yield from table([("cycles", "share", "ms", "flash bytes", "bound by", "layer"), *rows], left=(4, 5))
-    yield from notes([*result.notices, *["operators on the CPU are not counted"] * bool(result.cpu_operators)])
+    for title, figure in cpu_rows(result):
+        yield f"{title}, besides: {figure}. {CPU_ASSUMPTIONS}"
+        costliest = sorted(result.cpu_operators, key=lambda each: -(each.cycles or 0))
+        yield from table([(cpu_range(each.cycles), each.kind, each.output) for each in costliest], left=(1, 2))
+    yield from notes(result.notices)
 
 
 def bound_of(layer: LayerCost) -> str:

@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_time
-from npu_encode.report.figures import Profile, cycle_figures, pool_figures, profiles
+from npu_encode.report.figures import (
+    CPU_ASSUMPTIONS,
+    CPU_TITLE,
+    Profile,
+    cpu_range,
+    cpu_rows,
+    cycle_figures,
+    pool_figures,
+    profiles,
+)
 from npu_encode.report.inspection import bound_of
 from npu_encode.report.markup import Markup, page_start, safe, table_of
 from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse
@@ -37,7 +46,10 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
         *(f"<p>Note: {safe(notice)}.</p>" for notice in compilation_notices(result)),
         table_of(
             ("", start, "output", "change"),
-            [(title, *_change(old.get(title, 0), figure)) for title, figure in new.items()],
+            [
+                *((title, *_change(old.get(title, 0), figure)) for title, figure in new.items()),
+                *((*row, "") for row in cpu_rows(before, after)),
+            ],
         ),
         *(_loss(result.loss, after.file_bytes) if result.loss else ()),
         *_flash(result, start),
@@ -46,10 +58,17 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
         *_rereads(result, labels),
         "<h2>Left on the CPU</h2>",
     ]
-    rows = [(operator.kind, operator.output, operator.reason or UNKNOWN_REASON) for operator in result.cpu_operators]
-    parts.append(
-        table_of(("operator", "output", "why"), rows) if rows else "<p>Nothing: every operator runs on the NPU.</p>"
-    )
+    rows = [
+        (each.kind, each.output, cpu_range(each.cycles), each.reason or UNKNOWN_REASON, each.advice or "")
+        for each in result.cpu_operators
+    ]
+    if rows:
+        parts += [
+            table_of(("operator", "output", CPU_TITLE, "why", "to move it"), rows),
+            f"<p>{safe(CPU_ASSUMPTIONS)}</p>",
+        ]
+    else:
+        parts.append("<p>Nothing: every operator runs on the NPU.</p>")
     return "\n".join(parts) + "\n</html>\n"
 
 

@@ -5,12 +5,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+_LABELS = {"cycles_label": "modelled", "cpu_cycles_label": "estimated"}
+
 
 @dataclass(frozen=True)
 class CpuOperator:
     kind: str
     output: str
     reason: str | None = None  # known only where we ran Vela ourselves
+    cycles: int | None = None  # estimated; None where nothing is known, as for a custom operator
+    advice: str | None = None  # what would take it off the CPU
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,11 @@ class Inspection:
     resource_variables: int = 0  # how many the interpreter's `MicroResourceVariables` must hold
     resident_bytes: int = 0  # of constants that the first inference copies into the arena, for all later ones
     first_cycles: int | None = None  # of that inference; `cycles` and the reads are then those of a later one
-    builds: tuple["Inspection", ...] = ()  # all of those; the other fields are then the first one's
+    builds: tuple["Inspection", ...] = ()  # all of a source's; the other fields are then the first one's
+    cpu_cycles: int = 0  # estimated, with the hand-overs to the CPU; they are no part of `cycles`
 
     def to_dict(self) -> dict[str, Any]:
-        result = {**asdict(self), "cycles_label": "modelled", "builds": [each.to_dict() for each in self.builds]}
+        result = {**asdict(self), **_LABELS, "builds": [each.to_dict() for each in self.builds]}
         for operator in result["npu_operators"]:
             operator["costs"] = [cost._asdict() for cost in operator["costs"]]
         return result
@@ -130,6 +135,7 @@ class Gain:
     file_bytes: int
     sram_bytes: int
     cycles: int
+    cpu_cycles: int = 0  # estimated
 
 
 @dataclass(frozen=True)
@@ -205,7 +211,7 @@ class Compilation:
         return {
             "outputs": [str(path) for path in self.files],
             "accelerator": self.after.accelerator,
-            "cycles_label": "modelled",
+            **_LABELS,
             "from_source": self.from_source,
             "before": _totals(self.before),
             "rival": _totals(self.rival),
@@ -232,6 +238,7 @@ def _totals(inspection: Inspection) -> dict[str, Any]:
         "arena_bytes",
         "flash_read_bytes",
         "cycles",
+        "cpu_cycles",
         "first_cycles",
         "resident_bytes",
     )

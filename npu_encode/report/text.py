@@ -1,10 +1,9 @@
 """Results as text for a terminal."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 
-from npu_encode.report.figures import cycle_figures, memory_figures, profiles
+from npu_encode.report.figures import CPU_ASSUMPTIONS, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
 
 UNKNOWN_REASON = "the compiled file does not say why"
@@ -100,11 +99,13 @@ def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
             ("bytes (counted)", "Vela" if result.from_source else "input", "output", "change"),
             *(_change(f"  {kind}", before.bytes_by_kind[kind], after.bytes_by_kind[kind]) for kind in kinds),
             *(_change(title, old.get(title, 0), figure, with_share=True) for title, figure in new.items()),
+            *((*row, "") for row in cpu_rows(before, after)),
         ]
     )
     if result.gains:
         yield "What each change saved:"
-        yield from table([("", "flash", "SRAM", "cycles"), *map(astuple, result.gains)])
+        rows = [("", "flash", "SRAM", "cycles", "the CPU's (estimated)"), *map(astuple, result.gains)]
+        yield from table(rows if any(each.cpu_cycles for each in result.gains) else [row[:-1] for row in rows])
     if enough := result.enough_sram_bytes:
         share, whose = enough / result.before.sram_bytes, "Vela's" if result.from_source else "the input's"
         flags = "--sram-budget min --cycle-budget vela"
@@ -169,8 +170,14 @@ def cpu_operators_text(operators: Sequence[CpuOperator]) -> Iterator[str]:
         yield "Every operator runs on the NPU."
         return
     yield f"Left on the CPU ({len(operators)}):"
-    counts = Counter((operator.kind, operator.reason or UNKNOWN_REASON) for operator in operators)
-    yield from table([(f"{count} x", kind, reason) for (kind, reason), count in counts.items()], left=(1, 2))
+    groups: dict[tuple[str, str, str | None], list[int | None]] = {}
+    for each in operators:
+        groups.setdefault((each.kind, each.reason or UNKNOWN_REASON, each.advice), []).append(each.cycles)
+    for (kind, reason, advice), cycles in groups.items():
+        cost = "not estimated" if None in cycles else f"{cpu_range(sum(filter(None, cycles)))} cycles"
+        yield printable(f"  {len(cycles)} x {kind}, {cost}: {reason}")
+        yield from [printable(f"    To move it: {advice}.")] if advice else []
+    yield from [CPU_ASSUMPTIONS] if any(each.cycles for each in operators) else []
 
 
 def _scope(result: Verification) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_encode.cycles.alone import FastMemory, cycles_alone, stand_in
+from npu_encode.cycles.alone import FastMemory, cycles_alone, other_systems, stand_in
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.shortlist import flash_cycles, rough_cycles
 from npu_encode.layers.weights import rough_stream_bytes, weights_key
@@ -85,7 +85,7 @@ class BlockChooser:
         scores = _score(cycles(options, memory.system), np.array(from_flash) @ counts)
         most = scores[0] * (1 - accelerator.family.least_block_gain) - thresholds.BLOCK_SWITCH_CYCLES * counts.sum()
         for number in np.argsort(scores, kind="stable")[: np.count_nonzero(scores <= most)]:
-            if all(np.diff(cycles([options[0], options[number]], each))[0] <= 0 for each in _other_systems(memory)):
+            if all(np.diff(cycles([options[0], options[number]], each))[0] <= 0 for each in other_systems(memory)):
                 return options[number][0].block
         return None
 
@@ -102,14 +102,3 @@ class BlockChooser:
 
 def _score(cycles: np.ndarray, from_flash: np.ndarray) -> np.ndarray:
     return cycles + thresholds.FLASH_WEIGHT_OF_A_BLOCK * np.maximum(from_flash, cycles)
-
-
-def _other_systems(memory: FastMemory) -> Iterator[MemorySystem]:
-    """Yields the memories with slower flash and fewer outstanding reads from SRAM, and with faster flash and more."""
-    system = memory.system
-    for reads, speed in ((4, 0.5), (8, 2)):
-        ports = list(system.ports)
-        flash, sram = system.constants_port, system.port_of(memory.region)
-        ports[flash] = ports[flash].with_bandwidth_times(speed)._replace(rlatency=int(ports[flash].rlatency / speed))
-        ports[sram] = ports[sram]._replace(maxr=reads)
-        yield system._replace(ports=(ports[0], ports[1]))

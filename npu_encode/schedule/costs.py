@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from npu_encode.cycles.model import NOISE, is_slower
-from npu_encode.schedule.thresholds import SEARCH_NOISE, SRAM_WEIGHT
+from npu_encode.schedule.thresholds import FORGIVEN_WEIGHT, LOWERING_BYTES, LOWERING_CYCLES, SEARCH_NOISE, SRAM_WEIGHT
 from npu_encode.vela.sizes import LEAST
 
 UNLIMITED = 1 << 55
@@ -13,7 +13,12 @@ UNLIMITED = 1 << 55
 class Cost(NamedTuple):
     file_bytes: int  # of a file, or of the commands and constants that a pass sees
     sram_bytes: int
-    cycles: int
+    cycles: int  # of the NPU
+    cpu_cycles: int = 0  # estimated
+
+    def cycles_beside(self, other: "Cost") -> int:
+        """Returns what compares with the other's cycles. The CPU's count as far as the two differ in them."""
+        return self.cycles + self.cpu_cycles - other.cpu_cycles
 
     def beats(self, other: "Cost") -> bool:
         """Whether it is better in something, and worse in nothing."""
@@ -26,6 +31,7 @@ class Budgets(NamedTuple):
     cycles: int | None = None
     keeps_constants: bool = False  # in the SRAM, from one inference to the next
     wants_every_size: bool = False  # of SRAM up to the budget, and not only the best plan
+    cpu_cycles: int | None = None  # that go with `cycles`, where the NPU may spend what the CPU is spared
 
     def of_every_size(self) -> "Budgets":
         return self._replace(
@@ -35,14 +41,20 @@ class Budgets(NamedTuple):
     def allow_sram(self, size: int) -> bool:
         return self.sram_bytes in (None, LEAST) or size <= (self.sram_bytes or 0)
 
+    def npu_cycles(self, cpu_cycles: int) -> int | None:
+        if self.cycles is None or self.cpu_cycles is None:
+            return self.cycles
+        return self.cycles + self.cpu_cycles - cpu_cycles
+
     def allow(self, cost: Cost) -> bool:
-        pairs = (cost.file_bytes, self.flash_bytes), (cost.cycles, self.cycles)
+        pairs = (cost.file_bytes, self.flash_bytes), (cost.cycles, self.npu_cycles(cost.cpu_cycles))
         return self.allow_sram(cost.sram_bytes) and all(most is None or own <= most for own, most in pairs)
 
     def limits(self, given: Cost) -> Cost:
         """Where there is no budget, the input's own cost is the limit."""
         sram_bytes = given.sram_bytes if self.sram_bytes is None else self.sram_bytes
-        return Cost(given.file_bytes if self.flash_bytes is None else self.flash_bytes, sram_bytes, given.cycles)
+        file_bytes = given.file_bytes if self.flash_bytes is None else self.flash_bytes
+        return given._replace(file_bytes=file_bytes, sram_bytes=sram_bytes)
 
 
 class Option(Protocol):
@@ -56,6 +68,10 @@ class Option(Protocol):
     @property
     def overwrites_inputs(self) -> bool:
         """Whether it overwrites an input that the user's build leaves whole."""
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether some layer has left the CPU or a very slow form, which may cost some flash."""
 
 
 AnyOption = TypeVar("AnyOption", bound=Option)
@@ -80,14 +96,29 @@ def pick(options: Sequence[AnyOption], given: Cost, budgets: Budgets) -> AnyOpti
     least = min(_excesses(each, given, budgets) for each in options)
     best = [each for each in options if _excesses(each, given, budgets) == least]
     if budgets[:2] != (None, None) and budgets.sram_bytes != LEAST:
-        fastest = min(each.cost.cycles for each in best)
-        best = [each for each in best if not is_slower(each.cost.cycles, fastest)]
+        fastest = min((each.cost for each in best), key=lambda cost: cost.cycles_beside(given))
+        best = [each for each in best if not is_slower(each.cost.cycles_beside(fastest), fastest.cycles)]
     return min(best, key=lambda each: _merit(each, given))
+
+
+def keeps_every_promise(option: Option, given: Cost, budgets: Budgets) -> bool:
+    """Where the least SRAM is asked for, any size up to the input's does."""
+    if budgets.sram_bytes == LEAST:
+        return budgets.allow(option.cost) and option.cost.sram_bytes <= given.sram_bytes
+    return not any(_excesses(option, given, budgets))
+
+
+def _counted_bytes(option: Option, given: Cost) -> int:
+    """Some growth of the file is forgiven for taking an operator off the CPU, or for a tenth of the cycles."""
+    cost = option.cost
+    is_worth_it = cost.cpu_cycles < given.cpu_cycles or cost.cycles_beside(given) <= LOWERING_CYCLES * given.cycles
+    growth = max(cost.file_bytes - given.file_bytes, 0)
+    return cost.file_bytes - (min(growth, LOWERING_BYTES) if option.is_lowered and is_worth_it else 0)
 
 
 def is_chance(found: Cost, given: Cost, budgets: Budgets) -> bool:
     """Whether an input that keeps the budgets is about as good as what a second search found."""
-    size, sram, cycles = (1 - own / max(base, 1) for own, base in zip(found, given, strict=True))
+    size, sram, cycles = (1 - own / max(base, 1) for own, base in zip(found[:3], given[:3], strict=True))
     return budgets.allow(given) and max(size, cycles, sram if budgets.sram_bytes == LEAST else 0) < SEARCH_NOISE
 
 
@@ -96,14 +127,19 @@ def _excesses(option: Option, given: Cost, budgets: Budgets) -> tuple[int, ...]:
     cost, limits, is_least = option.cost, budgets.limits(given), budgets.sram_bytes == LEAST
     sram = max(cost.sram_bytes - limits.sram_bytes, 0)
     flash = 0 if budgets.flash_bytes is None else max(cost.file_bytes - budgets.flash_bytes, 0)
-    cycles = 0 if budgets.cycles is None else max(cost.cycles - budgets.cycles, 0)
+    most_cycles = budgets.npu_cycles(cost.cpu_cycles)
+    cycles = 0 if most_cycles is None else max(cost.cycles - most_cycles, 0)
     is_shrinking = limits.sram_bytes < given.sram_bytes  # only then may inputs be overwritten, and stripes cost flash
-    is_needlessly_slow = budgets.allow(given) and not is_least and is_slower(cost.cycles, given.cycles)
+    is_needlessly_slow = budgets.allow(given) and not is_least and is_slower(cost.cycles_beside(given), given.cycles)
     promised = (flash, cycles, sram) if is_least else (sram, flash, cycles)
-    is_needlessly_large = cost.file_bytes > limits.file_bytes and not (is_shrinking or budgets.keeps_constants)
+    is_needlessly_large = _counted_bytes(option, given) > limits.file_bytes and not (
+        is_shrinking or budgets.keeps_constants
+    )
     return option.overwrites_inputs and not is_shrinking, *promised, is_needlessly_large, is_needlessly_slow
 
 
 def _merit(option: Option, given: Cost) -> float:
-    size, sram, cycles = (own / max(base, 1) for own, base in zip(option.cost, given, strict=True))
+    cost, counted = option.cost, _counted_bytes(option, given)
+    weighed = counted + FORGIVEN_WEIGHT * (cost.file_bytes - counted), cost.sram_bytes, cost.cycles_beside(given)
+    size, sram, cycles = (own / max(base, 1) for own, base in zip(weighed, given[:3], strict=True))
     return cycles + size + SRAM_WEIGHT * sram + NOISE * option.changes

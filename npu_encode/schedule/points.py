@@ -36,6 +36,10 @@ class Point:
         return tuple(dict.fromkeys(rewrite for plan in self.plans for rewrite in plan.rewrites))
 
     @property
+    def is_lowered(self) -> bool:
+        return any(rewrite.is_lowering for rewrite in self.rewrites)
+
+    @property
     def has_residents(self) -> bool:
         return any(plan.has_residents for plan in self.plans)
 

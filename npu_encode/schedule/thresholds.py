@@ -4,6 +4,9 @@
 SRAM_WEIGHT = 0.04
 READS_WEIGHT, FEW_READS = 0.05, 0.01  # a fifth more reads from flash must save a percent; a percent more need not
 SEARCH_NOISE = 0.03  # by which two searches of one network may differ, since each starts from its input's choices
+# Lowerings may add so much to the file, if they take an operator off the CPU or leave this share of the cycles.
+LOWERING_BYTES, LOWERING_CYCLES = 4096, 0.9
+FORGIVEN_WEIGHT = 0.1  # of those bytes, so that they are not spent for nothing
 
 BLOCKS_MODELLED = 10  # for each layer, of those that the rough formula likes best
 FEWEST_ELEMENTS_FOR_A_BLOCK = 512  # a smaller layer takes about as long as the commands that would change its block

@@ -1,6 +1,6 @@
 """Has Vela compile a source model, after some edits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import indices, schema
 from npu_encode.errors import InputError, NothingOffloadedError
-from npu_encode.graph.editing import EditableModel
+from npu_encode.graph.editing import EditableModel, Graph
 from npu_encode.graph.excerpts import Excerpt
-from npu_encode.graph.softmax import tabulate
 from npu_encode.report.results import CpuOperator
 from npu_encode.source.edits import Edits, Remedy, lower
 from npu_encode.source.lowerings import LOWERINGS, ON_THE_CPU
 from npu_encode.source.lowerings.lowering import Work
 from npu_encode.source.repairs import repaired
+from npu_encode.source.routines.splicing import spliced
 from npu_encode.vela.compiler import VelaResult, run_vela
 from npu_encode.vela.options import VelaOptions
 
@@ -24,6 +24,7 @@ Meanwhile = Callable[[], object]  # it is called while Vela works
 
 _FLOATS = (schema.TensorType.FLOAT16, schema.TensorType.FLOAT32, schema.TensorType.FLOAT64)
 _KINDS_SHOWN = 8
+FASTER_ON_THE_CPU = "it is estimated to be faster there"
 
 
 class Build(NamedTuple):
@@ -35,6 +36,7 @@ class Build(NamedTuple):
     vela: VelaResult
     edits: Edits
     applied: list[Remedy]
+    kernel_positions: list[int]  # where some kernels are our own: for each, the source's layer or `VELAS`
 
     @property
     def cpu_operators(self) -> tuple[CpuOperator, ...]:
@@ -53,19 +55,30 @@ def build_with_vela(
     `plain` is the build without any edits, which serves again if these change nothing.
     """
     model = source.editable()
-    tabulate(model.main, edits.tables)
     work, applied = lower(model, LOWERINGS, edits, options)
-    if plain and not applied and not edits.tables:
+    if plain and not applied:
         return plain._replace(edits=edits)
-    given = model.serialise() if applied or edits.tables else source.model.data
+    if applied and edits.whole_inputs and not source.sites and options.allows_routines:
+        _hold_inputs(model.main, edits.whole_inputs, work)
+    given = model.serialise() if applied else source.model.data
     build = built(source.model, given, work, edits, applied, meanwhile)
     if build.container.calls and build.container.calls[0].payload.separate_io and _has_variable_tensors(model):
         # State that Vela misplaced is refused as the streams are read, with its remedy.
         _ = [call.stream for call in build.container.calls]
-    moved = {each.site for each in applied if each.lowering == ON_THE_CPU}
-    names = [name for layer in model.layers() if layer.site in moved for name in layer.output_names]
-    build.vela.cpu_reasons.update(dict.fromkeys(names, "Vela gets it wrong, or nothing can check it"))
+    moved = {each.site: each.cause for each in applied if each.lowering == ON_THE_CPU}
+    for layer in (each for each in model.layers() if each.site in moved):
+        reason = "Vela gets it wrong, or nothing can check it" if moved[layer.site] else FASTER_ON_THE_CPU
+        build.vela.cpu_reasons.update(dict.fromkeys(layer.output_names, reason))
     return build._replace(positions=[layer.position for layer in model.main.layers])
+
+
+def _hold_inputs(graph: Graph, positions: Sequence[int], work: Work) -> None:
+    """Ends the graph with a routine without kernels, which reads those inputs and leaves no trace in the result."""
+    tensors = dict.fromkeys([*(graph.inputs[each] for each in positions), *graph.outputs])
+    routine = work.routine(graph.layers[-1], list(filter(graph.is_feature_map, tensors)), [])
+    routine.temporary(1)
+    graph.outputs += routine.layer.outputs
+    graph.layers.append(graph.layers.pop(-2))
 
 
 def built(
@@ -77,6 +90,7 @@ def built(
     twin = _twin(source, given, options) if options.writes_raw and options.uses_old_core else None
     result = run_vela(given, options, meanwhile)
     container, labelled = open_model(result.model), source
+    container, kernel_positions = spliced(container, work.routines, options) if work.routines else (container, [])
     for lowering, finish in work.finishes.items():
         container, unfinished = finish(container), container
         applied = [each for each in applied if each.lowering != lowering or container is not unfinished]
@@ -88,7 +102,7 @@ def built(
         labelled = container
     elif twin or (len(container.inputs), len(container.outputs)) != (len(source.inputs), len(source.outputs)):
         labelled = twin or _twin(source, given, options)
-    return Build(container, labelled, given, [], options, result, edits, applied)
+    return Build(container, labelled, given, [], options, result, edits, applied, kernel_positions)
 
 
 def _has_variable_tensors(model: EditableModel) -> bool:

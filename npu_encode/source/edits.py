@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from npu_encode.containers.tflite.lifetimes import Site
-from npu_encode.graph.softmax import Table
 from npu_encode.source.lowerings.lowering import Lowering, Risk, Work
 from npu_encode.vela.options import VelaOptions
 
@@ -16,7 +15,7 @@ class Remedy(NamedTuple):
     lowering: Lowering
     site: Site
     layer: str
-    cause: str  # with `{}` for the layer
+    cause: str = ""  # the fault, with `{}` for the layer; none if it is only for speed
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ class Edits:
     """With none, Vela gets the model as it is."""
 
     least_risk: Risk | None = None  # from which a lowering is taken without asking the check
-    remedies: tuple[Remedy, ...] = ()  # for the faults that the check found
-    tables: tuple[Table, ...] = ()  # that take the place of softmax layers
+    remedies: tuple[Remedy, ...] = ()  # for the faults that the check found, and for speed
+    whole_inputs: tuple[int, ...] = ()  # the positions of those that Vela's plan must not overwrite
 
     def with_remedies(self, more: Sequence[Remedy]) -> "Edits":
         return replace(self, remedies=(*self.remedies, *more))
@@ -39,6 +38,8 @@ def lower(model: Any, lowerings: Sequence[Lowering], edits: Edits, options: Vela
     work, applied = Work(options), []
     for lowering in reversed(lowerings) if edits.least_risk else ():
         asked = {each.site: each for each in edits.remedies if each.lowering == lowering}
+        if lowering.is_optional and not asked:
+            continue
         layers = []
         for layer, risk in lowering.risks(model, options).items():
             if layer.site in asked or risk >= (edits.least_risk or Risk.CERTAIN):
@@ -51,11 +52,15 @@ def lower(model: Any, lowerings: Sequence[Lowering], edits: Edits, options: Vela
 
 
 def remedy_notes(remedies: Sequence[Remedy]) -> Iterator[str]:
-    """Yields a sentence for each lowering."""
-    for lowering in dict.fromkeys(each.lowering for each in remedies):
-        own = sorted((each for each in remedies if each.lowering == lowering), key=lambda each: each.site)
-        others = [each.layer for each in own[1:_LAYERS_NAMED]]
+    """Yields a sentence for each lowering, apart for faults and for speed."""
+    for lowering, is_fault in dict.fromkeys((each.lowering, bool(each.cause)) for each in remedies):
+        own = [each for each in remedies if (each.lowering, bool(each.cause)) == (lowering, is_fault)]
+        first, *rest = sorted(own, key=lambda each: each.site)
+        others = [each.layer for each in rest[: _LAYERS_NAMED - 1]]
         if len(own) > _LAYERS_NAMED:
             others.append(f"{len(own) - _LAYERS_NAMED} more")
         also = f", and so for {', '.join(others)}" if others else ""
-        yield f"{own[0].cause.replace('{}', own[0].layer, 1)}; it {lowering.instead} instead{also}"
+        if is_fault:
+            yield f"{first.cause.replace('{}', first.layer, 1)}; it {lowering.instead} instead{also}"
+        elif lowering.instead:
+            yield f"{first.layer} {lowering.instead}{also}"

@@ -24,13 +24,22 @@ def first_edits(is_checked: bool) -> Edits:
 def right_build(
     source: Source, options: VelaOptions, edits: Edits, check: SourceCheck | None, meanwhile: Meanwhile = lambda: None
 ) -> Builds:
-    """Raises `CheckError` for a fault that nothing mends. Each round adds a remedy or passes a piece, so it ends."""
+    """Raises `CheckError` for a fault that nothing mends."""
     try:
         plain = source.build(options, Edits(), partial(check.prepare, edits, meanwhile) if check else meanwhile)
     except VelaError:
         plain = None
     if plain and not plain.container.calls:
-        return Builds(plain, plain)
+        return Builds(plain, plain._replace(edits=edits))
+    build = mended_build(source, options, edits, check, plain)
+    is_needless = plain and build.container.data == plain.container.data
+    return Builds(plain, build._replace(applied=[]) if is_needless else build)
+
+
+def mended_build(
+    source: Source, options: VelaOptions, edits: Edits, check: SourceCheck | None, plain: Build | None = None
+) -> Build:
+    """Each round adds a remedy or passes a piece, so it ends."""
     build = _survived(source, options, edits, check, plain)
     while check and (faults := check.faults(build, options)):
         edits = build.edits
@@ -44,8 +53,7 @@ def right_build(
                 build = _survived(source, options, edits, check, plain)
             except InputError as error:
                 raise CheckError(f"{_cause(faults[0])}, and {error.problem}", error.remedy) from None
-    is_needless = plain and build.container.data == plain.container.data
-    return Builds(plain, build._replace(applied=[]) if is_needless else build)
+    return build
 
 
 def _survived(

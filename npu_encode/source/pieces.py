@@ -19,7 +19,7 @@ TABLE_KINDS = frozenset(
 )
 _WEIGHTED = (*KINDS, "TRANSPOSE_CONV")
 _ADDING = ("ADD", "SUB")
-_RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _ARITHMETIC = (
     "ADD SUB MUL MINIMUM MAXIMUM ABS CAST QUANTIZE EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL".split()
 )
@@ -30,14 +30,24 @@ def pieces_of(model: EditableModel) -> list[list[Piece]]:
     """Returns groups of equal pieces, those of one layer first. Each input takes all the values that it can have."""
     groups: dict[Hashable, list[Piece]] = {}
     for graph in model.graphs:
-        products = {layer: product for layer in graph.layers if (product := read_product(layer))}
-        reaches = channel_ranges(graph, products)
-        for piece in _pieces(graph, _checked_in_place(graph, products)):
-            ranges = {t: limits for t in piece.inputs if (limits := _own_range(graph, t, reaches.get(t)))}
+        products = _products_in(graph)
+        for piece in with_own_ranges(graph, list(_pieces(graph, _checked_in_place(graph, products))), products):
             if piece.inputs and piece.outputs:
-                ranged = piece._replace(ranges=ranges)
-                groups.setdefault(_likeness(ranged), []).append(ranged)
+                groups.setdefault(likeness(piece), []).append(piece)
     return sorted(groups.values(), key=lambda group: len(group[0].layers))
+
+
+def _products_in(graph: Graph) -> dict[Layer, Product]:
+    return {layer: product for layer in graph.layers if (product := read_product(layer))}
+
+
+def with_own_ranges(graph: Graph, pieces: list[Piece], products: dict[Layer, Product] | None = None) -> list[Piece]:
+    """Gives each piece the values that its inputs can have in the whole graph."""
+    reaches = channel_ranges(graph, products or _products_in(graph)) if pieces else {}
+    return [
+        piece._replace(ranges={t: limits for t in piece.inputs if (limits := _own_range(graph, t, reaches.get(t)))})
+        for piece in pieces
+    ]
 
 
 def on_every_value(layer: Layer) -> Piece:
@@ -74,7 +84,7 @@ def _checked_in_place(graph: Graph, products: Mapping[Layer, Product]) -> set[La
 def _pieces(graph: Graph, in_place: set[Layer]) -> Iterator[Piece]:
     writers = {tensor: layer for layer in graph.layers if _may_run_on_the_npu(layer) for tensor in layer.outputs}
     for layer in dict.fromkeys(writers.values()):
-        if layer.kind in _RESHAPING:
+        if layer.kind in RESHAPING:
             continue
         if _depends_on_the_layout(layer):
             yield Piece((layer,), is_spare=True)
@@ -87,7 +97,7 @@ def _pieces(graph: Graph, in_place: set[Layer]) -> Iterator[Piece]:
             yield on_every_value(layer)
         for tensor in dict.fromkeys(layer.inputs):
             chain, before = [layer], writers.get(tensor)
-            while before and before.kind in _RESHAPING and before not in chain:
+            while before and before.kind in RESHAPING and before not in chain:
                 chain, before = [before, *chain], writers.get(before.inputs[0])
             if before and _may_be_merged(before, layer):
                 yield Piece((before, *chain))
@@ -129,7 +139,7 @@ def _own_range(graph: Graph, tensor: int, reach: np.ndarray | None) -> Range | N
     return (low, high) if low <= high else usable
 
 
-def _likeness(piece: Piece) -> Hashable:
+def likeness(piece: Piece) -> Hashable:
     """Returns all that a piece is, but for its names and its place."""
     graph, numbers = piece.layers[0].graph, dict[int, int]()
 

@@ -70,6 +70,11 @@ class VelaOptions:
     def writes_raw(self) -> bool:
         return self.extra_value("--output-format") == "raw"
 
+    @property
+    def allows_routines(self) -> bool:
+        """Whether kernels of our own can join the build, which needs all of its tensors in one arena."""
+        return not self.writes_raw and "--separate-io-regions" not in self.extra
+
     def for_tflite(self) -> "VelaOptions":
         return replace(self, extra=[*self.extra, "--output-format=tflite"])
 

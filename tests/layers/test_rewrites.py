@@ -22,7 +22,7 @@ from tests.support.planning import ROOMY, kernels_of, planners_of, proved_file
 from tests.support.vela import build
 
 NPUS = ["ethos-u55-128", "ethos-u85-256", "ethos-u65-512", "ethos-u55-32"]
-DEAD, ORDERED, EXCHANGED, LANES, UNSHAPED, FOLDED, WIDENED, SPLIT = OF_SUMS
+TRANSPOSES, DEAD, ORDERED, EXCHANGED, LANES, UNSHAPED, FOLDED, WIDENED, SPLIT = OF_SUMS
 
 
 def sixteen_channels(seed, dtype):

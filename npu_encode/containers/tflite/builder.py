@@ -66,6 +66,12 @@ def new_operator(code_index: int, inputs: Sequence[int], outputs: Sequence[int],
     return operator
 
 
+def npu_operator(code_index: int, inputs: Sequence[int], outputs: Sequence[int]) -> Any:
+    operator = new_operator(code_index, inputs, outputs)
+    operator.customOptions = list(_NPU_OPTIONS)
+    return operator
+
+
 def new_tensor(name: str, shape: Sequence[int], dtype: Any, scale: Any, zero_point: Any, axis: int) -> Any:
     tensor = schema.TensorT()
     tensor.name, tensor.shape = name, [int(size) for size in shape]
@@ -111,10 +117,11 @@ class GraphBuilder:
         return self.tensor(values.shape, values.dtype, scale, zero_point, values=values, axis=axis)
 
     def operator(self, kind: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None) -> None:
-        operator = new_operator(self._codes.setdefault(kind, len(self._codes)), inputs, outputs, options)
-        if kind == NPU_OPERATOR:
-            operator.customOptions = list(_NPU_OPTIONS)
-        self.operators.append(operator)
+        code = self._codes.setdefault(kind, len(self._codes))
+        is_npu = kind == NPU_OPERATOR
+        self.operators.append(
+            npu_operator(code, inputs, outputs) if is_npu else new_operator(code, inputs, outputs, options)
+        )
 
     def metadata(self, name: str, content: bytes) -> None:
         entry = schema.MetadataT()

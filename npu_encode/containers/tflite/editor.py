@@ -1,4 +1,4 @@
-"""Edits the tensors and the operators of a compiled `.tflite` model."""
+"""Edits the tensors and the operators of a `.tflite` model, and keeps its arena plan in step."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from npu_encode.containers.tflite.builder import new_tensor, operator_code, pack_model
 from npu_encode.containers.tflite.model import PLAN, TfliteModel
-from npu_encode.containers.tflite.schema import indices, schema
+from npu_encode.containers.tflite.schema import code_kind, indices, schema
 
 
 def signature_ports(model: Any, number: int) -> list[Any]:
@@ -58,14 +58,37 @@ class Editor:
         return len(self.contents) - 1
 
     def code_of(self, kind: str) -> int:
-        kinds = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in self.model.operatorCodes]
-        if (wanted := getattr(schema.BuiltinOperator, kind)) not in kinds:
+        if kind not in (kinds := list(map(code_kind, self.model.operatorCodes))):
             self.model.operatorCodes.append(operator_code(kind))
-        return [*kinds, wanted].index(wanted)
+        return [*kinds, kind].index(kind)
+
+    def store(self, tensor: int, content: bytes) -> None:
+        """Makes a tensor of the main subgraph a constant of these bytes."""
+        own = self.model.subgraphs[0].tensors[tensor]
+        own.buffer, own.shape, own.shapeSignature = len(self.contents), [len(content)], None
+        own.type = schema.TensorType.UINT8
+        self.contents.append(content)
+
+    def drop_unused(self, tensors: set[int]) -> None:
+        """Drops those of the main subgraph's tensors that nothing names any longer, and all unused codes and data."""
+        main, graphs = self.model.subgraphs[0], self.model.subgraphs
+        lists = [main.inputs, main.outputs]
+        lists += [own for each in main.operators for own in (each.inputs, each.outputs, each.intermediates)]
+        self.drop(0, tensors.difference(*map(indices, lists)))
+        operators = [operator for graph in graphs for operator in graph.operators or ()]
+        codes = sorted({operator.opcodeIndex for operator in operators})
+        self.model.operatorCodes = [self.model.operatorCodes[each] for each in codes]
+        for operator in operators:
+            operator.opcodeIndex = codes.index(operator.opcodeIndex)
+        holders = [*(tensor for graph in graphs for tensor in graph.tensors or ()), *(self.model.metadata or ())]
+        used = sorted({0, *(each.buffer for each in holders)})
+        self.contents[:], numbers = [self.contents[each] for each in used], {old: new for new, old in enumerate(used)}
+        for holder in holders:
+            holder.buffer = numbers[holder.buffer]
 
     def result(self) -> TfliteModel:
         original, offsets = self._original, [offset for plan in self._plan for offset in plan]
-        for entry in (each for each in self.model.metadata if each.name == PLAN):
+        for entry in (each for each in self.model.metadata or () if each.name == PLAN):
             version, count = np.frombuffer(self.contents[entry.buffer], "<i4", 2).tolist()
             count += len(self._plan) - len(original.arena_plan)
             self.contents[entry.buffer] = np.array([version, count, len(offsets), *offsets], "<i4").tobytes()

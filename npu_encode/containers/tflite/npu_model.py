@@ -19,7 +19,7 @@ Placed = tuple[TensorInfo, int]  # a tensor and its offset in the arena
 _CONFIG_ACTION, _PADDING_ACTION, _STREAM_ACTION = 0x0010_0001, 5, 2
 
 
-def _cop1(commands: bytes, accelerator: Accelerator) -> bytes:
+def empty_payload(accelerator: Accelerator) -> Payload:
     words = (
         _CONFIG_ACTION,
         accelerator.config_word,
@@ -27,7 +27,7 @@ def _cop1(commands: bytes, accelerator: Accelerator) -> bytes:
         *[_PADDING_ACTION] * 3,
         _STREAM_ACTION,
     )
-    return Payload(b"COP1" + struct.pack("<7I", *words), b"", accelerator).with_commands(commands)
+    return Payload(b"COP1" + struct.pack("<7I", *words), b"", accelerator)
 
 
 def npu_model(
@@ -40,7 +40,7 @@ def npu_model(
     """Makes a model of one `ethos-u` operator."""
     graph = GraphBuilder()
     stored = {
-        "ethos_u_command_stream": _cop1(content.commands, accelerator),
+        "ethos_u_command_stream": empty_payload(accelerator).with_commands(content.commands),
         "read_only": content.constants or bytes(ALIGNMENT),  # TFLite Micro would allocate a tensor without data
     }
     own = [

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from npu_encode.errors import InputError
+from npu_encode.layers.views import PLAIN_OPERANDS, UNSCALED
 from npu_encode.npu import operations as ops
 from npu_encode.sim.arithmetic import quantise_multiplier
 
-UNSCALED = ops.Scale(1, 0)
-_PLAIN_OPERANDS = ops.OperandScales(ops.ScaledOperand.BOTH, 1, 0, 1)
 _CURVE_STEP = 1 / 12288  # the unit in which the built-in tanh and sigmoid take their input
 _CURVE_MULTIPLIER_BITS = 15
 
@@ -114,11 +113,11 @@ def _elementwise_scale(kernel: ops.Unary | ops.Binary) -> ops.Scale:
 def _scaled_sum(kernel: ops.Binary) -> ops.Binary:
     a, b = (kernel.ifm.scale, kernel.ifm2.scale)[:: -1 if kernel.reversed_operands else 1]
     if kernel.ofm_scale or kernel.operand_scales or not (a and b and _step(kernel)):
-        operands, scale = kernel.operand_scales or _PLAIN_OPERANDS, kernel.ofm_scale or UNSCALED
+        operands, scale = kernel.operand_scales or PLAIN_OPERANDS, kernel.ofm_scale or UNSCALED
     elif _is_wide(kernel):
         if a != b:
             raise InputError("ifm2: with int32 the NPU cannot rescale an operand", "give both inputs one scale")
-        operands, scale = _PLAIN_OPERANDS, _output_scale(kernel, _factor(kernel, a))
+        operands, scale = PLAIN_OPERANDS, _output_scale(kernel, _factor(kernel, a))
     else:
         # As in TFLite, both go up by some bits of headroom, and then to twice the larger scale.
         headroom = 20 if kernel.ifm.element_bytes == 1 else 15

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npu_encode.cycles.alone import FastMemory, cycles_alone, stand_in
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.shortlist import with_likely_block
 from npu_encode.layers.network import Network, allocation
 from npu_encode.layers.weights import RawConstants, rough_stream_bytes
@@ -57,11 +58,11 @@ class Draft:
             replace(kernel, traversal=None) if is_windowed else kernel, self.accelerator, self.memory
         )
 
-    def cycles(self, kernels: Sequence[ops.Kernel]) -> np.ndarray:
+    def cycles(self, kernels: Sequence[ops.Kernel], system: MemorySystem | None = None) -> np.ndarray:
         """Models each by itself."""
         accelerator, memory = self.accelerator, self.memory
         stand_ins = [stand_in(each, rough_stream_bytes(each, accelerator), memory) for each in kernels]
-        return cycles_alone(stand_ins, accelerator, memory.system, is_direct=not memory.holds_constants)
+        return cycles_alone(stand_ins, accelerator, system or memory.system, is_direct=not memory.holds_constants)
 
     def can_insert_before(self, index: int) -> bool:
         """A kernel between a table's load and its use may destroy it."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from npu_encode.layers.rewrites.draft import Draft
-from npu_encode.layers.rewrites.pixels import shaped
+from npu_encode.layers.views import by_halves, view
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import tile_address
 
@@ -56,32 +56,13 @@ def _reduces_the_last_axis(kernel: ops.Pooling) -> bool:
 
 
 def _by_halves(kernel: ops.Pooling, draft: Draft) -> list[ops.Kernel]:
-    """Each elementwise kernel takes the larger of two runs of channels, until one channel is left."""
-    pixels, channels = kernel.ofm.height, kernel.window.width
-    source, kernels = _as_one_row(kernel.ifm, channels), list[ops.Kernel]()
-
-    def add(first: ops.FeatureMap, second: ops.FeatureMap, result: ops.FeatureMap) -> None:
-        larger = ops.Binary(mode=ops.BinaryMode.MAX, ifm=first, ifm2=second, ofm=result, activation=kernel.activation)
-        kernels.append(replace(larger, ofm_scale=ops.Scale(1, 0), origin=kernel.origin))
-
-    while channels > 1:
-        half = 1 << channels.bit_length() - 2
-        tiles = draft.new_tensor(pixels * half * source.element_bytes), None, None, None
-        result = shaped(source._replace(tiles=tiles), (1, pixels, half)) if half > 1 else _as_one_row(kernel.ofm, 1)
-        add(_channels(source, 0, half), _channels(source, half, half), result)
-        for first in range(2 * half, channels, half):
-            count = min(half, channels - first)
-            add(_channels(result, 0, count), _channels(source, first, count), _channels(result, 0, count))
-        source, channels = result, half
-    return kernels
+    source, result = _as_one_row(kernel.ifm, kernel.window.width), _as_one_row(kernel.ofm, 1)
+    halves = by_halves(ops.BinaryMode.MAX, source, 2, result, draft.new_tensor)
+    return [replace(each, origin=kernel.origin) for each in halves]
 
 
 def _as_one_row(feature_map: ops.FeatureMap, depth: int) -> ops.FeatureMap:
     """Each of its rows becomes a pixel."""
-    row, step = shaped(feature_map, (1, feature_map.height, depth)), feature_map.stride_y_bytes
-    return row._replace(stride_x_bytes=step, stride_y_bytes=step * row.width)
-
-
-def _channels(feature_map: ops.FeatureMap, first: int, count: int) -> ops.FeatureMap:
-    start = tile_address(feature_map, 0).plus(first * feature_map.element_bytes)
-    return feature_map._replace(depth=count, tiles=(start, None, None, None))
+    steps = 0, feature_map.stride_y_bytes // feature_map.element_bytes
+    row = view(feature_map.dtype, tile_address(feature_map, 0), (1, feature_map.height, depth), steps)
+    return row._replace(zero_point=feature_map.zero_point)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from npu_encode.layers.rewrites.averages import widen_global_averages
 from npu_encode.layers.rewrites.channels import drop_dead_channels, order_channels
+from npu_encode.layers.rewrites.constant_maps import broadcast_constants
 from npu_encode.layers.rewrites.draft import Draft
 from npu_encode.layers.rewrites.exchanging import exchange_axes
 from npu_encode.layers.rewrites.forwarding import (
@@ -20,6 +21,7 @@ from npu_encode.layers.rewrites.lanes import fill_lanes
 from npu_encode.layers.rewrites.loops import join_loops
 from npu_encode.layers.rewrites.maxima import split_maxima
 from npu_encode.layers.rewrites.ordering import lower_the_peak
+from npu_encode.layers.rewrites.transposes import speed_up_transposes
 
 Change = Callable[[Draft], None]
 _SHARES = (1, 0.85, 0.7, 0.5, 0.3)  # of the free bytes, which no layout can use to the last
@@ -31,13 +33,15 @@ class Rewrite(NamedTuple):
     title: str
     change: Change
     lets_tensors_roll: bool = True
+    is_lowering: bool = False  # whether it may add a little to the file
 
 
 _LANES = "idle MAC lanes filled"
-# These only take commands away, and the others rely on them.
-ALWAYS: tuple[Change, ...] = drop_idle_copies, join_loops
+# These only take commands and constants away, and the others rely on them.
+ALWAYS: tuple[Change, ...] = drop_idle_copies, join_loops, broadcast_constants
 # Of those with one title, the first that pays is kept.
 OF_SUMS = (
+    Rewrite("transposes made faster", speed_up_transposes, is_lowering=True),
     Rewrite("dead channels dropped", drop_dead_channels),
     Rewrite("channels ordered", order_channels),
     Rewrite("rows and columns exchanged", exchange_axes, lets_tensors_roll=False),

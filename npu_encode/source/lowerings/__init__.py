@@ -1,10 +1,12 @@
-"""The ways around Vela's faults in a TFLite model. docs/vela-faults.md lists the faults."""
+"""The lowerings of a TFLite model: ways around Vela's faults, which docs/vela-faults.md lists, and the offloads."""
 
 from npu_encode.source.lowerings.arenas import SEPARATE_ARENAS
 from npu_encode.source.lowerings.barriers import COPY_INPUTS
 from npu_encode.source.lowerings.convolutions import MIRRORED_KERNEL, PLAIN_CONVOLUTION
 from npu_encode.source.lowerings.cpu import ON_THE_CPU, VARIABLES_ON_THE_CPU
 from npu_encode.source.lowerings.dilation import PAD_AND_DILATE
+from npu_encode.source.lowerings.offloads import OFFLOADS
+from npu_encode.source.lowerings.offloads.shapes import FIXED_SHAPES
 from npu_encode.source.lowerings.shared_weights import SEPARATE_WEIGHTS
 from npu_encode.source.lowerings.signed import ON_INT8
 from npu_encode.source.lowerings.sums import SUM_BY_CONVOLUTION
@@ -24,6 +26,8 @@ LOWERINGS = (
     PLAIN_CONVOLUTION,
     MIRRORED_KERNEL,
     COPY_INPUTS,
+    *(each.lowering for each in OFFLOADS if each.lowering.is_optional),
+    FIXED_SHAPES,
     VARIABLES_ON_THE_CPU,
     ON_THE_CPU,
 )

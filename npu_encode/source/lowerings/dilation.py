@@ -13,9 +13,8 @@ from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.graph.editing import Layer
 from npu_encode.source.lowerings.lowering import Lowering, Risk, by_layer, one_by_one
+from npu_encode.source.pieces import RESHAPING
 from npu_encode.vela.options import VelaOptions
-
-_RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 class _Dilated(NamedTuple):
@@ -42,7 +41,7 @@ def _chain_ending_in(last: Layer) -> list[Layer]:
 def _dilated(last: Layer) -> _Dilated | None:
     if last.kind != "BATCH_TO_SPACE_ND" or not (chain := _chain_ending_in(last)):
         return None
-    graph, inner = last.graph, [layer for layer in chain[1:-1] if layer.kind not in _RESHAPING]
+    graph, inner = last.graph, [layer for layer in chain[1:-1] if layer.kind not in RESHAPING]
     if len(inner) != 1 or inner[0].kind not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         return None
     [convolution], options = inner, inner[0].options

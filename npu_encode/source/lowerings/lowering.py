@@ -1,4 +1,4 @@
-"""What a lowering is: a way to hand Vela some layers so that it gets them right."""
+"""What a lowering is: a way to hand Vela some layers so that it gets them right, or runs them faster."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,9 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from npu_encode.containers.container import Container
+from npu_encode.errors import InputError
+from npu_encode.graph.editing import Layer
+from npu_encode.source.routines.routine import Routine
 from npu_encode.vela.options import VelaOptions
 
 
@@ -24,6 +27,14 @@ class Work:
     options: VelaOptions
     # Each changes Vela's result, or returns its argument if the lowering proves needless.
     finishes: dict["Lowering", Callable[[Container], Container]] = field(default_factory=dict)
+    routines: list[Routine] = field(default_factory=list)
+
+    def routine(self, before: Layer, inputs: Sequence[int], outputs: Sequence[int]) -> Routine:
+        """Inserts kernels of our own, which the caller then adds."""
+        if not self.options.allows_routines:
+            raise InputError("it needs kernels of our own, which a raw file and --separate-io-regions cannot get")
+        self.routines.append(Routine(before, inputs, outputs))
+        return self.routines[-1]
 
 
 class Lowering(NamedTuple):
@@ -31,6 +42,7 @@ class Lowering(NamedTuple):
     instead: str  # what the layer then does, in the same note
     risks: Callable[[Any, VelaOptions], Mapping[Any, Risk]]  # finds the layers of a model that it can take
     lower: Callable[[Sequence[Any], Work], None]
+    is_optional: bool = False  # whether it is never taken unasked
 
 
 def by_layer(risk: Callable[[Any, VelaOptions], Risk | None]) -> Callable[[Any, VelaOptions], dict[Any, Risk]]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from npu_encode.constants.trace import trace_constants
 from npu_encode.errors import InputError
-from npu_encode.layers.handwritten.scales import UNSCALED, integer_scale
+from npu_encode.layers.handwritten.scales import integer_scale
+from npu_encode.layers.views import UNSCALED
 from npu_encode.npu import operations as ops
 from npu_encode.npu.program import Program, blaming
 from npu_encode.tir.tvm018.blocks import with_deepest_block

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from npu_encode.graph.softmax import tables_for, tabulate
 
 import npu_encode
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.softmax import tables_for, tabulate
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, old_litert, simulated
 from tests.support.rewriting import hard_runs
