@@ -39,7 +39,7 @@ def advised_operators(baseline: Baseline, survey: Survey) -> tuple[CpuOperator, 
         elif not baseline.from_source:
             advice = "compile its source, where it may be lowered"
         elif operator.reason == FASTER_ON_THE_CPU or (given in survey.obstacles and not survey.obstacles[given]):
-            advice = "--require-npu moves it, at a cost in cycles, flash or SRAM"
+            advice = "give --require-npu, or larger budgets if its form on the NPU only lacks SRAM or flash"
         else:
             obstacle = survey.obstacles.get(given)
             advice = f"{obstacle}, so {_change(operator)}" if obstacle else _change(operator)

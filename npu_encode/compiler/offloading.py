@@ -1,5 +1,6 @@
 """Finds the lowerings that pay. Each is built and checked on its own layers, and priced beside Vela's form of them."""
 
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,9 +10,11 @@ from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.container import Container, CpuOperator
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.cycles.cpu import UNCERTAINTY
+from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import EditableModel, Layer
 from npu_encode.graph.excerpts import Piece, excerpt_of
+from npu_encode.npu.memory import FAST_REGION
 from npu_encode.progress import track
 from npu_encode.schedule.costs import Cost
 from npu_encode.source.edits import Remedy
@@ -50,6 +53,7 @@ def survey(source: Container, first: Baseline, settings: Settings) -> Survey:
     if fixed := [each for each in model.layers() if each.site in on_cpu and has_fixed_result(each)]:
         remedy = Remedy(FIXED_SHAPES, fixed[0].site, str(fixed[0]))
         found.candidates.append(Candidate(remedy, LOWERED, Cost(0, 0, 0, 1), True))
+        found.obstacles.update(dict.fromkeys(map(_as_operator, fixed)))
         FIXED_SHAPES.lower(fixed[:1], Work(first.options))
     taken = [(each, layers) for layer in model.main.layers for each in OFFLOADS if (layers := each.takes(layer))]
     wanted = [(each, own) for each, own in taken if each.is_slow(own) or any(layer.site in on_cpu for layer in own)]
@@ -63,8 +67,12 @@ def survey(source: Container, first: Baseline, settings: Settings) -> Survey:
             found.candidates.append(Candidate(_remedy(offload, layers), offload.title, *result))
         if isinstance(result, str) or result[1]:
             obstacle = result if isinstance(result, str) else None
-            found.obstacles.update({CpuOperator(each.kind, tuple(each.output_names)): obstacle for each in layers})
+            found.obstacles.update(dict.fromkeys(map(_as_operator, layers), obstacle))
     return found
+
+
+def _as_operator(layer: Layer) -> CpuOperator:
+    return CpuOperator(layer.kind, tuple(layer.output_names))
 
 
 def _remedy(offload: Offload, layers: Sequence[Layer]) -> Remedy:
@@ -75,22 +83,28 @@ def _tried(offload: Offload, piece: Piece, first: Baseline, settings: Settings) 
     """Returns what it saves and whether it takes an operator off the CPU, or else why it does not apply."""
     if not piece.inputs or not piece.outputs:
         return "nothing depends on it"
-    excerpt, options = TfliteSource(excerpt_of([piece])), first.options
+    excerpt, options, system = TfliteSource(excerpt_of([piece])), first.options, settings.system
     edits = replace(first.edits, whole_inputs=()).with_remedies([_remedy(offload, piece.layers)])
     try:
         new, old = (excerpt.build(options.for_tflite(), each) for each in (edits, first.edits))
         comparison = excerpt.judge().compare(new.container, new.labelled)
-        costs = [_cost_of_piece(each.container, settings) for each in (old, new)]
+        savings = [_saving(old.container, new.container, each) for each in (system, _with_fast_constants(system))]
     except InputError as error:
         return error.problem
     if comparison.mismatches or comparison.unjudged:
         return "the NPU's form of it differs from the reference kernel at these scales, or cannot be checked"
-    saving = Cost(*(before - after for before, after in zip(*costs, strict=True)))
+    saving = max(savings, key=lambda each: each.cycles)
     return saving, len(new.container.cpu_operators) < len(old.container.cpu_operators)
 
 
-def _cost_of_piece(build: Container, settings: Settings) -> Cost:
-    return cost_of_build(build, settings.system)._replace(file_bytes=build.stored_bytes(build.calls))
+def _with_fast_constants(system: MemorySystem) -> MemorySystem:
+    """Our own kernels read their weights from flash until the scheduler has found room for them."""
+    return system._replace(constants_port=system.port_of(FAST_REGION))
+
+
+def _saving(old: Container, new: Container, system: MemorySystem) -> Cost:
+    costs = (cost_of_build(each, system)._replace(file_bytes=each.stored_bytes(each.calls)) for each in (old, new))
+    return Cost(*map(operator.sub, *costs))
 
 
 def selections(candidates: Sequence[Candidate], spare_bytes: int, requires_npu: bool) -> Iterator[list[Candidate]]:

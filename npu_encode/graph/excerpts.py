@@ -74,8 +74,13 @@ def excerpt_of(pieces: Sequence[Piece]) -> Excerpt:
     root.subgraphs, root.signatureDefs, root.metadata = [main], None, None
     if any(map(called_subgraphs, main.operators)):
         root.subgraphs += source.root.subgraphs[1:]
-    used = {tensor.buffer for graph in root.subgraphs for tensor in graph.tensors or ()}
-    data = pack_model(root, [content if index in used else b"" for index, content in enumerate(source.contents)])
+    numbers = dict[int, int]()  # of the buffers that hold data, of which a large model has thousands
+    root.subgraphs = list(map(copy.copy, root.subgraphs))
+    for graph in root.subgraphs:
+        graph.tensors = list(map(copy.copy, graph.tensors or ()))
+        for tensor in graph.tensors:
+            tensor.buffer = numbers.setdefault(tensor.buffer, len(numbers) + 1) if source.contents[tensor.buffer] else 0
+    data = pack_model(root, [b"", *(source.contents[each] for each in numbers)])
     sites = [layer.site for piece in pieces for layer in piece.layers]
     return Excerpt(TfliteModel(data), sites, origins, ranges)
 

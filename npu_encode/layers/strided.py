@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 _LONGEST_PERIOD, _LONGEST_SEARCHED_AXIS = 32, 4096
-_LONGEST_AXIS = 1 << 15  # of a kernel
+LONGEST_AXIS = 1 << 15  # of a kernel
 _USUAL_DEPTH = 256  # a deeper run is cut into pixels where the kernel has an axis to spare
 
 
@@ -106,8 +106,8 @@ def merged(steps: Sequence[Step], deepest: float = math.inf, longest: float = ma
 def kernel_boxes(box: Box) -> Iterator[Box]:
     """Cuts a box into ones of rows, columns and consecutive channels, which one kernel copies."""
     options = []
-    for deepest in (_USUAL_DEPTH, _LONGEST_AXIS):
-        steps = merged(box.steps, deepest, _LONGEST_AXIS)
+    for deepest in (_USUAL_DEPTH, LONGEST_AXIS):
+        steps = merged(box.steps, deepest, LONGEST_AXIS)
         depth = steps.pop() if steps and steps[-1][1:] == (1, 1) else _SINGLE
         options.append((math.prod(sorted(each.times for each in steps)[:-2]), tuple(steps), depth))
     _, own, depth = min(options, key=lambda option: option[0])
@@ -116,7 +116,7 @@ def kernel_boxes(box: Box) -> Iterator[Box]:
 
 def pixel_boxes(box: Box, axes: int) -> Iterator[Box]:
     """Cuts a box into ones of so many axes, which are its longest."""
-    steps = merged(box.steps, _LONGEST_AXIS, _LONGEST_AXIS)
+    steps = merged(box.steps, LONGEST_AXIS, LONGEST_AXIS)
     own = sorted(sorted(steps, key=lambda step: step.times)[-axes:], key=steps.index)
     outer = [each for each in steps if each not in own]
     for numbers in itertools.product(*(range(step.times) for step in outer)):

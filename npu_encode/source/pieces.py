@@ -18,6 +18,7 @@ TABLE_KINDS = frozenset(
     [*ACTIVATIONS, *"ABS ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC NEG QUANTIZE RSQRT SQRT TANH".split()]
 )
 _WEIGHTED = (*KINDS, "TRANSPOSE_CONV")
+_OF_SHAPES = ("FILL", "SHAPE")  # no NPU runs them, and a made-up shape would spoil the piece
 _ADDING = ("ADD", "SUB")
 RESHAPING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _ARITHMETIC = (
@@ -111,7 +112,11 @@ def _depends_on_the_layout(layer: Layer) -> bool:
 def _may_run_on_the_npu(layer: Layer) -> bool:
     graph, tensors = layer.graph, [tensor for tensor in layer.inputs + layer.outputs if tensor >= 0]
     is_builtin = hasattr(schema.BuiltinOperator, layer.kind) and not called_subgraphs(layer.operator)
-    return is_builtin and all(graph.tensors[tensor].type in _NPU_TYPES for tensor in tensors)
+    return (
+        is_builtin
+        and layer.kind not in _OF_SHAPES
+        and all(graph.tensors[tensor].type in _NPU_TYPES for tensor in tensors)
+    )
 
 
 def _may_be_merged(first: Layer, second: Layer) -> bool:

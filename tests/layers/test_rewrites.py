@@ -1,6 +1,7 @@
 """Each rewrite of sums is proved, and equals LiteRT's reference kernels on random and extreme inputs."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,13 +17,14 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.sparsity import is_sparse
 from npu_encode.schedule.planner import Strategy
 from tests.support import rewriting
+from tests.support.cpu_layers import variant
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated
 from tests.support.planning import ROOMY, kernels_of, planners_of, proved_file
 from tests.support.vela import build
 
 NPUS = ["ethos-u55-128", "ethos-u85-256", "ethos-u65-512", "ethos-u55-32"]
-TRANSPOSES, DEAD, ORDERED, EXCHANGED, LANES, UNSHAPED, FOLDED, WIDENED, SPLIT = OF_SUMS
+TRANSPOSES, UNSTAGED, DEAD, ORDERED, EXCHANGED, LANES, UNSHAPED, FOLDED, WIDENED, SPLIT = OF_SUMS
 
 
 def sixteen_channels(seed, dtype):
@@ -31,6 +33,8 @@ def sixteen_channels(seed, dtype):
 
 
 CASES = {
+    "transposes": (TRANSPOSES, partial(variant, "transpose")),
+    "transposes in place": (UNSTAGED, partial(variant, "transpose")),
     "dead channels": (DEAD, rewriting.with_dead_channels),
     "order": (ORDERED, rewriting.with_unlike_channels),
     "exchange": (EXCHANGED, rewriting.tall_network),
@@ -95,6 +99,12 @@ def two_inputs_swapped(draft):
     draft.operations[product.index] = product.stored_in(draft.operations[product.index], draft)
 
 
+def one_pick_moved(draft):
+    product = next(each for each in products_of(draft).values() if each.weights.max() == 1)
+    product.weights = np.roll(product.weights, 1, axis=0)
+    draft.operations[product.index] = product.stored_in(draft.operations[product.index], draft)
+
+
 def a_window_cut_short(draft):
     index = max(n for n, each in enumerate(draft.operations) if isinstance(each, ops.Pooling))
     kernel = draft.operations[index]
@@ -110,6 +120,7 @@ def a_run_compared_with_itself(draft):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
+        ("transposes", one_pick_moved),
         ("dead channels", one_bias_more),
         ("order", two_inputs_swapped),
         ("exchange", one_weight_more),

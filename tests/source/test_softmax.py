@@ -2,23 +2,29 @@
 
 import numpy as np
 import pytest
-from npu_encode.graph.softmax import tables_for, tabulate
 
 import npu_encode
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.model import TfliteModel
+from npu_encode.errors import InputError
 from npu_encode.graph.editing import EditableModel
+from npu_encode.source.lowerings.lowering import Work
+from npu_encode.source.lowerings.offloads.softmax import SOFTMAX
+from npu_encode.vela.options import VelaOptions
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, old_litert, simulated
 from tests.support.rewriting import hard_runs
 
 
-def rewritten(source, runs=None, untouched=()):
+def rewritten(source, runs=None):
     """Returns the rewritten graph, or None if nothing changed. It must give what the source does."""
     model = EditableModel(TfliteModel(source))
-    if not (tables := tables_for(model.main, untouched)):
+    if not (layers := list(SOFTMAX.lowering.risks(model, VelaOptions()))):
         return None
-    tabulate(model.main, tables)
+    try:
+        SOFTMAX.lowering.lower(layers, Work(VelaOptions()))
+    except InputError:
+        return None
     runs = runs or hard_runs(source)
     assert largest_error(old_litert(model.serialise(), runs), old_litert(source, runs)) == 0
     return model.main
@@ -50,17 +56,17 @@ def test_the_table_is_exact_on_the_npu_too(dtype):
     assert largest_error(simulated(result.data, runs := hard_runs(source)), old_litert(source, runs)) == 0
 
 
-def test_layers_on_the_cpu_and_a_softmax_of_three_are_left_alone():
-    def is_rewritten(classes, untouched):
+def test_a_softmax_of_three_is_left_alone():
+    def is_rewritten(classes):
         net = RandomNetwork(3)
         source = net.serialise(net.unit_interval("SOFTMAX", net.input(1, classes)))
-        return bool(rewritten(source, untouched=untouched))
+        return bool(rewritten(source))
 
-    assert [is_rewritten(2, ()), is_rewritten(2, {0}), is_rewritten(3, ())] == [True, False, False]
+    assert is_rewritten(2) and not is_rewritten(3)
 
 
 def test_a_table_that_changes_values_is_caught_and_dropped(monkeypatch):
-    monkeypatch.setattr("npu_encode.graph.softmax._table_scale", lambda _layer: 0.5)
+    monkeypatch.setattr("npu_encode.source.lowerings.offloads.softmax._table_scale", lambda _layer: 0.5)
     net = RandomNetwork(3)
     source = net.serialise(net.unit_interval("SOFTMAX", net.input(1, 2000, 2)))
     result = npu_encode.compile(source, accelerator_config="ethos-u55-128")

@@ -53,6 +53,7 @@ def operator_code(kind: str) -> Any:
         code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, kind
     else:
         code.builtinCode = getattr(schema.BuiltinOperator, kind)
+    code.version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it
     code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_SHORT_CODE)
     return code
 

@@ -36,12 +36,13 @@ class Rewrite(NamedTuple):
     is_lowering: bool = False  # whether it may add a little to the file
 
 
-_LANES = "idle MAC lanes filled"
+_LANES, _TRANSPOSES = "idle MAC lanes filled", "transposes made faster"
 # These only take commands and constants away, and the others rely on them.
 ALWAYS: tuple[Change, ...] = drop_idle_copies, join_loops, broadcast_constants
 # Of those with one title, the first that pays is kept.
 OF_SUMS = (
-    Rewrite("transposes made faster", speed_up_transposes, is_lowering=True),
+    Rewrite(_TRANSPOSES, speed_up_transposes, lets_tensors_roll=False, is_lowering=True),
+    Rewrite(_TRANSPOSES, partial(speed_up_transposes, may_stage=False), is_lowering=True),
     Rewrite("dead channels dropped", drop_dead_channels),
     Rewrite("channels ordered", order_channels),
     Rewrite("rows and columns exchanged", exchange_axes, lets_tensors_roll=False),

@@ -4,17 +4,20 @@ A few rows, such as the planes of an image, are the rows of one window. Any othe
 8 x 8, each of which is one pixel. A convolution for each column of the tiles then writes that column as rows.
 """
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any
+from functools import partial
+from itertools import accumulate, chain, islice
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from npu_encode.codec.scales import ScaleRecords, pack_records
 from npu_encode.errors import InputError
 from npu_encode.layers.rewrites.draft import Draft
-from npu_encode.layers.strided import Box, Step, kernel_boxes, pixel_boxes
+from npu_encode.layers.strided import LONGEST_AXIS, Box, Step, kernel_boxes, merged, pixel_boxes
 from npu_encode.layers.views import EXACT_ONE, copy_of, unclamped, view
 from npu_encode.npu import operations as ops
 from npu_encode.npu.loops import times_of
@@ -25,6 +28,13 @@ _MOST_KERNELS = 64
 _FLASH_WEIGHT = 0.25  # of a kernel's usual worth, since a lowering may add a little to the file
 
 Kernels = list[ops.Kernel]
+
+
+class _Form(NamedTuple):
+    """All that reads the source comes first, so that the source and the target need not exist together."""
+
+    reading: Kernels
+    writing: Kernels
 
 
 class Transposer:
@@ -38,46 +48,66 @@ class Transposer:
         cycles = self._draft.cycles(kernels) @ list(map(times_of, kernels))
         return float(cycles + _FLASH_WEIGHT * self._draft.kernel_cycles * len(kernels))
 
-    def best(self, box: Box) -> Kernels | None:
-        """Returns None if no form has few enough kernels."""
-        forms = (self._finished(each) for each in self._forms(box))
-        return min(filter(None, forms), key=self.cost, default=None)
+    def best(self, box: Box, may_stage: bool = True) -> Kernels:
+        """Returns no kernels if every form needs too many. Without `may_stage`, no form has a temporary tensor."""
+        options = []
+        for make in self._forms(box, may_stage):
+            with suppress(InputError):
+                options.append(list(map(self._with_block, chain(*make()))))
+        return min(options, key=self.cost, default=[])
 
-    def _finished(self, form: Iterator[ops.Kernel | None]) -> Kernels | None:
-        kernels: list[Any] = list(islice(form, _MOST_KERNELS + 1))
-        if len(kernels) > _MOST_KERNELS or not all(kernels):
-            return None
-        kernels = [each if each.block else self._draft.reshaped(each) for each in kernels]
-        try:
-            for kernel in (each for each in kernels if isinstance(each, ops.Pooling)):
-                self._draft.accelerator.family.check_operation(kernel, self._draft.accelerator)
-        except InputError:
-            return None
-        return kernels if all(kernels) else None
+    def _with_block(self, kernel: ops.Kernel) -> ops.Kernel:
+        if not (finished := kernel if kernel.block else self._draft.reshaped(kernel)):
+            raise InputError("no block fits")
+        if max(*finished.ifm.shape, *finished.ofm.shape) > LONGEST_AXIS:
+            raise InputError("an axis is too long")
+        return cast(ops.Kernel, finished)
 
-    def _forms(self, box: Box) -> Iterator[Iterator[ops.Kernel | None]]:
-        yield self._copies(box, self._source, self._target)
+    def _forms(self, box: Box, may_stage: bool) -> Iterator[Callable[[], _Form]]:
+        yield lambda: _Form([], self._copies(box, self._source, self._target))
         rows = next((step for step in box.steps if step.target == 1), None)
         columns = next((step for step in box.steps if step.source == 1), None)
         if not rows or not columns or rows is columns:
             return
         if rows.times <= _MOST_PLANES:
-            yield self._by_planes(box, rows, columns, 1)
+            yield partial(self._by_planes, box, rows, columns, 1)
             if columns.target == rows.times and columns.times >= _TILE:
-                yield self._by_planes(box, rows, columns, _TILE)
-        if rows.times >= _TILE:
-            is_packed = rows.source == columns.times <= 2 * _TILE  # its tiles are there already
-            yield self._by_tiles(box, rows, columns, columns.times if is_packed else min(columns.times, _TILE))
+                yield partial(self._by_planes, box, rows, columns, _TILE)
+            if may_stage and len(box.steps) > 2:
+                yield partial(self._staged, box, [rows, *(each for each in box.steps if each is not rows)])
+        is_packed = rows.source == columns.times <= 2 * _TILE  # its tiles are there already
+        if rows.times >= _TILE and (may_stage or (is_packed and not rows.times % _TILE)):
+            yield partial(self._by_tiles, box, rows, columns, columns.times if is_packed else min(columns.times, _TILE))
 
     def _view(self, start: Address, first: int, shape: Sequence[int], steps: Sequence[int]) -> ops.FeatureMap:
         return view(self._dtype, start.plus(first * self._size), shape, steps)
 
-    def _copies(self, box: Box, source: Address, target: Address) -> Iterator[ops.Kernel]:
-        for part in kernel_boxes(box):
+    def _copies(self, box: Box, source: Address, target: Address) -> Kernels:
+        kernels: Kernels = []
+        for part in _few(kernel_boxes(box)):
             shape, reading, writing = zip(*part.steps, strict=True)
-            yield copy_of(
-                self._view(source, part.source, shape, reading), self._view(target, part.target, shape, writing)
-            )
+            ifm, ofm = self._view(source, part.source, shape, reading), self._view(target, part.target, shape, writing)
+            kernels.append(copy_of(ifm, ofm))
+        return kernels
+
+    def _gathered(self, first: int, order: Sequence[Step]) -> tuple[Kernels, Address, list[Step]]:
+        """Copies elements into a dense tensor with its axes in this order. The steps lead from there to the target."""
+        *places, total = accumulate((each.times for each in reversed(order)), operator.mul, initial=1)
+        pairs, tensor = list(zip(order, reversed(places), strict=True)), self._draft.new_tensor(total * self._size)
+        copies = self._copies(
+            Box(first, 0, tuple(each._replace(target=at) for each, at in pairs)), self._source, tensor
+        )
+        return copies, tensor, [each._replace(source=at) for each, at in pairs]
+
+    def _staged(self, box: Box, order: Sequence[Step]) -> _Form:
+        copies, tensor, steps = self._gathered(box.source, order)
+        by_target = sorted((each for each in steps if each.times > 1), key=lambda each: -each.target)
+        return _Form(copies, self._moved_on(tensor, Box(0, box.target, tuple(merged(by_target)))))
+
+    def _moved_on(self, source: Address, box: Box) -> Kernels:
+        if not (kernels := Transposer(self._draft, self._dtype, source, self._target).best(box, may_stage=False)):
+            raise InputError("what is left over has no form")
+        return kernels
 
     def _picking(self, ifm: ops.FeatureMap, ofm: ops.FeatureMap, rows: int, picks: np.ndarray) -> ops.Kernel:
         """Each output channel is one of the elements under a window of so many rows."""
@@ -87,47 +117,57 @@ class Transposer:
         kernel = ops.Convolution(ifm=ifm, ofm=ofm, activation=unclamped(self._dtype), weights=(own_weights,))
         return replace(kernel, window=ops.Window(1, rows), scales=(scales,))
 
-    def _rest(self, box: Box, axis: Step, first: int) -> Iterator[ops.Kernel | None]:
-        """Yields the kernels for what lies beyond an index of one axis."""
-        if first < axis.times:
-            steps = (each._replace(times=each.times - first) if each is axis else each for each in box.steps)
-            start = box.source + first * axis.source, box.target + first * axis.target
-            kernels = self.best(Box(*start, tuple(each for each in steps if each.times > 1)))
-            yield from kernels if kernels else (None,)
-
-    def _by_planes(self, box: Box, rows: Step, columns: Step, fold: int) -> Iterator[ops.Kernel | None]:
+    def _by_planes(self, box: Box, rows: Step, columns: Step, fold: int) -> _Form:
         """Each pixel has `fold` columns."""
         pixels = Step(columns.times // fold, fold, fold * columns.target)
         steps = tuple(pixels if each is columns else each for each in box.steps if each is not rows)
-        picks = np.arange(rows.times * fold).reshape(rows.times, fold).T.ravel()
-        for part in pixel_boxes(box._replace(steps=steps), 1):
+        picks, kernels = np.arange(rows.times * fold).reshape(rows.times, fold).T.ravel(), []
+        for part in _few(pixel_boxes(box._replace(steps=steps), 1)):
             [(count, reading, writing)] = part.steps
             ifm = self._view(self._source, part.source, (rows.times, count, fold), (rows.source, reading))
-            yield self._picking(
-                ifm, self._view(self._target, part.target, (1, count, len(picks)), (0, writing)), rows.times, picks
-            )
-        yield from self._rest(box, columns, pixels.times * fold)
+            ofm = self._view(self._target, part.target, (1, count, len(picks)), (0, writing))
+            kernels.append(self._picking(ifm, ofm, rows.times, picks))
+        if columns.times % fold:
+            rest = _cut(box, columns, pixels.times * fold, columns.times)
+            kernels += self._copies(rest, self._source, self._target)
+        return _Form([], kernels)
 
-    def _by_tiles(self, box: Box, rows: Step, columns: Step, width: int) -> Iterator[ops.Kernel | None]:
+    def _by_tiles(self, box: Box, rows: Step, columns: Step, width: int) -> _Form:
         """A tile has `width` columns. The tiles lie in the order in which the target has them."""
         down = Step(rows.times // _TILE, _TILE * rows.source, _TILE)
         across = Step(columns.times // width, width, width * columns.target)
         steps = [down if each is rows else across if each is columns else each for each in box.steps]
-        yield from self._rest(box, rows, down.times * _TILE)
-        whole_rows = rows._replace(times=down.times * _TILE)
-        others = tuple(whole_rows if each is rows else each for each in box.steps)
-        yield from self._rest(box._replace(steps=others), columns, across.times * width)
-        tiles, first, depth = self._source, box.source, _TILE * width
+        tiles, first, depth, form = self._source, box.source, _TILE * width, _Form([], [])
         if rows.source != width:
-            *places, total = (np.cumprod([depth, *(each.times for each in steps[::-1])])).tolist()
-            places, tiles, first = places[::-1], self._draft.new_tensor(total * self._size), 0
-            gathering = [each._replace(target=place) for each, place in zip(steps, places, strict=True)]
-            inside = Step(_TILE, rows.source, width), Step(width, 1, 1)
-            yield from self._copies(Box(box.source, 0, (*gathering, *inside)), self._source, tiles)
-            steps = [each._replace(source=place) for each, place in zip(steps, places, strict=True)]
+            copies, tiles, steps = self._gathered(first, [*steps, Step(_TILE, rows.source, 0), Step(width, 1, 0)])
+            first, steps, form = 0, steps[:-2], _Form(copies, [])
         for column in range(width):
-            for part in pixel_boxes(Box(first, box.target + column * columns.target, tuple(steps)), 2):
+            for part in _few(pixel_boxes(Box(first, box.target + column * columns.target, tuple(steps)), 2), width):
                 plane, reading, writing = zip(*part.steps, strict=True)
                 ifm = self._view(tiles, part.source, (*plane, depth), reading)
                 ofm = self._view(self._target, part.target, (*plane, _TILE), writing)
-                yield self._picking(ifm, ofm, 1, np.arange(column, depth, width))
+                form.writing.append(self._picking(ifm, ofm, 1, np.arange(column, depth, width)))
+        for edge in self._edges(box, rows, columns, down.times * _TILE, across.times * width):
+            form = _Form(form.reading + edge.reading, form.writing + edge.writing)
+        return form
+
+    def _edges(self, box: Box, rows: Step, columns: Step, height: int, width: int) -> Iterator[_Form]:
+        """Yields the forms for the rows and the columns that fill no tile."""
+        down, across = box.steps.index(rows), box.steps.index(columns)
+        if height < rows.times:
+            low = _cut(box, rows, height, rows.times)
+            yield self._staged(low, [low.steps[down], *(each for each in box.steps if each is not rows)])
+        if width < columns.times:
+            right = _cut(_cut(box, rows, 0, height), columns, width, columns.times)
+            yield self._staged(right, [*right.steps[:across], *right.steps[across + 1 :], right.steps[across]])
+
+
+def _cut(box: Box, axis: Step, first: int, end: int) -> Box:
+    steps = tuple(each._replace(times=end - first) if each is axis else each for each in box.steps)
+    return Box(box.source + first * axis.source, box.target + first * axis.target, steps)
+
+
+def _few(boxes: Iterator[Box], kernels_each: int = 1) -> list[Box]:
+    if len(found := list(islice(boxes, _MOST_KERNELS + 1))) * kernels_each > _MOST_KERNELS:
+        raise InputError("it needs too many kernels")
+    return found

@@ -20,18 +20,20 @@ _FEWEST_ELEMENTS = 256
 _TARGET_SHIFT = 32
 
 
-def speed_up_transposes(draft: Draft) -> None:
+def speed_up_transposes(draft: Draft, may_stage: bool = True) -> None:
+    """Without `may_stage`, no form has a temporary tensor."""
     done = set[int]()
     for _, group in groupby(range(len(draft.operations)), lambda index: _bytewise_between(draft.operations[index])):
         slow = list(group)
         if not _bytewise_between(draft.operations[slow[0]]) or _elements(draft, slow) < _FEWEST_ELEMENTS:
             continue
         runs = (run for run in _runs_around(slow, draft) if not done.intersection(run))
-        options = [(*found, run) for run in runs if (found := _faster_form(run, draft))]
+        options = [(*found, run) for run in runs if (found := _faster_form(run, draft, may_stage))]
         if options:
             _, kernels, run = max(options, key=lambda option: option[0])
             draft.operations[run[0] : run[-1]] = [None] * (len(run) - 1)
             draft.replace(run[-1], kernels)
+            draft.hinders_rolling |= any(buffer_of(each.ofm) in draft.new_tensors for each in kernels)
             done.update(run)
 
 
@@ -70,14 +72,14 @@ def _runs_around(slow: list[int], draft: Draft) -> Iterator[range]:
         yield from (range(start, stop) for start in dict.fromkeys([slow[0], first]))
 
 
-def _faster_form(run: range, draft: Draft) -> tuple[float, list[ops.Kernel]] | None:
+def _faster_form(run: range, draft: Draft, may_stage: bool) -> tuple[float, list[ops.Kernel]] | None:
     """Returns the cycles that it saves, and its kernels."""
     old = [draft.operations[index] for index in run]
     if not (box := _as_one_box(run, draft)):
         return None
     ends = (Address(buffer_of(each), 0) for each in (old[0].ifm, old[-1].ofm))
     transposer = Transposer(draft, old[0].ifm.dtype, *ends)
-    if not (new := transposer.best(box)):
+    if not (new := transposer.best(box, may_stage)):
         return None
     for system in (draft.memory.system, *other_systems(draft.memory)):
         before, after = (draft.cycles(each, system) @ list(map(times_of, each)) for each in (old, new))
