@@ -9,7 +9,7 @@ from npu_encode.compiler.baselines import Baseline
 from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.container import Container, CpuOperator
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.cycles.cpu import UNCERTAINTY
+from npu_encode.cycles.cpu_assumptions import UNCERTAINTY
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import EditableModel, Layer
@@ -86,7 +86,7 @@ def _tried(offload: Offload, piece: Piece, first: Baseline, settings: Settings) 
     excerpt, options, system = TfliteSource(excerpt_of([piece])), first.options, settings.system
     edits = replace(first.edits, whole_inputs=()).with_remedies([_remedy(offload, piece.layers)])
     try:
-        new, old = (excerpt.build(options.for_tflite(), each) for each in (edits, first.edits))
+        new, old = (excerpt.build(options.for_pricing(), each) for each in (edits, first.edits))
         comparison = excerpt.judge().compare(new.container, new.labelled)
         savings = [_saving(old.container, new.container, each) for each in (system, _with_fast_constants(system))]
     except InputError as error:

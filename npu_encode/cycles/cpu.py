@@ -1,7 +1,4 @@
-"""Estimates the cycles of the operators that stay on the CPU. docs/operators.md has the method.
-
-The rates are for TFLite Micro with CMSIS-NN on a Cortex-M55 at the NPU's clock. A board may take half or twice as long.
-"""
+"""Estimates the cycles of the operators that stay on the CPU. docs/operators.md has the method."""
 
 import math
 from itertools import groupby
@@ -11,9 +8,7 @@ from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import NPU_OPERATOR, indices, operator_kind, schema, tensor_bytes
-
-HAND_OVER_CYCLES = 5000  # for the reset of the NPU and the cache maintenance. It is assumed, not measured.
-UNCERTAINTY = 2  # times
+from npu_encode.cycles.cpu_assumptions import HAND_OVER_CYCLES
 
 _CYCLES_PER_INSTRUCTION, _CALL_CYCLES = 1.15, 50
 _COPY_INSTRUCTIONS = 0.56  # for each byte

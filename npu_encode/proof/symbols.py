@@ -144,7 +144,17 @@ class Machine:
         symbols, size = as_stored(member, symbols) if kernel.engine else symbols, member.ofm.element_bytes
         if size == 1:
             return symbols
-        return np.reshape(symbols[..., None] ^ np.arange(size, dtype=np.uint64), (*symbols.shape[:-1], -1))
+        cells = symbols[..., None] ^ np.arange(size, dtype=np.uint64)
+        if self._weights.keeps_values and isinstance(member, ops.WeightedKernel) and member.ifm.element_bytes == size:
+            cells = self._with_copied_bytes(member, symbols, cells)
+        return np.reshape(cells, (*symbols.shape[:-1], -1))
+
+    def _with_copied_bytes(self, kernel: ops.Kernel, symbols: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """An output that has the symbol of an input is a copy of it, and so has its bytes."""
+        known, firsts = np.unique(self._elements(kernel, "ifm"), return_index=True)
+        places = np.searchsorted(known, symbols).clip(max=len(known) - 1)
+        given = self._read(kernel, "ifm").reshape(-1, cells.shape[-1])
+        return np.where((known[places] == symbols)[..., None], given[firsts[places]], cells)
 
     def _read(self, kernel: ops.Kernel, name: str) -> np.ndarray:
         """Returns the symbols of the bytes that the kernel takes from one input."""

@@ -2,14 +2,10 @@
 
 from typing import NamedTuple
 
-from npu_encode.cycles.cpu import HAND_OVER_CYCLES, UNCERTAINTY
+from npu_encode.cycles.cpu_assumptions import UNCERTAINTY
 from npu_encode.report.results import Inspection, LayerCost
 
 CPU_TITLE = "CPU cycles (estimated)"
-CPU_ASSUMPTIONS = (
-    "The CPU's cycles assume a Cortex-M55 at the NPU's clock with CMSIS-NN, "
-    f"and {HAND_OVER_CYCLES:,} for each hand-over to it."
-)
 
 
 class Profile(NamedTuple):

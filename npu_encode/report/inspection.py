@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from npu_encode.report.figures import CPU_ASSUMPTIONS, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
+from npu_encode.cycles.cpu_assumptions import CPU_ASSUMPTIONS
+from npu_encode.report.figures import cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Inspection, LayerCost, NpuOperator
 from npu_encode.report.text import missing_kernels_notice, notes, printable, table
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from npu_encode.cycles.cpu_assumptions import CPU_ASSUMPTIONS
 from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_time
 from npu_encode.report.figures import (
-    CPU_ASSUMPTIONS,
     CPU_TITLE,
     Profile,
     cpu_range,

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 
-from npu_encode.report.figures import CPU_ASSUMPTIONS, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
+from npu_encode.cycles.cpu_assumptions import CPU_ASSUMPTIONS
+from npu_encode.report.figures import cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
 
 UNKNOWN_REASON = "the compiled file does not say why"

@@ -14,7 +14,7 @@ from npu_encode.layers.network import Network
 from npu_encode.layers.recovery.recover import Recovered, numbered_kernels, recover
 from npu_encode.layers.rewrites.table import ALWAYS, Rewrite, with_rolling_tensors
 from npu_encode.npu.operations import Kernel
-from npu_encode.npu.program import Program
+from npu_encode.npu.program import Program, reads_constants
 from npu_encode.schedule.arena.arranging import Layouts, Workshop
 from npu_encode.schedule.arena.layouts import Layout, given_layout
 from npu_encode.schedule.blocks import BlockChooser
@@ -106,6 +106,8 @@ class Planner:
         return max(least, 1 << (self.given.file_bytes // MOST_FIRST_SLICES).bit_length() >> 1)
 
     def applies(self, rewrite: Rewrite, after: tuple[Rewrite, ...]) -> bool:
+        if rewrite.is_lowering and not all(any(map(reads_constants, each.operations)) for each in self._programs):
+            return False  # a file may then have no place for its weights
         old, new = (self._networks(Strategy(rewrites=each)) for each in (after, (*after, rewrite)))
         return old != new
 

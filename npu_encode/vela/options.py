@@ -28,6 +28,7 @@ PASSED_ON = {
         "high-level-command-stream register-command-stream weights cycle-estimate performance progress".split()
     },
 }
+_FIRST_FORMAT = "--cop-format=COP1"  # the one whose header we can write, where Vela makes no NPU operator
 _OLD_CORE = "--debug-force-legacy-core"
 
 
@@ -78,7 +79,11 @@ class VelaOptions:
     def for_tflite(self) -> "VelaOptions":
         return replace(self, extra=[*self.extra, "--output-format=tflite"])
 
+    def for_pricing(self) -> "VelaOptions":
+        """For some layers that are built by themselves, as they would be in the whole model."""
+        return replace(self, extra=[*self.extra, _FIRST_FORMAT]) if self.allows_routines else self
+
     def for_pieces(self) -> "VelaOptions":
         """For a model that is built only to be checked. Its tensors all live at once, so packing gains nothing."""
         kept = [word for word in self.extra if word != "--separate-io-regions"]
-        return replace(self, extra=[*kept, "--output-format=tflite", "--tensor-allocator=LinearAlloc"])
+        return replace(self, extra=[*kept, "--output-format=tflite", "--tensor-allocator=LinearAlloc", _FIRST_FORMAT])

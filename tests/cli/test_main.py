@@ -78,7 +78,8 @@ def test_compile_prints_a_summary_or_one_json_object(tmp_path, capfd):
     assert main(command) == 0
     text = capfd.readouterr().out
     assert all(
-        part in text for part in ("weights", "SRAM", "L2_NORMALIZATION  Unsupported opType", "Vela chose ethos-u55-256")
+        part in text
+        for part in ("weights", "SRAM", "x L2_NORMALIZATION,", "Unsupported opType", "Vela chose ethos-u55-256")
     )
     assert main([*command, "--json"]) == 0
     written = (tmp_path / "new folder" / "-é.tflite").read_bytes()

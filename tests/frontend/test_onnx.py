@@ -124,7 +124,7 @@ def test_compile_keeps_the_models_names_and_its_float_edges(tmp_path):
     compiled, runs = converted(tmp_path / "net.tflite"), [[each[None]] for each in IMAGES]
     edges = [(each.name, each.shape, each.dtype.name) for each in compiled.inputs + compiled.outputs]
     assert edges == [("image", (1, *SHAPE), "float32"), ("gemm_7", (1, 10), "float32")]
-    assert [each.kind for each in compiled.cpu_operators] == ["QUANTIZE", "DEQUANTIZE"]
+    assert [each.kind for each in compiled.cpu_operators] == ["QUANTIZE"]
     outputs = simulated(compiled.data, runs)
     assert steps_off(model, outputs) <= 3
     np.testing.assert_array_equal(outputs, old_litert(converted(model).data, runs))

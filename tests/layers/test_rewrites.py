@@ -17,7 +17,7 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.sparsity import is_sparse
 from npu_encode.schedule.planner import Strategy
 from tests.support import rewriting
-from tests.support.cpu_layers import variant
+from tests.support.cpu_layers import CpuLayers, variant
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import largest_error, old_litert, seeded_runs, simulated
 from tests.support.planning import ROOMY, kernels_of, planners_of, proved_file
@@ -78,6 +78,16 @@ def test_a_rewrite_is_proved_and_gives_the_references_values(name):
 @pytest.mark.parametrize("name", CASES)
 def test_a_rewrite_on_many_more_networks(name):
     assert check_seeds(name, range(100, 220)) >= 5
+
+
+def test_a_transpose_of_an_int16_input_is_proved():
+    net = CpuLayers(0, "int16")
+    assert rewritten(net.serialise(net.transposed(net.input(1, 3, 8, 32), [0, 2, 3, 1]), net.features()), TRANSPOSES)
+
+
+def test_a_file_without_constants_gets_no_weights_for_a_transpose():
+    net = CpuLayers(0)
+    assert not rewritten(net.serialise(net.transposed(net.input(1, 3, 32, 32), [0, 2, 3, 1])), TRANSPOSES)
 
 
 def one_weight_more(draft):

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,10 +18,11 @@ class Option(NamedTuple):
     cost: Cost
     changes: int = 1
     overwrites_inputs: bool = False
+    is_lowered: bool = False
 
 
 OPTIONS = st.lists(
-    st.builds(Option, st.builds(Cost, SIZES, SIZES, st.integers(50_000, 150_000)), st.just(1), st.just(False)),
+    st.builds(Cost, SIZES, SIZES, st.integers(50_000, 150_000), st.just(0)).map(Option),
     max_size=12,
 ).map(lambda options: [Option(GIVEN, 0), *options])
 
@@ -56,3 +58,19 @@ def test_the_scheduler_never_asks_which_npu_it_has():
     paths = [path for name in ("schedule", "layers", "compiler") for path in (ROOT / "npu_encode" / name).rglob("*.py")]
     assert len(paths) > 30 and not [path.name for path in paths if asking.search(path.read_text(encoding="utf-8"))]
     assert asking.search((ROOT / "npu_encode" / "cycles" / "steps.py").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("cost", "is_taken"),
+    [
+        (Cost(5096, 1000, 110_000, 0), True),
+        (Cost(5097, 1000, 110_000, 0), False),
+        (Cost(1000, 1001, 110_000, 0), False),
+        (Cost(1000, 1000, 201_000, 0), False),
+        (Cost(1500, 1000, 90_000, 100_000), True),
+        (Cost(1010, 1000, 91_000, 100_000), False),
+    ],
+)
+def test_a_lowering_may_add_4_kib_for_the_cpus_work_or_a_tenth_of_the_cycles(cost, is_taken):
+    given = GIVEN._replace(cpu_cycles=100_000)
+    assert pick([Option(given, 0), Option(cost, is_lowered=True)], given, Budgets()).is_lowered == is_taken

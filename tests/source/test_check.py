@@ -230,9 +230,9 @@ def test_only_float_tensors_call_for_quantising():
     with pytest.raises(npu_encode.InputError, match=r"L2_NORMALIZATION.*the NPU runs none") as refusal:
         checked(net.serialise(net.on_the_cpu(x)))
     assert "quantise" not in str(refusal.value)
-    real = net.apply("DEQUANTIZE", [x], Tensor(net.graph.tensor(x.shape, np.float32), x.shape, 0, 0))
+    net.inputs.append(real := Tensor(net.graph.tensor(x.shape, np.float32), x.shape, 0, 0))
     with pytest.raises(npu_encode.InputError, match="quantise"):
-        checked(net.serialise(real))
+        checked(net.serialise(net.apply("QUANTIZE", [real], net.like(x))))
 
 
 @pytest.mark.exhaustive

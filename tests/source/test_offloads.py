@@ -142,7 +142,9 @@ def test_a_lowering_that_rounds_otherwise_is_found_and_left_out(monkeypatch):
 
 def test_a_product_of_two_variables_goes_where_it_is_faster():
     net = CpuLayers(0)
-    source = net.serialise(net.layer("matmul", net.conv(net.input(1, 2, 24, 4), 32)))
+    x = net.conv(net.input(1, 2, 24, 4), 32)
+    y = net.tensor((1, 2, 24, 24), 300 * x.scale**2)
+    source = net.serialise(net.apply("BATCH_MATMUL", [x, x], y, options("BatchMatMulOptions", adjY=True)))
     assert kinds(compiled(source)) == ["BATCH_MATMUL"] and not kinds(compiled(source, require_npu=True))
 
 

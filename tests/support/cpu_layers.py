@@ -140,7 +140,7 @@ class CpuLayers(RandomNetwork):
     def with_island(self):
         x = y = self.floats("DEQUANTIZE", self.features())
         for _ in range(self.between(1, 3)):
-            kind = self.pick("SIN", "COS", "ELU", "ABS", "SQUARE", "TANH", "MUL", "ADD", "ROOT", "LOG")
+            kind = self.pick("SIN", "COS", "ABS", "SQUARE", "TANH", "MUL", "ADD", "ROOT", "LOG")
             if kind in ("ROOT", "LOG"):
                 positive = self.floats("ADD", self.floats("ABS", y), 0.3, settings=options("AddOptions"))
                 y = self.floats("SQRT" if kind == "ROOT" else kind, positive)

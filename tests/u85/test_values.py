@@ -113,8 +113,8 @@ def test_what_no_reference_confirms_is_refused_by_name(layer, change, name):
         Simulator().run(type("Call", (), {"name": "main", "stream": replace(stream, steps=steps)}), [{}])
 
 
-def test_a_gather_that_vela_gets_wrong_runs_on_the_cpu():
+def test_a_gather_that_vela_gets_wrong_becomes_plain_copies():
     source = single(0, "int8", "wide_batched_gather")
     result = npu_encode.compile(source, accelerator_config="ethos-u85-256")
-    assert "GATHER" in [each.kind for each in result.cpu_operators] and "Vela miscompiles GATHER" in result.notices[0]
+    assert not result.cpu_operators and "Vela miscompiles GATHER" in result.notices[0]
     assert npu_encode.verify(source, result.data).equal
