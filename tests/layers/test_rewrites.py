@@ -124,7 +124,10 @@ def a_window_cut_short(draft):
 
 def a_run_compared_with_itself(draft):
     index, kernel = next((n, each) for n, each in enumerate(draft.operations) if ops.is_plain_maximum(each))
-    draft.operations[index] = replace(kernel, ifm2=kernel.ifm)
+    if isinstance(kernel, ops.Binary):
+        draft.operations[index] = replace(kernel, ifm2=kernel.ifm)
+    else:
+        draft.operations[index] = replace(kernel, window=kernel.window._replace(width=1))
 
 
 @pytest.mark.parametrize(

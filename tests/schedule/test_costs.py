@@ -29,7 +29,7 @@ OPTIONS = st.lists(
 
 @given(OPTIONS)
 def test_without_a_budget_nothing_gets_worse(options):
-    size, sram, cycles = pick(options, GIVEN, Budgets()).cost
+    size, sram, cycles, _ = pick(options, GIVEN, Budgets()).cost
     assert size <= GIVEN.file_bytes and sram <= GIVEN.sram_bytes and cycles <= 1.001 * GIVEN.cycles
 
 

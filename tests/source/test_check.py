@@ -228,11 +228,11 @@ def test_only_float_tensors_call_for_quantising():
     net = Extreme(12)
     x = net.input(1, 4, 4, 8)
     with pytest.raises(npu_encode.InputError, match=r"L2_NORMALIZATION.*the NPU runs none") as refusal:
-        checked(net.serialise(net.on_the_cpu(x)))
+        npu_encode.compile(net.serialise(net.on_the_cpu(x)))
     assert "quantise" not in str(refusal.value)
     net.inputs.append(real := Tensor(net.graph.tensor(x.shape, np.float32), x.shape, 0, 0))
     with pytest.raises(npu_encode.InputError, match="quantise"):
-        checked(net.serialise(net.apply("QUANTIZE", [real], net.like(x))))
+        npu_encode.compile(net.serialise(net.apply("QUANTIZE", [real], net.like(x))))
 
 
 @pytest.mark.exhaustive

@@ -1,8 +1,11 @@
 """Faster forms of a maximum over many elements."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from npu_encode.layers.rewrites.draft import Draft
+from npu_encode.layers.rewrites.pixels import shaped
+from npu_encode.layers.strided import LONGEST_AXIS
 from npu_encode.layers.views import by_halves, view
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import tile_address
@@ -14,17 +17,23 @@ def split_maxima(draft: Draft) -> None:
     for index, kernel in enumerate(draft.operations):
         if not isinstance(kernel, ops.Pooling) or not ops.is_plain_maximum(kernel) or kernel.loop or kernel.chain:
             continue
-        if not draft.can_insert_before(index):
+        if not draft.can_insert_before(index) or not (forms := list(_forms(kernel, draft))):
             continue
-        if min(kernel.window[:2]) >= 3:
-            parts = _columns_then_rows(kernel, draft)
-        elif _reduces_the_last_axis(kernel):
-            parts = _by_halves(kernel, draft)
-        else:
-            continue
-        blocked, commands = [draft.reshaped(each) for each in parts], (len(parts) - 1) * draft.kernel_cycles
-        if all(blocked) and draft.cycles(blocked).sum() + commands < _WORTHWHILE * draft.cycles([kernel])[0]:
-            draft.replace(index, blocked)
+        least = _WORTHWHILE * draft.cycles([kernel])[0]
+        for parts in forms:
+            blocked = [draft.reshaped(replace(each, origin=kernel.origin)) for each in parts]
+            if all(blocked) and (cost := draft.cycles(blocked).sum() + (len(parts) - 1) * draft.kernel_cycles) < least:
+                least = cost
+                draft.replace(index, blocked)
+
+
+def _forms(kernel: ops.Pooling, draft: Draft) -> Iterator[list[ops.Kernel]]:
+    if min(kernel.window[:2]) >= 3:
+        yield _columns_then_rows(kernel, draft)
+    elif _reduces_the_last_axis(kernel):
+        source, result = _as_one_row(kernel.ifm, kernel.window.width), _as_one_row(kernel.ofm, 1)
+        yield list(by_halves(ops.BinaryMode.MAX, source, 2, result, draft.new_tensor))
+        yield _by_pooled_parts(kernel, source, result, draft)
 
 
 def _columns_then_rows(kernel: ops.Pooling, draft: Draft) -> list[ops.Kernel]:
@@ -55,10 +64,22 @@ def _reduces_the_last_axis(kernel: ops.Pooling) -> bool:
     )
 
 
-def _by_halves(kernel: ops.Pooling, draft: Draft) -> list[ops.Kernel]:
-    source, result = _as_one_row(kernel.ifm, kernel.window.width), _as_one_row(kernel.ofm, 1)
-    halves = by_halves(ops.BinaryMode.MAX, source, 2, result, draft.new_tensor)
-    return [replace(each, origin=kernel.origin) for each in halves]
+def _by_pooled_parts(
+    kernel: ops.Pooling, source: ops.FeatureMap, result: ops.FeatureMap, draft: Draft
+) -> list[ops.Kernel]:
+    """Reads the halves or the thirds of each pixel as pixels of their own, as long as the channels divide so."""
+    kernels, pixels = list[ops.Kernel](), source.width
+    rows = next(each for each in range(1, pixels + 1) if pixels % each == 0 and 3 * pixels <= each * LONGEST_AXIS)
+    is_dense = all(each.stride_x_bytes == each.depth * each.element_bytes for each in (source, result))
+    while is_dense and (parts := next((each for each in (3, 2) if source.depth % each == 0), None)):
+        depth = source.depth // parts
+        kept = result if depth == 1 else shaped(source, (1, pixels, depth))
+        if depth > 1:
+            kept = kept._replace(tiles=(draft.new_tensor(pixels * depth * source.element_bytes), None, None, None))
+        ifm, ofm = shaped(source, (rows, parts * pixels // rows, depth)), shaped(kept, (rows, pixels // rows, depth))
+        kernels.append(replace(kernel, ifm=ifm, ofm=ofm, window=ops.Window(parts, 1, parts, 1)))
+        source = kept
+    return [*kernels, *by_halves(ops.BinaryMode.MAX, source, 2, result, draft.new_tensor)]
 
 
 def _as_one_row(feature_map: ops.FeatureMap, depth: int) -> ops.FeatureMap:
