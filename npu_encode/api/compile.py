@@ -80,9 +80,10 @@ def compile(  # noqa: A001
 
     def compiled(given: Container, data: Split | None) -> Outcome:
         container = with_asked_ports(given, integer_ports)
-        first, settings = Request(options, budgets, encoder, placement, check, timing_adapter, require_npu).begin(
-            container
+        request = Request(
+            options, budgets, encoder, placement, check, timing_adapter, require_npu, kind in ("c", "mlf")
         )
+        first, settings = request.begin(container)
         system = settings.system
         source, loss = container, None
         if data and isinstance(container, TfliteModel):
@@ -91,6 +92,8 @@ def compile(  # noqa: A001
             choice = choose(container, first, settings)
         winner, modules, result, rival, gains, notices, cpu_operators, _, enough_sram_bytes = choice
         baseline, before, after = winner.baseline, describe(first.plain, system), describe(result, system)
+        if baseline.is_lowered and (calls := [each for each in after.resolver if each not in before.resolver]):
+            notices.append(f"the resolver needs {' and '.join(calls)}, which Vela's build did not")
         if budgets.sram_bytes is not None and system.has_fast_constants(result.sram_region):
             notices.append(
                 f"--sram-budget counts the arena; this memory mode also wants the file's {after.file_bytes:,} bytes "

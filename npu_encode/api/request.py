@@ -33,6 +33,7 @@ class Request(NamedTuple):
     check: bool
     timing_adapter: Mapping[str, int] | None
     requires_npu: bool
+    writes_c: bool = False
 
     def begin(self, container: Container) -> tuple[Baseline, Settings]:
         """Gets Vela's build with the user's own flags, and what its plans are judged by."""
@@ -56,17 +57,9 @@ class Request(NamedTuple):
         if budgets.cycles == VELAS:
             budgets = budgets._replace(cycles=given.cycles, cpu_cycles=given.cpu_cycles)
         knows_memories = first.from_source or options.memory_mode is not None or budgets.keeps_constants
-        return first, Settings(
-            self.encoder,
-            self.placement,
-            knows_memories,
-            budgets,
-            system,
-            given,
-            whole,
-            StreamStore(),
-            self.requires_npu,
-        )
+        settings = Settings(self.encoder, self.placement, knows_memories, budgets, system, given, whole, StreamStore())
+        has_cpu_kernels = not (self.requires_npu or self.writes_c)
+        return first, settings._replace(requires_npu=self.requires_npu, has_cpu_kernels=has_cpu_kernels)
 
 
 def with_asked_ports(container: Container, integer_ports: bool) -> Container:

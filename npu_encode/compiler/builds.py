@@ -38,7 +38,7 @@ def builds_of(source: Container, first: Baseline, settings: Settings) -> Builds:
     plain = Outcomes(first, settings)
     found = survey(source, first, settings) if settings.placement or settings.requires_npu else Survey([], {})
     searched = _lowered_builds(source, plain, found.candidates)
-    own = searched[-1]
+    own = searched[0] if len(searched) == 1 else plain
     for rival in others:
         if not own.likely_cycles(rival.cost.sram_bytes) < CLEARLY_FASTER * rival.cost.cycles:
             with suppress(CheckError):  # Vela miscompiles this schedule
@@ -59,11 +59,15 @@ def _other_options(first: Baseline, settings: Settings) -> Iterator[VelaOptions]
 
 
 def _lowered_builds(source: Container, plain: Outcomes, candidates: list[Candidate]) -> list[Outcomes]:
-    """Returns builds with fewer and fewer lowerings, up to the first that is a gain within every limit."""
+    """Returns builds with fewer and fewer lowerings, up to the first that is a gain within every limit.
+
+    Which of them is best for an SRAM budget depends on its size, so all are searched then, unless they differ little.
+    """
     settings, builds = plain.settings, list[Outcomes]()
     given, budgets = settings.given, settings.budgets
     most_bytes = given.file_bytes + LOWERING_BYTES if budgets.flash_bytes is None else budgets.flash_bytes
-    for chosen in selections(candidates, most_bytes - given.file_bytes, settings.requires_npu):
+    allowed = [each for each in candidates if settings.has_cpu_kernels or each.saving.cpu_cycles >= 0]
+    for chosen in selections(allowed, most_bytes - given.file_bytes, settings.requires_npu):
         if not chosen or not (build := _with_lowerings(source, plain, chosen)):
             continue
         if settings.requires_npu:
@@ -74,7 +78,8 @@ def _lowered_builds(source: Container, plain: Outcomes, candidates: list[Candida
             return [Outcomes(build.baseline, settings._replace(given=limits), build.edits)]
         builds.append(build)
         is_gain = build.cost.cycles_beside(given) < given.cycles
-        if is_gain and keeps_every_promise(pick(build.within(budgets), given, budgets), given, budgets):
+        may_stop = budgets.sram_bytes is None or all(each.title != LOWERED for each in chosen)
+        if is_gain and may_stop and keeps_every_promise(pick(build.within(budgets), given, budgets), given, budgets):
             return builds
     return [*builds, plain]
 

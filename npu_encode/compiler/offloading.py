@@ -111,8 +111,7 @@ def selections(candidates: Sequence[Candidate], spare_bytes: int, requires_npu: 
     """Yields all that pay, and then fewer for the case that those take too much flash or SRAM."""
     paying = [each for each in candidates if each.saved_cycles > 0]
     if requires_npu:
-        kept = [each for each in paying if each.saving.cpu_cycles >= 0]
-        yield [each for each in candidates if each.moves_to_npu or each in kept]
+        yield [each for each in candidates if each.moves_to_npu or each in paying]
         return
     small = _within(paying, spare_bytes)
     lean = _within([each for each in paying if each.saving.sram_bytes >= 0], spare_bytes)

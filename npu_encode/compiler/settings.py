@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     whole_inputs: set[int]  # the positions of the inputs that it leaves as they were
     store: StreamStore
     requires_npu: bool = False
+    has_cpu_kernels: bool = True  # whether a layer may move to the CPU, which generated C does not allow
     usual_sram: tuple[int, ...] = ()  # that Vela's other builds need
 
 

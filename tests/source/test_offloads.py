@@ -145,7 +145,9 @@ def test_a_product_of_two_variables_goes_where_it_is_faster():
     x = net.conv(net.input(1, 2, 24, 4), 32)
     y = net.tensor((1, 2, 24, 24), 300 * x.scale**2)
     source = net.serialise(net.apply("BATCH_MATMUL", [x, x], y, options("BatchMatMulOptions", adjY=True)))
-    assert kinds(compiled(source)) == ["BATCH_MATMUL"] and not kinds(compiled(source, require_npu=True))
+    result = compiled(source)
+    assert kinds(result) == ["BATCH_MATMUL"] and "the resolver needs AddBatchMatMul()" in result.notices[-1]
+    assert not kinds(compiled(source, require_npu=True)) and not kinds(compiled(source, format="mlf"))
 
 
 def test_the_profile_names_the_layers_of_our_kernels(tmp_path):
