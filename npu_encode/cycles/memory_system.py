@@ -46,12 +46,6 @@ class Adapter(NamedTuple):
             return min(TICKS_PER_CYCLE / self.ticks_per_beat, 1)
         return min(self.bwcap / max(self.pulse_on + self.pulse_off, 1), 1) if self.bwcap else 1
 
-    @property
-    def cycles_per_beat(self) -> float:
-        """Of a long transfer, roughly."""
-        capped = (self.pulse_on + self.pulse_off) / self.bwcap if self.bwcap else 0
-        return max(self.ticks_per_beat / TICKS_PER_CYCLE or capped, self.rlatency / 8 / (self.maxr or 32), 1)
-
 
 _REGISTERS = Adapter._fields[:-1]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npu_encode.graph.products import Axis
 from npu_encode.jit import compiled
+from npu_encode.layers.sliding import Axis
 
 
 def _padded(x: np.ndarray, axes: list[Axis], fill: float = 0) -> np.ndarray:

@@ -1,42 +1,19 @@
-"""Convolutions and fully connected layers as plain arrays, which a rewrite can read and write back."""
+"""Convolutions and fully connected layers as plain arrays, which a lowering can read and write back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import indices, schema
-from npu_encode.graph.editing import Graph, Layer
+from npu_encode.graph.editing import Layer
+from npu_encode.layers.sliding import Axis
 from npu_encode.sim.cpu.quantised import fused_activation, is_quantised, multipliers_of, sum_factors
 
 KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-
-
-class Axis(NamedTuple):
-    """How a window slides along rows or columns."""
-
-    size: int
-    outputs: int
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # padding
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def after(self) -> int:
-        return max((self.outputs - 1) * self.stride + self.reach - self.before - self.size, 0)
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether the padded input has room for these outputs and for no more."""
-        return (self.before + self.size + self.after - self.reach) // self.stride + 1 == self.outputs
 
 
 def axes_of(layer: Layer, taps: Sequence[int], dilations: Sequence[int] = (1, 1)) -> list[Axis]:
@@ -93,10 +70,6 @@ class Product:
         multipliers, shifts = multipliers_of(sum_factors(self.x, self.scales, self.y, not self.axes), is_wide)
         return np.broadcast_to(np.ldexp(multipliers, -shifts), len(self.weights))
 
-    def keep_outputs(self, channels: np.ndarray) -> None:
-        self.weights, self.biases = self.weights[channels], self.biases[channels]
-        self.scales = self.scales[channels] if len(self.scales) > 1 else self.scales
-
     def in_file_order(self, weights: np.ndarray) -> np.ndarray:
         return weights.transpose(3, 1, 2, 0) if self.is_depthwise else weights if self.axes else weights[:, 0, 0]
 
@@ -108,16 +81,6 @@ class Product:
         weights = graph.add_constant(values, self.scales, old.zero_point, 3 * self.is_depthwise)
         biases = self.biases.astype(np.int32 if bias is None else graph.info(bias).dtype)
         layer.inputs = [layer.inputs[0], weights, graph.add_constant(biases, self.scales * np.float32(self.x.scale))]
-
-
-def products_of(graph: Graph, untouched: Collection[int]) -> dict[Layer, Product]:
-    """Finds the layers of the plain kind, but for those at some positions and those that share their weights."""
-    layers = [layer for layer in graph.layers if layer.kind in KINDS and layer.input(1) is not None and layer.outputs]
-    uses = np.bincount([0, *(graph.tensors[t].buffer for layer in graph.layers for t in layer.inputs if t >= 0)])
-    own = [
-        each for each in layers if each.position not in untouched and uses[graph.tensors[each.inputs[1]].buffer] == 1
-    ]
-    return {layer: product for layer in own if (product := read_product(layer)) and _is_plain(product)}
 
 
 def read_product(layer: Layer) -> Product | None:
@@ -156,13 +119,6 @@ def _has_window(product: Product) -> bool:
     if min(options.strideH, options.strideW, options.dilationHFactor, options.dilationWFactor) < 1:
         return False
     return not x[3] % product.weights.shape[3] and not len(product.weights) % product.groups
-
-
-def _is_plain(product: Product) -> bool:
-    x, lacks_bias = product.x, product.layer.input(2) is None
-    if x.dtype != product.y.dtype or (lacks_bias and x.dtype == np.int16):
-        return False
-    return not product.axes or (x.shape[0] == 1 and (product.is_depthwise or product.groups == 1))
 
 
 def add_convolution(before: Layer, x: int, y: int, axes: list[Axis], activation: int = 0) -> Layer:

@@ -5,7 +5,7 @@ import numpy as np
 from models.layers import NONE, RELU, RELU6, SAME, VALID
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.graph.editing import EditableModel
-from npu_encode.graph.products import products_of
+from npu_encode.graph.products import read_product
 from tests.support.graphs import RandomNetwork
 from tests.support.oracles import seeded_runs
 
@@ -49,7 +49,7 @@ def network(seed, dtype):
 
 def changed_weights(source, change):
     model = EditableModel(TfliteModel(source))
-    for product in products_of(model.main, ()).values():
+    for product in filter(None, map(read_product, model.main.layers)):
         change(product)
         product.store()
     return model.serialise()

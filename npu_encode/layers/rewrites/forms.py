@@ -13,28 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_encode.layers.sliding import Axis
 from npu_encode.npu.operations import Block
 
 LANES, _SUB_KERNEL_SIDE, _LARGEST_STRIDE, _LARGEST_DILATION = 8, 8, 3, 2
-
-
-class Axis(NamedTuple):
-    """How a window slides along rows or columns."""
-
-    size: int
-    outputs: int
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # padding
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def after(self) -> int:
-        return max((self.outputs - 1) * self.stride + self.reach - self.before - self.size, 0)
 
 
 class Form(NamedTuple):

@@ -8,8 +8,9 @@ import numpy as np
 from npu_encode.codec.scales import RECORD_BYTES, ScaleRecords
 from npu_encode.layers.rewrites.bundles import Product, products_of
 from npu_encode.layers.rewrites.draft import Draft
-from npu_encode.layers.rewrites.forms import LANES, Axis, Form, folds, gathers, rough_cycles, unfolds
+from npu_encode.layers.rewrites.forms import LANES, Form, folds, gathers, rough_cycles, unfolds
 from npu_encode.layers.rewrites.pixels import Pixels, find_pixels, in_nhwc, shaped
+from npu_encode.layers.sliding import Axis
 from npu_encode.layers.weights import estimated_bytes
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import tile_address

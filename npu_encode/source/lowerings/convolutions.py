@@ -5,7 +5,8 @@ import numpy as np
 from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.graph.editing import Layer
-from npu_encode.graph.products import Axis, Product, add_convolution, read_product
+from npu_encode.graph.products import Product, add_convolution, read_product
+from npu_encode.layers.sliding import Axis
 from npu_encode.source.lowerings.lowering import Lowering, Risk, by_layer, one_by_one
 from npu_encode.vela.options import VelaOptions
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import Layer
-from npu_encode.graph.products import Axis, add_exact_sums
+from npu_encode.graph.products import add_exact_sums
+from npu_encode.layers.sliding import Axis
 from npu_encode.layers.strided import box_count, boxes_of, independent_axes, kernel_boxes
 from npu_encode.layers.views import copy_of
 from npu_encode.sim.cpu.quantised import is_quantised

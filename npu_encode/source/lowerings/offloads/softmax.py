@@ -11,7 +11,8 @@ import numpy as np
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import Layer
 from npu_encode.graph.excerpts import Piece
-from npu_encode.graph.products import Axis, add_exact_sums
+from npu_encode.graph.products import add_exact_sums
+from npu_encode.layers.sliding import Axis
 from npu_encode.sim.cpu.quantised import is_quantised
 from npu_encode.source.lowerings.lowering import Work
 from npu_encode.source.lowerings.offloads.offload import Layers, offload, reference_results

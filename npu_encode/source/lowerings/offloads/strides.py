@@ -9,7 +9,8 @@ from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.containers.tflite.schema import schema
 from npu_encode.errors import InputError
 from npu_encode.graph.editing import Layer
-from npu_encode.graph.products import Axis, Product, axes_of, read_product
+from npu_encode.graph.products import Product, axes_of, read_product
+from npu_encode.layers.sliding import Axis
 from npu_encode.layers.views import unclamped
 from npu_encode.npu import operations as ops
 from npu_encode.sim.cpu.quantised import is_quantised, sum_factors
