@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_encode.containers.detect import open_model
+from npu_encode.containers.tflite.builder import builtin_options
 from npu_encode.layers.stripes import stripe
 from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
@@ -125,3 +126,15 @@ def test_stripes_stay_apart_if_the_whole_layer_would_overwrite_what_it_reads():
 
     shifting = [pooling(0, 0, ifm=rows(n + 2), ofm=rows(n)) for n in (0, 2, 4)]
     assert recovered_program(program(shifting)).whole is None
+
+
+def test_the_kernels_of_a_transpose_are_no_stripes():
+    net = RandomNetwork(0)
+    x = net.conv(net.input(1, 6, 4, 4), 4)
+    weights, biases, scale = net.parameters(x, (1, 1, 3, 8), 3)
+    sliding = {"strideH": 2, "strideW": 2, "dilationHFactor": 1, "dilationWFactor": 1}
+    settings = builtin_options("DepthwiseConv2DOptions", depthMultiplier=2, **sliding)
+    source = net.serialise(
+        net.conv(net.apply("DEPTHWISE_CONV_2D", [x, weights, biases], net.tensor((1, 3, 2, 8), scale), settings), 4)
+    )
+    every_form_is_proved(open_model(build(source, "ethos-u65-256")))

@@ -9,11 +9,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, fields
 
 from npu_encode.constants.trace import trace_constants
-from npu_encode.layers.stripes import first_input_row, works_by_rows
+from npu_encode.layers.stripes import first_input_row, rows_of, works_by_rows
 from npu_encode.layers.tensors import Use, uses_of
 from npu_encode.npu import operations as ops
 from npu_encode.npu.addressing import parts, tile_address
-from npu_encode.npu.chains import members, own_inputs
+from npu_encode.npu.chains import members, output_map, own_inputs
 from npu_encode.npu.memory import Address, Buffer
 from npu_encode.npu.program import Program, feature_maps, tables
 
@@ -177,5 +177,8 @@ class Cascades:
 
 
 def _has_rows(kernel: ops.Kernel) -> bool:
-    """The single pixels of a recurrent layer are steps in time, and no stripes."""
-    return works_by_rows(kernel) and not kernel.awaits_previous and kernel.ofm.shape[:2] != (1, 1)
+    """The single pixels of a recurrent layer are steps in time, and the rows that a transpose writes interleave."""
+    if not works_by_rows(kernel) or kernel.awaits_previous or kernel.ofm.shape[:2] == (1, 1):
+        return False
+    ofm = output_map(kernel)
+    return ofm.height == 1 or all(part.box.high <= ofm.stride_y_bytes for part in parts(rows_of(ofm, 0, 1)))
