@@ -18,6 +18,7 @@ from npu_encode.containers.tflite.model import FIXED_PLAN, PLAN
 from npu_encode.containers.tflite.safe_state import with_safe_state
 from npu_encode.containers.tflite.schema import indices, schema, tensor_bytes
 from npu_encode.npu.memory import aligned
+from npu_encode.npu.operations import Role
 from npu_encode.proof import files
 from npu_encode.sim.device import HazardError
 from tests.support.oracles import largest_error, seeded_runs, simulated, tflite_micro
@@ -164,6 +165,15 @@ def test_a_source_model_is_protected():
     result, runs = npu_encode.compile(source, accelerator_config=U55), seeded_runs(source, 3)
     assert [operator.kind for operator in result.cpu_operators] == ["SVDF"]
     assert largest_error(simulated(result.data, runs), tflite_micro(source, runs)) == 0
+
+
+def test_the_tensors_that_hold_state_keep_their_places():
+    model = open_model(npu_encode.compile(shared("cases/runtime/state_then_svdf.tflite"), accelerator_config=U55).data)
+    holders = [model.model.subgraphs[0].operators[site.operator] for site in model.holders]
+    roles = {
+        each.number: each.role for step in model.host_steps(model.calls[-1])[1] for each in step.reads + step.writes
+    }
+    assert {roles[tensor] for each in holders for tensor in (*each.inputs, *each.outputs)} == {Role.PINNED}
 
 
 def test_the_proof_refuses_a_file_whose_state_became_exposed(monkeypatch):

@@ -11,11 +11,11 @@ Around = tuple[tuple[HostStep, ...], tuple[HostStep, ...]]
 
 
 def steps_around(
-    model: Any, plan: Sequence[int], calls: Collection[int], whole: Collection[int], is_fixed: bool
+    model: Any, plan: Sequence[int], calls: Collection[int], whole: Collection[int], fixed: Collection[int]
 ) -> dict[int, Around]:
     """Returns the steps before and after the NPU operators at the positions `calls`. Only the last has steps after it.
 
-    `whole` has the inputs that must stay whole. State stays in place, and so do unused tensors and a fixed plan.
+    `whole` has the inputs that must stay whole. State stays in place, and so do unused tensors and the `fixed` ones.
     """
     graph = model.subgraphs[0]
     scratch = {tensor for position in calls for tensor in indices(graph.operators[position].inputs)[:OWN_INPUTS]}
@@ -23,7 +23,7 @@ def steps_around(
     def placed(tensors: Iterable[int], role: Role = Role.MOVABLE) -> tuple[HostTensor, ...]:
         sizes = {t: tensor_bytes(graph.tensors[t]) for t in tensors if t >= 0 and plan[t] >= 0 and t not in scratch}
         found = {
-            t: HostTensor(t, plan[t], size, Role.PINNED if t in state or is_fixed else role)
+            t: HostTensor(t, plan[t], size, Role.PINNED if t in state or t in fixed else role)
             for t, size in sizes.items()
             if size
         }

@@ -295,9 +295,10 @@ class TfliteModel(Container):
         if not is_listed or self._hidden[memory.FAST_REGION].get(last):
             return {}  # it carries bytes to the next inference that the file does not list
         whole = [indices(graph.inputs)[number] for number in sorted(self.whole_inputs)]
-        return steps_around(
-            self.model, plan, [site.operator for site in self.sites.values()], whole, self.has_fixed_plan
-        )
+        holders = [graph.operators[site.operator] for site in self.holders]
+        held = {tensor for each in holders for tensor in indices(each.inputs) + indices(each.outputs)}
+        fixed = range(len(plan)) if self.has_fixed_plan else held
+        return steps_around(self.model, plan, [site.operator for site in self.sites.values()], whole, fixed)
 
     @cached_property
     def whole_inputs(self) -> set[int]:
