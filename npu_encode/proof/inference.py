@@ -7,17 +7,16 @@ It shares no code with what the passes take for live.
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
 from npu_encode.errors import CheckError, located
-from npu_encode.npu.addressing import accesses
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION
 from npu_encode.proof.prints import fingerprint, mixed
 from npu_encode.proof.routes import CpuStep, NpuStep, Place, Route, Segment
 from npu_encode.proof.rules import check_rules
-from npu_encode.proof.symbols import Machine
+from npu_encode.proof.symbols import Machine, initial_symbols
 from npu_encode.proof.weights import Weights
 
 Marks = dict[int, np.ndarray]  # for each byte of each region
@@ -26,10 +25,9 @@ Marks = dict[int, np.ndarray]  # for each byte of each region
 class _Run:
     """One segment of one file, run over symbols."""
 
-    def __init__(
-        self, segment: Segment, kept_inputs: Sequence[Place], sizes: Mapping[int, int], weights: Weights
-    ) -> None:
+    def __init__(self, segment: Segment, sizes: Mapping[int, int], weights: Weights) -> None:
         self.machine = Machine(sizes, weights)
+        self._writers: dict[Place, str] = {}
         self.seen: list[tuple[str, bytes]] = []  # a digest of all that leaves the NPU, and what to say if it differs
         for step in segment.steps:
             if isinstance(step, NpuStep):
@@ -39,16 +37,29 @@ class _Run:
             for place in step.reads:
                 self._see(place, f"{place.name}, which {step.name} reads, ends up different")
             for place in step.writes:
-                cells = self._cells(place)
-                cells[:] = mixed(np.arange(len(cells), dtype=np.uint64) + fingerprint(step.name, place.name))
-        for place in kept_inputs:
+                self._writers[place] = step.name
+                self._cells(place)[:] = self._as_given(place)
+
+    def leaves_whole(self, place: Place) -> bool:
+        return np.array_equal(self._cells(place), self._as_given(place))
+
+    def see_inputs(self, kept: Sequence[Place]) -> "_Run":
+        for place in kept:
             self._see(place, f"{place.name}, an input that was left whole, is overwritten")
+        return self
 
     def left_in(self, marks: Marks) -> list[bytes]:
         return [self.machine.regions[region][own].tobytes() for region, own in marks.items()]
 
     def _cells(self, place: Place) -> np.ndarray:
         return self.machine.regions[place.region][place.start : place.end]
+
+    def _as_given(self, place: Place) -> np.ndarray:
+        """Returns the symbols that the CPU last wrote to a place, or else its first contents."""
+        offsets = np.arange(len(self._cells(place)), dtype=np.uint64)
+        if place in self._writers:
+            return mixed(offsets + fingerprint(self._writers[place], place.name))
+        return initial_symbols(place.region, place.start + len(offsets))[place.start :]
 
     def _see(self, place: Place, complaint: str) -> None:
         self.machine.consume(cells := self._cells(place))
@@ -63,13 +74,9 @@ def prove_same_inference(old: Route, new: Route, may_reuse_inputs: bool, changes
     if _overlaps(new, may_reuse_inputs) - _overlaps(old, False):
         raise CheckError("a CPU operator's output overlaps another of its tensors")
     sizes, weights = _region_sizes(old, new), Weights(keeps_values=changes_sums)
-    whole = [] if may_reuse_inputs else _whole_inputs(old, sizes)
-
-    def run(route: Route, segment: Segment) -> _Run:
-        kept = [route.inputs[number] for number in whole] if segment is route.last else []
-        return _Run(segment, kept, sizes, weights)
-
-    runs = {segment: run(old, segment) for segment in old.segments if segment.steps}
+    runs = {segment: _Run(segment, sizes, weights) for segment in old.segments if segment.steps}
+    is_kept = [not may_reuse_inputs and all(run.leaves_whole(place) for run in runs.values()) for place in old.inputs]
+    runs[old.last].see_inputs(list(compress(old.inputs, is_kept)))
     needed = _needed_after(old.segments, runs, sizes)
     # Symbols take eight times the arena's memory, so only what is compared is kept.
     expected = {each: (own.seen, own.machine.kernels, own.left_in(needed[each])) for each, own in runs.items()}
@@ -77,7 +84,8 @@ def prove_same_inference(old: Route, new: Route, may_reuse_inputs: bool, changes
     weights.is_strict = True
     for segment, twin in zip(old.segments, new.segments, strict=True):
         if segment in expected:
-            _require_same(run(new, twin), needed[segment], *expected[segment])
+            kept = list(compress(new.inputs, is_kept)) if twin is new.last else []
+            _require_same(_Run(twin, sizes, weights).see_inputs(kept), needed[segment], *expected[segment])
 
 
 def _require_same(
@@ -126,18 +134,6 @@ def _region_sizes(*routes: Route) -> dict[int, int]:
             regions = step.stream.regions.items()
             ends += [(n, each.size_bytes + (step.arena_start if n == ARENA_REGION else 0)) for n, each in regions]
     return {region: end for region, end in sorted(ends) if region != CONSTANT_REGION}
-
-
-def _whole_inputs(route: Route, sizes: Mapping[int, int]) -> list[int]:
-    """Returns the positions of the inputs of which nothing else writes a byte."""
-    written = {region: np.zeros(size, bool) for region, size in sizes.items()}
-    for place in (each for step in _cpu_steps(route) for each in step.writes if each not in route.inputs):
-        written[place.region][place.start : place.end] = True
-    for step in _npu_steps(route):
-        for access in (each for operation in step.stream.operations for each in accesses(operation) if each.writes):
-            if region := access.buffer.region:
-                access.view(written[region][step.arena_start if region == ARENA_REGION else 0 :])[...] = True
-    return [n for n, place in enumerate(route.inputs) if not written[place.region][place.start : place.end].any()]
 
 
 def _overlaps(route: Route, may_write_in_place: bool) -> set[tuple[str, str, str, int]]:

@@ -262,6 +262,7 @@ SUBGRAPH_SEEDS = {
     "a stream is invalid": 1094,
     "it overwrites the input of its IF": 2155,
     "the model's input stays whole": 2299,
+    "an input lies in the spare lanes of a brick": 5299,
 }
 
 
