@@ -28,6 +28,7 @@ class _Ledger:
 
 
 _ledger: ContextVar[_Ledger | None] = ContextVar("ledger", default=None)
+_held: ContextVar[dict[Path, bytes] | None] = ContextVar("held", default=None)
 
 
 @contextmanager
@@ -38,6 +39,16 @@ def one_command() -> Iterator[None]:
         yield
     finally:
         _ledger.reset(token)
+
+
+@contextmanager
+def held_back() -> Iterator[dict[Path, bytes]]:
+    """Until it ends, files are collected instead of written."""
+    token = _held.set(files := dict[Path, bytes]())
+    try:
+        yield files
+    finally:
+        _held.reset(token)
 
 
 def protect(paths: Iterable[FilePath]) -> None:
@@ -109,6 +120,9 @@ def write_file(path: FilePath, data: bytes) -> None:
 def write_files(files: Mapping[Path, bytes]) -> None:
     """No file is replaced until all are safely on the disk."""
     require_unprotected(files)
+    if (held := _held.get()) is not None:
+        held.update(files)
+        return
     written = (_ledger.get() or _Ledger()).outputs
     digests = {os.path.realpath(path): hashlib.sha256(files[path]).digest() for path in files if not is_stream(path)}
     for real, digest in digests.items():

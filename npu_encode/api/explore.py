@@ -5,7 +5,7 @@ from pathlib import Path
 
 from npu_encode.api.builds import builds_to_compile
 from npu_encode.api.inputs import ModelSource, label_of, opened_builds, protects_inputs
-from npu_encode.api.memories import ConfigFiles
+from npu_encode.api.memories import ConfigFiles, with_board
 from npu_encode.api.outputs import refuse_overwriting
 from npu_encode.api.request import Request, budgets_of, vela_options, with_asked_ports
 from npu_encode.arguments import checked
@@ -19,6 +19,7 @@ from npu_encode.report.fronts import Exploration, front_page
 def explore(
     model: ModelSource,
     *,
+    board: FilePath | None = None,
     accelerator_config: str | None = None,
     config: ConfigFiles = (),
     system_config: str | None = None,
@@ -42,13 +43,12 @@ def explore(
 
     A budget leaves out the points that break it. `report` is a page with a plot. No model is written.
     """
-    options = vela_options(
-        accelerator_config, config, system_config, memory_mode, optimise, arena_cache_size, vela_args
-    )
+    flags = with_board(board, accelerator_config, config, system_config, memory_mode)
+    options = vela_options(flags, optimise, arena_cache_size, vela_args)
     budgets = budgets_of(sram_budget, flash_budget, cycle_budget, resident)
     request = Request(options, budgets.of_every_size(), encoder, placement, check, timing_adapter, require_npu)
     with opened_builds(model, check=check) as found:
-        [container] = builds_to_compile(found, "tflite", "", accelerator_config, None)
+        [container] = builds_to_compile(found, "tflite", "", flags.accelerator_config, None)
         refuse_overwriting([] if report is None else [Path(report)])
         container = with_asked_ports(container, integer_ports)
         result = exploration_of(container, *request.begin(container))

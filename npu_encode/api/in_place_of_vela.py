@@ -4,7 +4,7 @@ import importlib
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,9 @@ from npu_encode.compiler.provenance import debug_database
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import CheckError, DataError, NothingOffloadedError, NpuEncodeError
+from npu_encode.files import read_file
 from npu_encode.report.describing import stored_bytes
+from npu_encode.report.records import provenance_of
 from npu_encode.report.results import Compilation
 from npu_encode.vela import summary
 from npu_encode.vela.options import VELA_KEYWORDS, VelaOptions
@@ -38,6 +40,7 @@ class Replacement(NamedTuple):
     compilation: Compilation | None  # None if the model has none of our gains
     reason: str = ""  # why not
     mended: Sequence[str] | None = None  # notes, if it is still not quite as Vela made it
+    unchanged: Compilation | None = None  # that found no gain
 
 
 def run_vela_itself(arguments: Sequence[str], folder: str, will_compile: bool) -> VelaRun:
@@ -83,9 +86,19 @@ def replacement_for(run: VelaRun, model: str, options: Mapping[str, Any]) -> Rep
     except Exception as error:  # our own trouble need not break a build that Vela passes, if its values are right
         return _within_budgets(_only_checked(run, name, model, options, _reason(error, model)), options)
     if result.data == run.files[name]:
-        return Replacement(run, None, "; ".join(["no change is a clear gain", *result.notices]))
+        return Replacement(run, None, "; ".join(["no change is a clear gain", *result.notices]), unchanged=result)
     run = _with_model(run, name, result.data, result.vela_log, options, is_source=result.from_source)
     return Replacement(_with_database(run, result._debug_database), result)
+
+
+def summary_of(replacement: Replacement, model: str, files: Mapping[Path, bytes]) -> dict[str, Any]:
+    """Returns the JSON of `compile`, with all of `files`. If that did not run, there is only the reason."""
+    result = replacement.compilation or replacement.unchanged
+    record = provenance_of({model: read_file(model)}, files)
+    if result:
+        record = replace(record, input_sha256=result.provenance.input_sha256)
+    own = {"outputs": list(map(str, files)), "provenance": asdict(record), "reason": replacement.reason or None}
+    return {"model": model, **(result.to_dict() if result else {}), **own}
 
 
 def _reason(error: Exception, model: str) -> str:
@@ -151,7 +164,7 @@ def _with_model(
     for each in filter(_is_summary, run.files) if is_source else ():
         text, log = summary.corrected(files[each].decode(errors="replace"), log, old, new, is_old_core)
         files[each] = text.encode()
-    return run._replace(files=files, log=log)
+    return run._replace(files=files, log=summary.with_estimates_set_apart(log))
 
 
 def _with_database(run: VelaRun, own: Callable[[], str]) -> VelaRun:

@@ -30,7 +30,7 @@ def protects_inputs(command: Command) -> Command:
     @wraps(command)
     def protected(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        paths = _paths_in([given.get(name) for name in ("model", "inputs", "data", "calibration", "fvp")])
+        paths = _paths_in([given.get(name) for name in ("model", "inputs", "data", "calibration", "fvp", "board")])
         with one_command():
             protect([*paths, *map(config_path, _paths_in(given.get("config")))])
             return command(*args, **kwargs)

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from npu_encode.api.inputs import ModelSource, builds_for, opened, opened_builds, require_compiled
-from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for
+from npu_encode.api.memories import ConfigFiles, clock_of, config_names, memory_system_for, with_board
 from npu_encode.arguments import checked
 from npu_encode.compiler.baselines import baseline_of
 from npu_encode.compiler.provenance import layer_names, traced_names
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
+from npu_encode.files import FilePath
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.npu.stream import disassemble
 from npu_encode.report.describing import describe, with_layers
@@ -27,6 +28,7 @@ _OTHER_SOURCE = "no layer of --source computes these values; after --calibration
 def inspect(
     model: ModelSource,
     *,
+    board: FilePath | None = None,
     accelerator_config: str | None = None,
     config: ConfigFiles = (),
     system_config: str | None = None,
@@ -39,10 +41,14 @@ def inspect(
     """Describes a compiled model, given as a path or as bytes.
 
     Raises `CheckError` if it is not for `accelerator_config`. The next four keywords choose the memories.
+    A `board` stands for those that are not given.
     A source with several builds gives each in `builds`, or only those for `accelerator_config`.
     With `layers`, it adds up the costs by layer, with times at the `clock`. A compiled file names no layers, so
     names come from its `source` model. `model` itself may then be a source model too, of which Vela's build is shown.
     """
+    accelerator_config, config, system_config, memory_mode = with_board(
+        board, accelerator_config, config, system_config, memory_mode
+    )
     origin = None if source is None else _source_model(source)
     layers = layers or source is not None or clock is not None
 

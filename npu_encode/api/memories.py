@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
-from npu_encode.cycles.memory_system import MemorySystem, adapter_of_vela, board_memories, is_the_boards_own
+from npu_encode.cycles.memory_system import MemorySystem, board_memories, with_memory_mode, with_system_config
+from npu_encode.errors import InputError
 from npu_encode.files import FilePath
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
+from npu_encode.vela.boards import PRESETS, BoardFlags, flags_for
 from npu_encode.vela.config import VelaConfig
+from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_clock
 
 ConfigFiles = FilePath | Sequence[FilePath]
@@ -16,6 +19,17 @@ ConfigFiles = FilePath | Sequence[FilePath]
 
 def config_names(config: ConfigFiles) -> list[str]:
     return [os.fspath(path) for path in ([config] if isinstance(config, str | os.PathLike) else config)]
+
+
+def with_board(
+    board: FilePath | None,
+    accelerator_config: str | None,
+    config: ConfigFiles,
+    system_config: str | None,
+    memory_mode: str | None,
+) -> BoardFlags:
+    """Returns the four flags, where the board fills in those that were not given."""
+    return flags_for(board, BoardFlags(accelerator_config, config_names(config), system_config, memory_mode))
 
 
 def memory_system_for(
@@ -32,15 +46,19 @@ def memory_system_for(
 
 @checked
 def memory_system(
-    accelerator_config: str,
+    accelerator_config: str | None = None,
     *,
+    board: FilePath | None = None,
     config: ConfigFiles = (),
     system_config: str | None = None,
     memory_mode: str | None = None,
     timing_adapter: Mapping[str, int] | None = None,
 ) -> MemorySystem:
     """Returns the memories that these flags of `compile` stand for, as `PlaceConstants` takes them."""
-    return memories_of_flags(accelerator_config, config, system_config, memory_mode, timing_adapter)
+    flags = with_board(board, accelerator_config, config, system_config, memory_mode)
+    if flags.accelerator_config is None:
+        raise InputError("memories belong to an NPU", "give accelerator_config or board")
+    return memories_of_flags(flags.accelerator_config, *flags[1:], timing_adapter)
 
 
 def memories_of_flags(
@@ -66,19 +84,19 @@ def _changed(
     system = board_memories(accelerator, has_dedicated_sram)
     if system_config not in (None, "internal-default"):
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
-        if not is_the_boards_own(str(system_config), section):
-            first, second = (adapter_of_vela(str(system_config), section, *each) for each in enumerate(system.ports))
-            system = system._replace(ports=(first, second), name=str(system_config))
+        system = with_system_config(system, str(system_config), section)
     if memory_mode not in (None, "internal-default"):
         mode = VelaConfig(config_names(config)).section("Memory_Mode", str(memory_mode))
-        ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
-        if len(set(ports)) == 1:
-            # With one memory for everything, the constants take the second port, unless there are several first ones.
-            is_narrow = accelerator.bus_widths[0] == 1
-            system = MemorySystem((system.ports[ports[0]],) * 2, int(is_narrow), 0, name=system.name)
-        else:
-            system = MemorySystem(system.ports, ports[0], ports[1], ports[2], system.name)
+        system = with_memory_mode(system, mode, accelerator)
     return system.with_values(timing_adapter or {})
+
+
+def possible_systems(container: Container, options: VelaOptions) -> tuple[MemorySystem, ...]:
+    """Returns the memories of each preset that has the file's NPU. A memory mode that was given holds for all."""
+    given = BoardFlags(None, options.config, None, options.memory_mode)
+    boards = [flags_for(name, given) for name in PRESETS]
+    own = [each for each in boards if each.accelerator_config == container.accelerator.name]
+    return tuple(memory_system_for(container, *each[1:]) for each in own)
 
 
 def clock_of(container: Container, clock: float | str | None, config: ConfigFiles, system_config: str | None) -> float:

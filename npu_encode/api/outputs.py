@@ -10,6 +10,7 @@ from npu_encode.api.inputs import opened_builds
 from npu_encode.containers.container import Container
 from npu_encode.containers.detect import open_builds
 from npu_encode.containers.pte.model import PteModel
+from npu_encode.containers.tflite.micro_arena import micro_arena
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, InputError
 from npu_encode.files import FilePath, is_stream, require_unprotected, write_files
@@ -78,7 +79,8 @@ def output_files(
     _require_read_back(files, main, new)
     for given, result in zip(builds, results, strict=True):
         if given.calls and result.arena_bytes > given.arena_bytes:
-            notices += (f"the arena that your firmware declares must now hold {result.arena_bytes:,} bytes",)
+            needed = arena.size_bytes if (arena := micro_arena(result)) else result.arena_bytes
+            notices += (f"the arena that your firmware declares must now hold {needed:,} bytes",)
     return {Path(output).parent / path: data for path, data in files.items()}, list(notices)
 
 

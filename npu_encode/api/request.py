@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from npu_encode.api.memories import ConfigFiles, config_names, memories_of_flags, memory_system_for
+from npu_encode.api.memories import memories_of_flags, memory_system_for, possible_systems
 from npu_encode.compiler.baselines import Baseline, baseline_of
 from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.compiler.warming import cycle_model_compiled_meanwhile
@@ -18,6 +18,7 @@ from npu_encode.containers.tflite.residents import obstacle_to_residents, reside
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR, accelerator_named
 from npu_encode.schedule.costs import Budgets
+from npu_encode.vela.boards import BoardFlags
 from npu_encode.vela.config import check_sections
 from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import LEAST, VELAS, parse_budget, parse_cycles, parse_size
@@ -58,6 +59,10 @@ class Request(NamedTuple):
             budgets = budgets._replace(cycles=given.cycles, cpu_cycles=given.cpu_cycles)
         knows_memories = first.from_source or options.memory_mode is not None or budgets.keeps_constants
         settings = Settings(self.encoder, self.placement, knows_memories, budgets, system, given, whole, StreamStore())
+        if not first.from_source and options.system_config is None and not self.timing_adapter:
+            others = [each for each in possible_systems(first.plain, options) if each != system]
+            cycles = {each: cost_of_build(first.container, each).cycles for each in others}
+            settings = settings._replace(cycles_elsewhere=cycles)
         has_cpu_kernels = not (self.requires_npu or self.writes_c)
         return first, settings._replace(requires_npu=self.requires_npu, has_cpu_kernels=has_cpu_kernels)
 
@@ -71,19 +76,11 @@ def with_asked_ports(container: Container, integer_ports: bool) -> Container:
 
 
 def vela_options(
-    accelerator_config: str | None,
-    config: ConfigFiles,
-    system_config: str | None,
-    memory_mode: str | None,
-    optimise: str | None,
-    arena_cache_size: Size,
-    vela_args: Sequence[str],
+    flags: BoardFlags, optimise: str | None, arena_cache_size: Size, vela_args: Sequence[str]
 ) -> VelaOptions:
     options = VelaOptions(
-        None if accelerator_config is None else accelerator_named(accelerator_config).name,
-        config_names(config),
-        system_config,
-        memory_mode,
+        None if flags.accelerator_config is None else accelerator_named(flags.accelerator_config).name,
+        *flags[1:],
         optimise,
         None if arena_cache_size is None else parse_size(arena_cache_size, "--arena-cache-size"),
         shlex.split(vela_args) if isinstance(vela_args, str) else list(vela_args),

@@ -20,7 +20,8 @@ from npu_encode.api.inputs import (
     protects_inputs,
     require_compiled,
 )
-from npu_encode.api.memories import ConfigFiles, memory_system_for
+from npu_encode.api.memories import ConfigFiles, memory_system_for, with_board
+from npu_encode.api.outputs import refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
 from npu_encode.containers.pte.method import method_named, methods_of
@@ -31,7 +32,7 @@ from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import estimate
 from npu_encode.errors import InputError
 from npu_encode.evaluation.datasets import DataSet, DataSource
-from npu_encode.files import FilePath, require_unprotected, write_file
+from npu_encode.files import FilePath, write_files
 from npu_encode.npu.accelerators import Accelerator
 from npu_encode.progress import track
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, Run, Tensor
@@ -59,6 +60,7 @@ def run(
     fvp: FilePath | None = None,
     time_limit: float | None = None,
     keep: FilePath | None = None,
+    board: FilePath | None = None,
     config: ConfigFiles = (),
     system_config: str | None = None,
     memory_mode: str | None = None,
@@ -68,13 +70,14 @@ def run(
     accelerator_config: str | None = None,
     data: DataSource | None = None,
     reset_state: bool = False,
+    save_input: FilePath | None = None,
 ) -> Run:
     """Runs a source or compiled model on arrays or files, or on seeded random inputs if there are none.
 
     With `output`, the outputs are saved as `output_0`, `output_1` and so on in an `.npz` file.
-    A lone output may also go to a `.npy` or `.bin` file.
+    A lone output may also go to a `.npy` or `.bin` file. `save_input` saves the inputs in the same way.
     The backends `fvp` and `emulator` boot firmware for each NPU operator, for at most `time_limit` seconds, and save
-    it with its log in the folder `keep`. The keywords from `config` on choose the memory system.
+    it with its log in the folder `keep`. The keywords from `board` on choose the memory system.
     Of an ExecuTorch program, it runs one `method`, or only one `delegate`. Of a source with several builds, it runs
     the first for `accelerator_config`. `model` may also be the ELF file of firmware of your own, for a board with
     that NPU.
@@ -82,9 +85,12 @@ def run(
     from one to the next unless `reset_state` is set. The counters are those of one inference.
     """
     _check_backend_options(backend, fvp, time_limit, keep)
-    memory, seconds = (config, system_config, memory_mode, timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
+    flags = with_board(board, accelerator_config, config, system_config, memory_mode)
+    memory, seconds = (*flags[1:], timing_adapter), time_limit or DEFAULT_TIME_LIMIT_SECONDS
     if data is not None and not _is_empty(inputs):
         raise InputError("--input gives one sample and --data many", "give only one of them")
+    if data is not None and save_input is not None:
+        raise InputError("--save-input is for one sample", "leave --data out")
     if (content := content_of(model)).startswith(ELF_MAGIC):
         if (
             output is not None
@@ -93,6 +99,7 @@ def run(
             or method is not None
             or timing_adapter
             or keep
+            or save_input
             or not _is_empty(inputs)
             or system_config
             or memory_mode
@@ -102,9 +109,11 @@ def run(
                 "give only --backend, --accelerator-config, --time-limit and --fvp",
             )
         with naming(model):
-            return run_firmware(content, backend, accelerator_config, seconds, fvp)
+            return run_firmware(content, backend, flags.accelerator_config, seconds, fvp)
+    paths = [Path(each) for each in (output, save_input) if each is not None]
     with opened_builds(model, content) as builds:
-        container = builds_for(builds, accelerator_config)[0]
+        is_compiled = any(each.calls for each in builds)
+        container = builds_for(builds, flags.accelerator_config if is_compiled else accelerator_config)[0]
         runner, values, notices = _prepared(container, inputs, seed, delegate, method)
         samples = None
         device: Board | _CountingSimulator
@@ -114,7 +123,7 @@ def run(
             require_compiled(container)
             device = _board(backend, container.accelerator, memory_system_for(container, *memory), fvp, seconds, keep)
         with nullcontext() if data is None else data_for(container, runner.inputs, data) as data_set:
-            require_unprotected([] if output is None else [output])  # before a run that may take minutes
+            refuse_overwriting(paths)  # before a run that may take minutes
             if data_set is None:
                 [arrays] = complete([runner.infer(values)], device)
             else:
@@ -123,8 +132,8 @@ def run(
                 notices = [STATE_NOTICE] if keeps_state(container) and not reset_state else []
         outputs = _output_tensors(runner.outputs, arrays)
         notices += _choice_notices(container, is_chosen=method is not None or delegate is not None)
-    if output is not None:
-        write_file(output, _saved(arrays, Path(output).suffix.lower()))
+    saved = ((output, "output", arrays), (save_input, "input", values))
+    write_files({Path(path): _saved(own, role, Path(path)) for path, role, own in saved if path is not None})
     notices += [*runner.notices, *sorted(device.notices)]
     if not container.calls:
         return Run(outputs, "reference", tuple(notices), samples=samples)
@@ -156,14 +165,14 @@ def _run_all(
     return [np.concatenate(each) if each[0].shape[:1] == (1,) else np.stack(each) for each in columns]
 
 
-def _saved(arrays: Sequence[np.ndarray], suffix: str) -> bytes:
-    file = io.BytesIO()
+def _saved(arrays: Sequence[np.ndarray], role: str, path: Path) -> bytes:
+    file, suffix = io.BytesIO(), path.suffix.lower()
     if suffix not in (".npy", ".bin"):
-        named: dict[str, Any] = {f"output_{number}": array for number, array in enumerate(arrays)}
+        named: dict[str, Any] = {f"{role}_{number}": array for number, array in enumerate(arrays)}
         np.savez(file, **named)
     elif len(arrays) != 1:
         raise InputError(
-            f"a {suffix} file holds one array, but the model has {len(arrays)} outputs", "name an .npz file"
+            f"a {suffix} file holds one array, but the model has {len(arrays)} {role}s", "name an .npz file"
         )
     elif suffix == ".npy":
         np.save(file, arrays[0])

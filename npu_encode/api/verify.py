@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npu_encode.api.data import STATE_NOTICE, data_for, keeps_state
-from npu_encode.api.inputs import ModelSource, opened_builds
+from npu_encode.api.inputs import ModelSource, builds_for, opened_builds
 from npu_encode.api.pair import Opened, Pair
 from npu_encode.api.parts.builds import compare_builds
 from npu_encode.api.parts.findings import NOTHING, Request
@@ -20,9 +20,11 @@ from npu_encode.evaluation.datasets import DataSet, DataSource
 from npu_encode.evaluation.labels import LabelSource, read_labels
 from npu_encode.evaluation.scores import Tally, class_count, top_classes
 from npu_encode.evaluation.tracing import TRACED_INPUTS
+from npu_encode.files import FilePath
 from npu_encode.progress import track
 from npu_encode.report.results import Difference, Verification
 from npu_encode.sim.input_values import trial_inputs
+from npu_encode.vela.boards import BoardFlags, flags_for
 
 
 @checked
@@ -37,6 +39,7 @@ def verify(
     data: DataSource | None = None,
     labels: LabelSource | None = None,
     reset_state: bool = False,
+    board: FilePath | None = None,
 ) -> Verification:
     """Runs two models, each source or compiled, on `runs` seeded random inputs and three extreme ones.
 
@@ -46,7 +49,8 @@ def verify(
     Every build, method and subgraph is compared, or listed in `uncompared`, which makes `equal` false.
     `method` and `delegate` ask for only that part of an ExecuTorch program.
     With a data set in `data`, both run all its samples instead, and each output is scored. `labels` holds each sample's
-    right class. With `reset_state`, every input starts from fresh state.
+    right class. With `reset_state`, every input starts from fresh state. With a `board`, a compiled model for
+    another NPU raises `CheckError`.
     """
     if runs < 0:
         raise InputError(f"the number of runs is {runs}", "give one that is not negative")
@@ -63,11 +67,14 @@ def verify(
 
     first, statements = on_made_up_inputs if data is None else on_data, partial(_with_statements, result=NOTHING)
     request = Request(first, on_made_up_inputs, statements, seed if data is None else None, method, delegate)
-    return _merged(list(compare_builds(_builds(a, 0), _builds(b, 1 << 20), request)))
+    accelerator = flags_for(board, BoardFlags()).accelerator_config
+    return _merged(list(compare_builds(_builds(a, 0, accelerator), _builds(b, 1 << 20, accelerator), request)))
 
 
-def _builds(model: ModelSource, seed: int) -> list[Opened]:
+def _builds(model: ModelSource, seed: int, accelerator: str | None) -> list[Opened]:
     with opened_builds(model) as builds:
+        if any(each.calls for each in builds):
+            builds_for(builds, accelerator)
         return [Opened(model, each, seed) for each in builds]
 
 

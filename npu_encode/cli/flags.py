@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from npu_encode.vela.boards import PRESETS
+
 
 class _AdapterValues(argparse.Action):
     def __call__(
@@ -19,14 +21,20 @@ class _AdapterValues(argparse.Action):
 
 
 def add_memory_flags(parser: argparse.ArgumentParser) -> None:
-    """Their names in the namespace are the arguments of `memory_system_for`."""
     group = parser.add_argument_group(
         "the memory system", "Cycles are for the Corstone board unless these say otherwise."
     )
+    add_board_flag(group)
     group.add_argument("--config", metavar="FILE.ini", action="append", default=[], help="for example Arm/vela.ini")
     group.add_argument("--system-config", metavar="NAME", help="for example Ethos_U55_High_End_Embedded")
     group.add_argument("--memory-mode", metavar="NAME", help="for example Shared_Sram")
     add_timing_flag(group)
+
+
+def add_board_flag(group: Any) -> None:
+    group.add_argument(
+        "--board", metavar="NAME", help=f"the NPU, clock and memories of {', '.join(PRESETS)}, or of a FILE.ini"
+    )
 
 
 def add_timing_flag(group: Any) -> None:

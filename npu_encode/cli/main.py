@@ -1,5 +1,6 @@
 """The `npu-encode` command. Subcommands import their work only when they run, so that `--help` is quick."""
 
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -7,11 +8,13 @@ from npu_encode import __version__
 from npu_encode.cli import compile as compile_command
 from npu_encode.cli import explore as explore_command
 from npu_encode.cli import inspect as inspect_command
+from npu_encode.cli import kit as kit_command
 from npu_encode.cli import run as run_command
 from npu_encode.cli import verify as verify_command
 from npu_encode.cli.console import PROGRAM, Parser, guarded, print_json, printing_clear_of
 from npu_encode.cli.process import run_process
 from npu_encode.errors import NpuEncodeError
+from npu_encode.report.records import invoked_as
 
 _COMMANDS = {
     "compile": compile_command,
@@ -19,6 +22,7 @@ _COMMANDS = {
     "inspect": inspect_command,
     "run": run_command,
     "verify": verify_command,
+    "kit": kit_command,
 }
 
 
@@ -37,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def dispatch() -> int:
         arguments = parser.parse_args(argv)
-        with printing_clear_of(getattr(arguments, "output", None), getattr(arguments, "report", None)):
+        outputs = getattr(arguments, "output", None), getattr(arguments, "report", None)
+        with printing_clear_of(*outputs), invoked_as(PROGRAM, sys.argv[1:] if argv is None else argv):
             try:
                 return int(_COMMANDS[arguments.command].run(arguments))
             except NpuEncodeError as error:

@@ -1,6 +1,7 @@
 """`npu-vela`: Vela's command line, files, exit codes and log, with our model."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -9,11 +10,13 @@ from typing import Any, NoReturn
 
 from npu_encode.cli.compile import add_own_flags
 from npu_encode.cli.console import BAD_INPUT, CHECK_FAILED, DONE, Parser, guarded, print_aside, print_lines
-from npu_encode.cli.flags import add_timing_flag
+from npu_encode.cli.flags import add_board_flag, add_timing_flag
 from npu_encode.cli.process import run_process
 from npu_encode.errors import InputError
 from npu_encode.files import one_command, protect, write_files
+from npu_encode.report.records import invoked_as
 from npu_encode.report.text import printable, replacement_text
+from npu_encode.vela.boards import BoardFlags, flags_for
 from npu_encode.vela.options import PASSED_ON, VELA_KEYWORDS
 
 PROGRAM = "npu-vela"
@@ -24,7 +27,9 @@ def _own_parser() -> Parser:
     parser = Parser(prog=PROGRAM, usage=argparse.SUPPRESS, add_help=False)
     group = parser.add_argument_group("npu-vela also takes")
     add_own_flags(group)
+    add_board_flag(group)
     add_timing_flag(group)
+    group.add_argument("--json", metavar="FILE.json", help="write the summary of `npu-encode compile --json`")
     return parser
 
 
@@ -67,7 +72,8 @@ def _command_line(given: argparse.Namespace, passed_on: list[str]) -> list[str]:
 
 @one_command()
 def _run(argv: Sequence[str] | None) -> int:
-    from npu_encode.api.in_place_of_vela import replacement_for, run_vela_itself
+    from npu_encode.api.in_place_of_vela import replacement_for, run_vela_itself, summary_of
+    from npu_encode.api.outputs import refuse_overwriting
     from npu_encode.vela.config import config_path
     from npu_encode.vela.sizes import parse_budget, parse_cycles, parse_size
 
@@ -80,6 +86,11 @@ def _run(argv: Sequence[str] | None) -> int:
         if size is not None:
             parse(size, flag)
     read = _read_as_vela_would(rest)
+    board, json_path = vars(own).pop("board"), vars(own).pop("json")
+    if read:
+        given = read[0]
+        flags = BoardFlags(given.accelerator_config, given.config, given.system_config, given.memory_mode)
+        vars(given).update(flags_for(board, flags)._asdict())
     folder = read[0].output_dir if read else "output"
     run = run_vela_itself(_command_line(*read) if read else rest, folder, will_compile=bool(read))
     if run.exit_code or not read:
@@ -91,10 +102,16 @@ def _run(argv: Sequence[str] | None) -> int:
     protect([given.network, *map(config_path, given.config)])  # Vela has read them
     options: dict[str, Any] = vars(own) | {name: getattr(given, name) for name in VELA_KEYWORDS}
     passed_on = [flag for flag in passed_on if not flag.startswith(("--verbose-", "--show-", "--timing"))]
-    run, compilation, reason, mended = replacement_for(
-        run, given.network, options | {"config": given.config, "vela_args": passed_on}
-    )
-    write_files({Path(folder, name): data for name, data in run.files.items()})
+    with invoked_as(PROGRAM, sys.argv[1:] if argv is None else argv):
+        replacement = replacement_for(run, given.network, options | {"config": given.config, "vela_args": passed_on})
+        run, compilation, reason, mended = replacement[:4]
+        files = {Path(folder, name): data for name, data in run.files.items()}
+        if json_path is not None:
+            refuse_overwriting([*files, Path(json_path)])
+            files[Path(json_path)] = (
+                json.dumps(summary_of(replacement, given.network, files), indent=2).encode() + b"\n"
+            )
+    write_files(files)
     print_lines(
         [*run.log.splitlines(), *(f"{PROGRAM}: {line}" for line in replacement_text(compilation, reason, mended))]
     )

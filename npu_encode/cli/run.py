@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin"
     )
+    parser.add_argument("--save-input", metavar="FILE.npy", help="save the input that was used, or several as .npz")
     parser.add_argument("--method", metavar="NAME", help="the method of a .pte to run (forward, or else the first)")
     parser.add_argument("--delegate", metavar="N", type=int, help="run only this delegate of a .pte, from 0")
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -5,6 +5,7 @@ from npu_encode.codegen.c_names import comment_text
 from npu_encode.codegen.c_source import array_definition, payload_of, preamble, run_definition, summary_of
 from npu_encode.codegen.inference_plan import plan_inference
 from npu_encode.containers.container import Container
+from npu_encode.containers.tflite.micro_arena import micro_arena
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import ALIGNMENT
 
@@ -21,6 +22,13 @@ def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]
         f"extern const uint8_t {array}[{len(data)}];",
         "",
     ]
+    if arena := micro_arena(container):
+        bound = "" if arena.is_exact else " Its CPU kernels add more."
+        declarations += [
+            f"/* The arena to declare for TFLite Micro, on a 32-bit CPU.{bound} */",
+            f"#define {name.upper()}_RUNTIME_ARENA_BYTES {arena.size_bytes}",
+            "",
+        ]
     if container.has_dedicated_sram:
         declarations += [
             "/* An interpreter needs this much fast memory besides, given to ethosu_init. Without it the model",
@@ -35,7 +43,7 @@ def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]
     try:
         plan = plan_inference(container)
         offsets = {
-            content: _aligned_offset(data, content)
+            content: aligned_offset(data, content)
             for call in container.calls
             for content in (payload_of(call), call.constants.content)
         }
@@ -49,7 +57,7 @@ def c_pair(container: Container, name: str, header_name: str) -> tuple[str, str]
     return "\n".join(source), header_text(name, summary, declarations)
 
 
-def _aligned_offset(data: bytes, content: bytes) -> int:
+def aligned_offset(data: bytes, content: bytes) -> int:
     offset = data.find(content)
     while offset > 0 and offset % ALIGNMENT:
         offset = data.find(content, offset + 1)

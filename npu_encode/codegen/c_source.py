@@ -70,9 +70,12 @@ def preamble(summary: str, header: str, prefix: str, sections: dict[str, str]) -
 
 def array_definition(declarator: str, prefix: str, content: bytes) -> Iterator[str]:
     yield f"{declarator}[{len(content)}] PLACED({prefix.upper()}_MODEL_SECTION, {ALIGNMENT}) = {{"
+    yield from (*byte_lines(content), "};", "")
+
+
+def byte_lines(content: bytes) -> Iterator[str]:
     for start in range(0, len(content), _BYTES_PER_LINE):
         yield "".join([_DECIMALS[value] for value in content[start : start + _BYTES_PER_LINE]])
-    yield from ("};", "")
 
 
 def payload_of(call: NpuCall) -> bytes:

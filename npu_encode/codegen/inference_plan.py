@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
-from npu_encode.containers.tflite.schema import indices, operator_kind, tensor_info
+from npu_encode.containers.tflite.schema import called_subgraphs, indices, operator_kind, tensor_info
 from npu_encode.errors import InputError
 from npu_encode.npu.memory import ARENA_REGION, FAST_REGION
 
@@ -42,6 +42,7 @@ class InferencePlan:
     state: list[State]
     arena_bytes: int
     fast_bytes: int  # 0 unless the NPU has a dedicated SRAM
+    setup: list[NpuCall]  # that run once, before the first inference
 
 
 def whole_lines(size_bytes: int) -> int:
@@ -49,7 +50,7 @@ def whole_lines(size_bytes: int) -> int:
     return size_bytes + -size_bytes % CACHE_LINE_BYTES
 
 
-def plan_inference(container: Container) -> InferencePlan:
+def plan_inference(container: Container, allows_setup: bool = False) -> InferencePlan:
     """Raises `InputError` for a model that needs more of the CPU than to quantise inputs and dequantise outputs."""
     if not isinstance(container, TfliteModel):
         raise InputError(f"C is generated from .tflite models, not from {container.format}", "pass the .tflite")
@@ -58,10 +59,12 @@ def plan_inference(container: Container) -> InferencePlan:
         position: _conversions(container, operator) for position, operator in enumerate(main.operators or ())
     }
     calls = {site.operator: call for call, site in container.sites.items() if site.subgraph == 0}
+    setups = _setups(container) if allows_setup else {}
+    idle = {site.operator for site in container.holders} if allows_setup else set()
     others = [
         each
         for position, each in enumerate(main.operators or ())
-        if position not in calls and not conversions[position]
+        if position not in {*calls, *setups, *idle} and not conversions[position]
     ]
     if others:
         counts = Counter(operator_kind(container.model, operator) for operator in others)
@@ -97,7 +100,20 @@ def plan_inference(container: Container) -> InferencePlan:
     ends = [step.offset + step.stored.size_bytes for step in steps if isinstance(step, Transfer)]
     ends += [container.region_bytes(ARENA_REGION), *(each.offset + each.size_bytes for each in state)]
     fast_bytes = container.region_bytes(FAST_REGION) if container.has_dedicated_sram else 0
-    return InferencePlan(container.inputs, container.outputs, steps, state, whole_lines(max(ends)), fast_bytes)
+    setup = [call for own in setups.values() for call in own]
+    return InferencePlan(container.inputs, container.outputs, steps, state, whole_lines(max(ends)), fast_bytes, setup)
+
+
+def _setups(model: TfliteModel) -> dict[int, list[NpuCall]]:
+    """Finds, by position, each CALL_ONCE whose subgraph runs on the NPU alone, from the arena's start."""
+    found = {}
+    for position, operator in enumerate(model.model.subgraphs[0].operators or ()):
+        for number in called_subgraphs(operator) if operator_kind(model.model, operator) == "CALL_ONCE" else ():
+            operators = model.model.subgraphs[number].operators or ()
+            calls = [call for call, site in model.sites.items() if site.subgraph == number]
+            if len(calls) == len(operators) and not any(model.arena_plan[number][each.inputs[2]] for each in operators):
+                found[position] = calls
+    return found
 
 
 def _conversions(model: TfliteModel, operator: Any) -> list[tuple[bool, int, int]]:

@@ -3,8 +3,10 @@
 The methods are those of `micro_mutable_op_resolver.h` at commit 90b983c of tensorflow/tflite-micro.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from npu_encode.codegen.c_names import comment_text
 from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.micro_kernels import BUILT_IN_KERNELS, WITHOUT_UINT8
 from npu_encode.containers.tflite.model import TfliteModel
@@ -47,6 +49,16 @@ def resolver_needs(container: Container) -> ResolverNeeds:
             missing.append(kind)
             calls += [f"AddCustom({kind!r}, ...)"] * is_custom
     return ResolverNeeds(tuple(dict.fromkeys(calls)), tuple(dict.fromkeys(missing)))
+
+
+def resolver_macros(prefix: str, models: list[TfliteModel]) -> Iterator[str]:
+    calls = list(dict.fromkeys(call for model in models for call in resolver_needs(model).calls))
+    yield f"/* For a tflite::MicroMutableOpResolver<{prefix}_OPERATORS>. */"
+    yield from (f"/* Add yourself: {comment_text(call)} */" for call in calls if call.startswith("AddCustom"))
+    yield f"#define {prefix}_OPERATORS {len(calls)}"
+    yield f"#define {prefix}_ADD_OPERATORS(resolver) do {{ \\"
+    yield from (f"    (resolver).{call}; \\" for call in calls if not call.startswith("AddCustom"))
+    yield "  } while (0)"
 
 
 def _writes_uint8(graph: Any, operator: Any) -> bool:

@@ -104,7 +104,10 @@ def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator
     limits = settings.budgets.limits(settings.given)
     most_sram = max(limits.sram_bytes, cost.sram_bytes)
     allowed = (each for each in outcomes if limits.sram_bytes < settings.given.sram_bytes or not each.overwrites_inputs)
-    others = [each.cost for each in allowed if each.cost.sram_bytes <= most_sram]
+    others = [
+        cost,
+        *(each.cost for each in allowed if each.cost.sram_bytes <= most_sram and not each.is_slower_elsewhere),
+    ]
     fastest = min(others, key=lambda each: each.cycles_beside(cost))
     smallest = min((each for each in others if each.cpu_cycles == cost.cpu_cycles), key=attrgetter("file_bytes"))
     moves = fastest.cpu_cycles != cost.cpu_cycles

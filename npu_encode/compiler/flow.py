@@ -18,6 +18,7 @@ from npu_encode.parallel import threads
 from npu_encode.proof.files import read_back_and_prove, read_back_with_residents
 from npu_encode.report.results import CpuOperator, Gain
 from npu_encode.schedule.costs import pick
+from npu_encode.schedule.sharing import Trade, flash_trades
 
 
 class Choice(NamedTuple):
@@ -28,8 +29,12 @@ class Choice(NamedTuple):
     gains: tuple[Gain, ...]
     notices: list[str]
     cpu_operators: tuple[CpuOperator, ...]
-    smallest_bytes: int  # of all files that keep the SRAM budget
+    trades: tuple[Trade, ...]  # what each flash budget would give, the smallest file first
     enough_sram_bytes: int | None  # at the input's speed, where that is much less
+
+    @property
+    def smallest_bytes(self) -> int:
+        return self.trades[0][0]
 
 
 def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
@@ -54,9 +59,11 @@ def choose(source: Container, first: Baseline, settings: Settings) -> Choice:
         tested.result()
     rival = rival_among(rivals, settings)
     notices = choice_notices(winner, result, first, rival, outcomes, settings)
-    smallest = min(each.cost.file_bytes for each in outcomes if budgets.allow_sram(each.cost.sram_bytes))
+    trades = flash_trades(
+        outcomes if settings.requires_npu else [*outcomes, rivals[0].unchanged], settings.given, budgets
+    )
     gains = gains_of(winner, rival, settings)
-    return Choice(winner, modules, result, rival.baseline, gains, notices, on_cpu, smallest, enough)
+    return Choice(winner, modules, result, rival.baseline, gains, notices, on_cpu, trades, enough)
 
 
 def _proved(winner: Outcome, data: bytes, final: bytes, settings: Settings) -> Container:

@@ -11,6 +11,7 @@ from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.containers.detect import open_model
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.residents import residents_of, with_first_copy_once
+from npu_encode.cycles.model import is_slower
 from npu_encode.layers.recovery.recover import numbered_kernels
 from npu_encode.npu.joining import pools_of, split
 from npu_encode.npu.loops import times_of
@@ -40,6 +41,7 @@ class Outcome:
     overwrites_inputs: bool = False  # that the user's build leaves whole
     programs: list[Program] = field(default_factory=list)  # of the last module
     points: Mapping[int, Point] = field(default_factory=dict)  # by pool
+    is_slower_elsewhere: bool = False
 
     @property
     def cost(self) -> Cost:
@@ -153,6 +155,7 @@ class _Encoded:
         self._searches: dict[int, Search] = {}
         for pool, own in pools_of(programs).items():
             memory = fast_memory(own, region, settings.system)
+            memory = memory._replace(possible_systems=tuple(settings.cycles_elsewhere))
             limits = Cost(own[0].stored_bytes + spare_bytes, room, 0)
             self._searches[pool] = Search(own, memory, limits, settings.store, kept_parts, usual)
         self._outcomes: dict[tuple[Point, ...], Outcome] = {}
@@ -213,6 +216,7 @@ class _Encoded:
             cycles = sum(point.cost.cycles for point in points)
             cost = Cost(len(model.data), model.sram_bytes, cycles, self._before.cost.cpu_cycles)
             may_overwrite = self._before.overwrites_inputs or any(point.overwrites_inputs for point in points)
+            elsewhere = map(sum, zip(*(point.cycles_elsewhere for point in points), strict=True))
             self._outcomes[points] = Outcome(
                 baseline,
                 self._modules,
@@ -221,6 +225,7 @@ class _Encoded:
                 bool(whole) and may_overwrite and not whole <= model.whole_inputs,
                 self._programs,
                 dict(zip(self._searches, points, strict=True)),
+                any(map(is_slower, elsewhere, self._settings.cycles_elsewhere.values())),
             )
         return self._outcomes[points]
 

@@ -1,5 +1,7 @@
 """What one compile was asked for."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from npu_encode.constants.store import StreamStore
@@ -23,6 +25,8 @@ class Settings(NamedTuple):
     requires_npu: bool = False
     has_cpu_kernels: bool = True  # whether a layer may move to the CPU, which generated C does not allow
     usual_sram: tuple[int, ...] = ()  # that Vela's other builds need
+    # Where the memories are not known: the input's cycles with each that a board may have, which no result exceeds.
+    cycles_elsewhere: Mapping[MemorySystem, int] = MappingProxyType({})
 
 
 def cost_of_build(container: Container, system: MemorySystem) -> Cost:

@@ -11,6 +11,7 @@ from npu_encode.containers.tflite.schema import operator_kind, tensor_bytes, tex
 from npu_encode.containers.tflite.state import exposed_state, state_spans
 from npu_encode.npu.memory import ARENA_REGION
 
+NOT_TO_BE_SHARED = "do not share it with another model, or use it for anything else"
 _SPANS_SHOWN = 6
 
 
@@ -34,10 +35,7 @@ class State(NamedTuple):
         if self.unplanned_bytes:
             places.append(f"in {self.unplanned_bytes:,} bytes that TFLite Micro adds at its end")
         if places:
-            found.append(
-                f"the arena holds state between inferences, {' and '.join(places)}; "
-                "do not share it with another model, or use it for anything else"
-            )
+            found.append(f"the arena holds state between inferences, {' and '.join(places)}; {NOT_TO_BE_SHARED}")
         if self.resident_bytes:
             found.append(
                 f"{self.resident_bytes:,} of those bytes are constants, which the first inference after "

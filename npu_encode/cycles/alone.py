@@ -27,6 +27,7 @@ class FastMemory(NamedTuple):
     region: int  # the one that counts as SRAM
     system: MemorySystem
     holds_constants: bool  # whether constants may be copied there, since it is known to be faster than theirs
+    possible_systems: tuple[MemorySystem, ...] = ()  # that the board may have in place of `system`
 
 
 def other_systems(memory: FastMemory) -> Iterator[MemorySystem]:

@@ -105,7 +105,23 @@ def board_memories(accelerator: Accelerator, has_dedicated_sram: bool) -> Memory
     return MemorySystem(by_product[accelerator.product], 1, int(has_dedicated_sram), name=accelerator.board)
 
 
-def is_the_boards_own(name: str, section: Mapping[str, str]) -> bool:
+def with_system_config(system: MemorySystem, name: str, section: Mapping[str, str]) -> MemorySystem:
+    if _is_the_boards_own(name, section):
+        return system
+    first, second = (adapter_of_vela(name, section, *each) for each in enumerate(system.ports))
+    return system._replace(ports=(first, second), name=name)
+
+
+def with_memory_mode(system: MemorySystem, mode: Mapping[str, str], accelerator: Accelerator) -> MemorySystem:
+    ports = [int(mode.get(f"{area}_mem_area", "Axi0").lower() == "axi1") for area in ("const", "arena", "cache")]
+    if len(set(ports)) > 1:
+        return MemorySystem(system.ports, ports[0], ports[1], ports[2], system.name)
+    # With one memory for everything, the constants take the second port, unless there are several first ones.
+    is_narrow = accelerator.bus_widths[0] == 1
+    return MemorySystem((system.ports[ports[0]],) * 2, int(is_narrow), 0, name=system.name)
+
+
+def _is_the_boards_own(name: str, section: Mapping[str, str]) -> bool:
     """Whether a system configuration is one for which the kit sets the adapters by the MAC count, whatever it says."""
     dram = tuple(section.get(f"dram_{key}") for key in ("read_latency", "write_latency", "clock_scale"))
     return name.startswith("Ethos_U85_SYS_DRAM_") and dram in _KIT_DRAMS

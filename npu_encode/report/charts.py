@@ -81,10 +81,13 @@ def curve(points: Sequence[tuple[int, float]], chosen: int, measure: str) -> str
     return _svg(bottom + 46, f"{measure} against the bytes of the file", drawn)
 
 
-def front_plot(ours: Sequence[tuple[int, int]], others: Sequence[tuple[int, int, str]]) -> str:
+_Mark = tuple[int, int, str]  # the bytes of SRAM, the cycles and a name
+
+
+def front_plot(ours: Sequence[tuple[int, int]], others: Sequence[_Mark], chosen: Sequence[_Mark] = ()) -> str:
     """Plots cycles over SRAM: a line through our files, and a mark for each other. Both axes are logarithmic."""
     top, bottom, left, right = 30, _HEIGHT + 130, _LEFT + 20, _WIDTH - 40
-    marks = [*((size, time, "") for size, time in ours), *others]
+    marks = [*((size, time, "") for size, time in ours), *others, *chosen]
     sizes, cycles = [max(size, 1) for size, _, _ in marks], [max(time, 1) for _, time, _ in marks]
 
     def place(size: float, time: float) -> tuple[float, float]:
@@ -95,17 +98,19 @@ def front_plot(ours: Sequence[tuple[int, int]], others: Sequence[tuple[int, int,
         return left + (right - left) * across, bottom - (bottom - top) * up
 
     drawn = [f'<path d="M{left} {top}V{bottom}H{right}" fill="none" stroke="{COLOURS[6]}"/>']
-    drawn += [_text(place(each, 1)[0], bottom + 20, f"{each:,}", "middle") for each in _ticks(sizes)]
+    drawn += [_text(place(each, 1)[0], bottom + 28, f"{each:,}", "middle") for each in _ticks(sizes)]
     drawn += [_text(left - 8, place(1, each)[1] + 4, f"{each:,}", "end") for each in _ticks(cycles)]
-    drawn += [_text(left, 16, "modelled cycles"), _text(right, bottom + 42, "bytes of SRAM", "end")]
+    drawn += [_text(left, 16, "modelled cycles"), _text(right, bottom + 48, "bytes of SRAM", "end")]
     line = "L".join("{:.1f} {:.1f}".format(*place(*each)) for each in ours)
     drawn.append(f'<path d="M{line}" fill="none" stroke="{COLOURS[0]}"/>')
     for size, time, name in marks:
         (x, y), hint = place(size, time), f"<title>{size:,} bytes, {time:,} cycles</title>"
-        drawn.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{COLOURS[5 if name else 0]}">{hint}</circle>')
+        is_other = (size, time, name) in others
+        radius, colour = 6 if name and not is_other else 4, COLOURS[5 if is_other else 0]
+        drawn.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}" fill="{colour}">{hint}</circle>')
         if name:
-            drawn.append(_text(x, y - 10, name, "start" if x < _WIDTH / 2 else "end"))
-    return _svg(bottom + 50, "Modelled cycles against the bytes of SRAM", drawn)
+            drawn.append(_text(x, y - 10 if is_other else y + 19, name, "start" if x < _WIDTH / 2 else "end"))
+    return _svg(bottom + 56, "Modelled cycles against the bytes of SRAM", drawn)
 
 
 def _ticks(values: Sequence[int]) -> list[int]:

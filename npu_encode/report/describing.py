@@ -12,6 +12,7 @@ from npu_encode.containers.container import Container, NpuCall
 from npu_encode.containers.pte.method import methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.state import state_of
+from npu_encode.containers.tflite.micro_arena import micro_arena
 from npu_encode.containers.tflite.residents import programs_in_flash, residents_of
 from npu_encode.cycles.counters import total
 from npu_encode.cycles.cpu import cpu_cycles, operator_cycles
@@ -50,6 +51,7 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         costs = tuple(map(OperationCost, kinds, timing.cycles.tolist(), timing.bounds, *timing.beats.T.tolist()))
         operators.append(NpuOperator(call.name, len(call.payload.commands), dict(Counter(kinds)), constants, costs))
     beats, needs, state = total(counters)._asdict(), resolver_needs(container), state_of(container)
+    arena = micro_arena(container)
     return Inspection(
         format=container.format,
         accelerator=container.accelerator.name if container.calls else "the CPU alone",
@@ -57,6 +59,8 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
         bytes_by_kind=_bytes_by_kind(container, all_uses),
         sram_bytes=container.sram_bytes,
         arena_bytes=container.arena_bytes,
+        runtime_arena_bytes=arena.size_bytes if arena else None,
+        runtime_arena_is_exact=not arena or arena.is_exact,
         flash_read_bytes=flash_reads,
         cycles=(cycles := beats.pop("active_cycles")),
         beats=beats,

@@ -41,6 +41,14 @@ def memory_figures(result: Inspection) -> dict[str, int]:
     }
 
 
+def arena_sentences(result: Inspection) -> list[str]:
+    if result.runtime_arena_bytes is None:
+        return []
+    if result.runtime_arena_is_exact:
+        return [f"TFLite Micro needs an arena of {result.runtime_arena_bytes:,} bytes."]
+    return [f"TFLite Micro needs an arena of at least {result.runtime_arena_bytes:,} bytes; its CPU kernels add more."]
+
+
 def cycle_figures(result: Inspection) -> dict[str, int]:
     first = {} if result.first_cycles is None else {"  in the first inference": result.first_cycles}
     return {f"NPU cycles (modelled){each.suffix}": each.cycles for each in profiles(result)} | first

@@ -1,6 +1,6 @@
 """What `explore` returns, as data, as text and as a page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -68,13 +68,16 @@ def exploration_text(result: Exploration, model: str) -> Iterator[str]:
     yield from map(printable, _sentences(result))
 
 
-def front_page(result: Exploration, model: str) -> str:
+def front_parts(result: Exploration, marks: Sequence[tuple[int, int, str]] = ()) -> list[str]:
+    """Returns the plot, the table and what explains them. A mark has the bytes of SRAM, the cycles and a name."""
     ours = [(each.sram_bytes, each.cycles) for each in result.points]
-    parts = [
-        page_start(model),
-        f"<p>The fastest file for each size of SRAM, on {result.accelerator}.</p>",
-        front_plot(ours, [(each.sram_bytes, each.cycles, each.name) for each in result.builds]),
+    return [
+        front_plot(ours, [(each.sram_bytes, each.cycles, each.name) for each in result.builds], marks),
         table_of(_TITLES, _rows(result)),
         *(f"<p>{safe(each)}</p>" for each in _sentences(result)),
     ]
-    return "\n".join(parts) + "\n</html>\n"
+
+
+def front_page(result: Exploration, model: str) -> str:
+    parts = [page_start(model), f"<p>The fastest file for each size of SRAM, on {result.accelerator}.</p>"]
+    return "\n".join([*parts, *front_parts(result)]) + "\n</html>\n"

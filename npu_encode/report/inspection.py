@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from npu_encode.cycles.cpu_assumptions import CPU_ASSUMPTIONS
-from npu_encode.report.figures import cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
+from npu_encode.report.figures import arena_sentences, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
 from npu_encode.report.results import Inspection, LayerCost, NpuOperator
 from npu_encode.report.text import missing_kernels_notice, notes, printable, table
 
@@ -40,7 +40,7 @@ def inspection_text(result: Inspection, model: str) -> Iterator[str]:
         yield printable(
             f"For TFLite Micro, a MicroMutableOpResolver<{len(result.resolver)}> with: {' '.join(result.resolver)}"
         )
-        yield f"Its arena needs {result.arena_bytes:,} bytes for the file's plan, and some more for its own records."
+    yield from arena_sentences(result)
     if result.has_dedicated_sram and not result.pools:
         yield f"Besides the arena, the driver's ethosu_init needs fast memory of {result.sram_bytes:,} bytes."
     yield from notes([*result.notices, *missing_kernels_notice(result)])

@@ -35,6 +35,10 @@ def table_of(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "<table>" + line("th", titles) + "".join(line("td", row) for row in listed) + "</table>"
 
 
+def folded(heading: str, body: Iterable[str]) -> str:
+    return "\n".join([f"<details><summary>{heading}</summary>", *body, "</details>"])
+
+
 def _is_figure(cell: object) -> bool:
     return isinstance(cell, int) or str(cell).strip("+-,.%0123456789") == ""
 

@@ -7,19 +7,21 @@ from npu_encode.report.charts import COLOURS, curve, stacked_bars, steps_over_ti
 from npu_encode.report.figures import (
     CPU_TITLE,
     Profile,
+    arena_sentences,
     cpu_range,
     cpu_rows,
     cycle_figures,
     pool_figures,
     profiles,
 )
+from npu_encode.report.fronts import Exploration, front_parts
 from npu_encode.report.inspection import bound_of
-from npu_encode.report.markup import Markup, page_start, safe, table_of
-from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse
-from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, loss_sentences, score_rows, verdict
+from npu_encode.report.markup import Markup, folded, page_start, safe, table_of
+from npu_encode.report.results import Compilation, Inspection, Loss, MemoryUse, Provenance
+from npu_encode.report.text import UNKNOWN_REASON, compilation_notices, gain_rows, loss_sentences, score_rows, verdict
 
 Labels = Mapping[str, Sequence[str]]  # by NPU operator: each operation's layer
-_HOLDERS_SHOWN, _READERS_SHOWN = 8, 3
+_HOLDERS_SHOWN, _READERS_SHOWN, _LAYERS_SHOWN = 8, 3, 10
 
 
 def _change(before: int, after: int) -> tuple[object, ...]:
@@ -36,13 +38,25 @@ def _totals(result: Inspection) -> dict[str, int]:
     }
 
 
-def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse) -> str:
+def report_page(
+    result: Compilation, model: str, labels: Labels, use: MemoryUse, rival: Inspection, front: Exploration | None
+) -> str:
+    """`rival` has the layers of what the result is compared with."""
     before, after = result.rival, result.after
     start = "Vela" if result.from_source else "input"
     old, new = _totals(before), _totals(after)
+    details = [
+        _flash(result, start),
+        _sram(result, use),
+        *(_cycles(after, profile) for profile in profiles(after)),
+        _rereads(result, labels),
+        _cpu(result),
+        _provenance(result.provenance),
+    ]
     parts = [
         page_start(model),
-        f"<p>Compiled for {after.accelerator}, {verdict(result)}.</p>",
+        f"<p>Compiled for {after.accelerator}, {verdict(result)}. Bytes are counted. Cycles are modelled, not "
+        f"measured, with the memory system of {safe(after.memory_system)}.</p>",
         *(f"<p>Note: {safe(notice)}.</p>" for notice in compilation_notices(result)),
         table_of(
             ("", start, "output", "change"),
@@ -51,25 +65,64 @@ def report_page(result: Compilation, model: str, labels: Labels, use: MemoryUse)
                 *((*row, "") for row in cpu_rows(before, after)),
             ],
         ),
+        *(f"<p>{safe(each)}</p>" for each in arena_sentences(after)),
         *(_loss(result.loss, after.file_bytes) if result.loss else ()),
-        *_flash(result, start),
-        *_sram(result, use),
-        *(part for profile in profiles(after) for part in _cycles(after, profile)),
-        *_rereads(result, labels),
-        "<h2>Left on the CPU</h2>",
+        *(_front(front, after) if front else ()),
+        *_gains(result),
+        *(part for pair in zip(profiles(rival), profiles(after), strict=True) for part in _costliest(*pair, start)),
+        *(folded(heading, body) for heading, *body in details),
     ]
+    return "\n".join(parts) + "\n</html>\n"
+
+
+def _front(front: Exploration, after: Inspection) -> Iterator[str]:
+    yield "<h2>What each size of SRAM gives</h2>"
+    plot, *rest = front_parts(front, [(after.sram_bytes, after.cycles, "this file")])
+    yield plot
+    yield folded("<b>The budget for each point</b>", rest)
+
+
+def _gains(result: Compilation) -> Iterator[str]:
+    if result.gains:
+        titles, *rows = gain_rows(result.gains)
+        yield "<h2>What each change saved</h2>"
+        yield table_of([str(title) for title in titles], rows)
+
+
+def _costliest(before: Profile, after: Profile, start: str) -> Iterator[str]:
+    """A layer that was merged, or that came from the CPU, has no namesake before."""
+    old = {layer.name: layer.cycles for layer in before.layers}
+    rows = [
+        (
+            each.name,
+            *(_change(old[each.name], each.cycles) if each.name in old else ("", each.cycles, "")),
+            f"{each.share:.1%}",
+        )
+        for each in after.layers[:_LAYERS_SHOWN]
+    ]
+    yield f"<h2>The costliest layers{safe(after.suffix)}</h2>"
+    yield table_of(("modelled cycles", start, "output", "change", "share"), rows)
+
+
+def _cpu(result: Compilation) -> Iterator[str]:
     rows = [
         (each.kind, each.output, cpu_range(each.cycles), each.reason or UNKNOWN_REASON, each.advice or "")
         for each in result.cpu_operators
     ]
-    if rows:
-        parts += [
-            table_of(("operator", "output", CPU_TITLE, "why", "to move it"), rows),
-            f"<p>{safe(CPU_ASSUMPTIONS)}</p>",
-        ]
-    else:
-        parts.append("<p>Nothing: every operator runs on the NPU.</p>")
-    return "\n".join(parts) + "\n</html>\n"
+    yield "<h2>Left on the CPU</h2>"
+    if not rows:
+        yield "<p>Nothing: every operator runs on the NPU.</p>"
+        return
+    yield table_of(("operator", "output", CPU_TITLE, "why", "to move it"), rows)
+    yield f"<p>{safe(CPU_ASSUMPTIONS)}</p>"
+
+
+def _provenance(record: Provenance) -> Iterator[str]:
+    yield "<h2>How it was made</h2>"
+    if record.command:
+        yield f"<p><code>{safe(record.command)}</code></p>"
+    yield table_of(("package", "version"), record.versions.items())
+    yield table_of(("file", "SHA-256"), [*record.input_sha256.items(), *record.output_sha256.items()])
 
 
 def _flash(result: Compilation, start: str) -> Iterator[str]:

@@ -112,6 +112,8 @@ class Inspection:
     first_cycles: int | None = None  # of that inference; `cycles` and the reads are then those of a later one
     builds: tuple["Inspection", ...] = ()  # all of a source's; the other fields are then the first one's
     cpu_cycles: int = 0  # estimated, with the hand-overs to the CPU; they are no part of `cycles`
+    runtime_arena_bytes: int | None = None  # in which TFLite Micro loads it on a 32-bit CPU
+    runtime_arena_is_exact: bool = True  # or else it is a lower bound, since the needs of some kernel are not known
 
     def to_dict(self) -> dict[str, Any]:
         result = {**asdict(self), **_LABELS, "builds": [each.to_dict() for each in self.builds]}
@@ -180,6 +182,16 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """What it takes to make a result again, and to recognise its files."""
+
+    command: str | None = None  # None for a call from Python
+    versions: dict[str, str] = field(default_factory=dict)  # by package
+    input_sha256: dict[str, str] = field(default_factory=dict)  # by path
+    output_sha256: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Compilation:
     """`before` is the input, or Vela's build of it if that was a source model."""
 
@@ -201,6 +213,10 @@ class Compilation:
     is_proved: bool = True  # whether the proof covers all the way from `before`
     tested_against: str | None = None  # what the result was run beside
     enough_sram_bytes: int | None = None  # a budget that costs no more cycles than `before` takes, if it is much less
+    assumes_memories: bool = False  # whether it is a compiled file whose memories were not given
+    provenance: Provenance = field(default_factory=Provenance, compare=False)
+    _rival_data: bytes = field(default=b"", repr=False)  # with any faults of Vela's mended
+    _trades: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # the bytes and cycles for each flash budget
 
     @property
     def rival(self) -> Inspection:
@@ -216,6 +232,9 @@ class Compilation:
             "before": _totals(self.before),
             "rival": _totals(self.rival),
             "after": _totals(self.after),
+            "runtime_arena_bytes": self.after.runtime_arena_bytes,
+            "memory_system": self.after.memory_system,
+            "provenance": asdict(self.provenance),
             "enough_sram_bytes": self.enough_sram_bytes,
             "gains": [asdict(gain) for gain in self.gains],
             "cpu_operators": [asdict(operator) for operator in self.cpu_operators],
@@ -236,6 +255,8 @@ def _totals(inspection: Inspection) -> dict[str, Any]:
         "bytes_by_kind",
         "sram_bytes",
         "arena_bytes",
+        "runtime_arena_bytes",
+        "runtime_arena_is_exact",
         "flash_read_bytes",
         "cycles",
         "cpu_cycles",

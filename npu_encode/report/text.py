@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 
 from npu_encode.cycles.cpu_assumptions import CPU_ASSUMPTIONS
-from npu_encode.report.figures import cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
-from npu_encode.report.results import Compilation, CpuOperator, Inspection, Loss, OutputScore, Verification
+from npu_encode.report.figures import arena_sentences, cpu_range, cpu_rows, cycle_figures, memory_figures, profiles
+from npu_encode.report.results import Compilation, CpuOperator, Gain, Inspection, Loss, OutputScore, Verification
 
 UNKNOWN_REASON = "the compiled file does not say why"
+_BOARD_OFFER = (
+    "The file does not say which memories it is for, so these cycles assume Corstone's; give yours with --board."
+)
 
 
 def printable(text: str) -> str:
@@ -73,6 +76,11 @@ def score_rows(scores: Sequence[OutputScore]) -> list[Sequence[object]]:
     return [("output", "top class agrees", "mean error", "largest error", "RMS error / spread"), *rows]
 
 
+def gain_rows(gains: Sequence[Gain]) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = [("", "flash", "SRAM", "cycles", "the CPU's (estimated)"), *map(astuple, gains)]
+    return rows if any(each.cpu_cycles for each in gains) else [row[:-1] for row in rows]
+
+
 def _loss(loss: Loss | None) -> Iterator[str]:
     if loss:
         yield from loss_sentences(loss)
@@ -105,12 +113,13 @@ def _build_text(result: Compilation, model: str, output: str) -> Iterator[str]:
     )
     if result.gains:
         yield "What each change saved:"
-        rows = [("", "flash", "SRAM", "cycles", "the CPU's (estimated)"), *map(astuple, result.gains)]
-        yield from table(rows if any(each.cpu_cycles for each in result.gains) else [row[:-1] for row in rows])
+        yield from table(gain_rows(result.gains))
     if enough := result.enough_sram_bytes:
         share, whose = enough / result.before.sram_bytes, "Vela's" if result.from_source else "the input's"
         flags = "--sram-budget min --cycle-budget vela"
         yield f"At {whose} speed, about {enough:,} bytes of SRAM would do ({share:.0%}): {flags}"
+    yield from arena_sentences(after)
+    yield from [_BOARD_OFFER] if result.assumes_memories else []
     yield from _loss(result.loss)
     yield from cpu_operators_text(result.cpu_operators)
     yield from notes(compilation_notices(result))

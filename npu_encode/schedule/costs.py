@@ -70,6 +70,10 @@ class Option(Protocol):
         """Whether it overwrites an input that the user's build leaves whole."""
 
     @property
+    def is_slower_elsewhere(self) -> bool:
+        """Whether it is slower than the input with some other memories that the board may have."""
+
+    @property
     def is_lowered(self) -> bool:
         """Whether some layer has left the CPU or a very slow form, which may cost some flash."""
 
@@ -78,11 +82,11 @@ AnyOption = TypeVar("AnyOption", bound=Option)
 
 
 def front(options: Sequence[AnyOption]) -> list[AnyOption]:
-    """Returns the options that no other beats, unless by overwriting an input or by more changes."""
+    """Returns the options that no other beats, unless by more changes, or by breaking one more promise."""
 
     def beats(one: Option, other: Option) -> bool:
         is_as_plain = one.changes <= other.changes and one.overwrites_inputs <= other.overwrites_inputs
-        return is_as_plain and one.cost.beats(other.cost)
+        return is_as_plain and one.is_slower_elsewhere <= other.is_slower_elsewhere and one.cost.beats(other.cost)
 
     return [each for each in options if not any(beats(other, each) for other in options)]
 
@@ -130,7 +134,8 @@ def _excesses(option: Option, given: Cost, budgets: Budgets) -> tuple[int, ...]:
     most_cycles = budgets.npu_cycles(cost.cpu_cycles)
     cycles = 0 if most_cycles is None else max(cost.cycles - most_cycles, 0)
     is_shrinking = limits.sram_bytes < given.sram_bytes  # only then may inputs be overwritten, and stripes cost flash
-    is_needlessly_slow = budgets.allow(given) and not is_least and is_slower(cost.cycles_beside(given), given.cycles)
+    is_slow = is_slower(cost.cycles_beside(given), given.cycles) or option.is_slower_elsewhere
+    is_needlessly_slow = is_slow and budgets.allow(given) and not is_least
     promised = (flash, cycles, sram) if is_least else (sram, flash, cycles)
     is_needlessly_large = _counted_bytes(option, given) > limits.file_bytes and not (
         is_shrinking or budgets.keeps_constants

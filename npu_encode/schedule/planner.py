@@ -9,6 +9,7 @@ from functools import cached_property
 from npu_encode.constants.store import StreamStore
 from npu_encode.constants.trace import trace_constants
 from npu_encode.cycles.alone import FastMemory, cycles_per_byte
+from npu_encode.cycles.model import is_slower
 from npu_encode.layers.inputs import reusing_inputs
 from npu_encode.layers.network import Network
 from npu_encode.layers.recovery.recover import Recovered, numbered_kernels, recover
@@ -61,9 +62,11 @@ class Planner:
         given: Cost,
         store: StreamStore,
         kept_parts: Collection[Part],
+        cycles_elsewhere: Sequence[int] = (),
     ) -> None:
         """The programs share their constants. The `kept_parts` of each plan are as the input has them."""
         self._programs, self._memory, self.given, self._store, self._kept = programs, memory, given, store, kept_parts
+        self._cycles_elsewhere = cycles_elsewhere
         self._keeps_copies = Part.UNSTAGING in kept_parts and any(trace_constants(p).constant_copies for p in programs)
         self._keeps_layers = self._keeps_copies or Part.ADDRESSES in kept_parts
         self._rewrites_layers = not self._keeps_layers and not {Part.REWRITES, Part.BLOCKS} & set(kept_parts)
@@ -87,7 +90,9 @@ class Planner:
         plans = [self._plan(each, strategy, room_bytes if copies else None) for each in arrangements]
         if (key := tuple(plan.outline for plan in plans)) not in self._points:
             written = (write(plan, self._prefetcher(plan.arrangement).layers) for plan in plans)
-            self._points[key] = planned_point(plans, written, self._memory)
+            point = planned_point(plans, written, self._memory)
+            is_slow = any(map(is_slower, point.cycles_elsewhere, self._cycles_elsewhere))
+            self._points[key] = replace(point, is_slower_elsewhere=is_slow)
         return self._points[key]
 
     def flash_cycles(self, size_bytes: int) -> float:

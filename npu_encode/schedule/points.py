@@ -26,6 +26,8 @@ class Point:
     contents: dict[str, CallContent]  # by command stream
     cost: Cost
     flash_beats: int  # that an inference reads
+    cycles_elsewhere: tuple[int, ...] = ()  # with each of the memory's `possible_systems`
+    is_slower_elsewhere: bool = False  # than the input
 
     @property
     def changes(self) -> int:
@@ -72,4 +74,8 @@ def _finished(
         counters.active_cycles,
     )
     beats = counters.axi1_read_beats if memory.system.constants_port else counters.axi0_read_beats
-    return Point(plans, programs, {each.name: own for each, own in zip(streams, contents, strict=True)}, cost, beats)
+    elsewhere = tuple(
+        sum(estimate(each, system).counters.active_cycles for each in assemblies) for system in memory.possible_systems
+    )
+    by_name = {each.name: own for each, own in zip(streams, contents, strict=True)}
+    return Point(plans, programs, by_name, cost, beats, elsewhere)

@@ -67,7 +67,7 @@ class Search:
         self._limits, self._is_fixed = limits._replace(cycles=self.given.cost.cycles), set(kept_parts) == set(Part)
         self._usual_rooms = {limits.sram_bytes, *usual_rooms}
         given = self.given.cost._replace(sram_bytes=limits.sram_bytes)
-        self._planner = Planner(joined(programs), memory, given, store, kept_parts)
+        self._planner = Planner(joined(programs), memory, given, store, kept_parts, self.given.cycles_elsewhere)
         self._first = Strategy(slice_bytes=self._planner.slice_bytes(Strategy.slice_bytes))
         self.savings: dict[str, Cost] = {}  # by the title of each rewrite that pays, what it saves of each cost
 

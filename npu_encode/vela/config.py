@@ -15,7 +15,7 @@ from npu_encode.text import decode_text
 from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_size
 
-_DEFAULT = "Arm/vela.ini"
+DEFAULT_CONFIG = "Arm/vela.ini"
 _MOST_BYTES = 1 << 20
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
@@ -49,7 +49,7 @@ def config_text(name: str) -> str:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(
-            f"cannot read --config {name}: {error.strerror}", f"give a path, or {_DEFAULT} for Vela's own"
+            f"cannot read --config {name}: {error.strerror}", f"give a path, or {DEFAULT_CONFIG} for Vela's own"
         ) from None
     if len(data) > _MOST_BYTES:
         raise InputError(f"--config {name} has over {_MOST_BYTES:,} bytes", "give a Vela .ini file")
@@ -92,7 +92,7 @@ def _is_amount(text: str) -> bool:
 class VelaConfig:
     def __init__(self, names: Sequence[str]) -> None:
         self._parser = configparser.ConfigParser(interpolation=None)
-        for name in names or [_DEFAULT]:
+        for name in names or [DEFAULT_CONFIG]:
             try:
                 self._parser.read_string(config_text(name), name)
             except configparser.Error as error:
@@ -115,6 +115,12 @@ class VelaConfig:
             raise InputError(f"[{title}] inherits from itself", "break the circle in the configuration")
         _check_section(f"{kind}.{name}", values)
         return values
+
+    def has(self, kind: str, name: str) -> bool:
+        return f"{kind}.{name}" in self._parser
+
+    def board(self) -> dict[str, str]:
+        return dict(self._parser["Board"]) if "Board" in self._parser else {}
 
     def has_dedicated_sram(self, memory_mode: str) -> bool:
         mode = self.section("Memory_Mode", memory_mode)

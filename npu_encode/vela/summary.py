@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 _KIB = 1024
 _COUNTS = re.compile(r"^(CPU|NPU) operators = (.*)", re.MULTILINE)
+_FIRST_ESTIMATE = re.compile(r"^(?=Average .* bandwidth|Neural network macs)", re.MULTILINE)
+_SRAM_WARNING = re.compile(r"^Warning: SRAM target for arena memory area exceeded.*", re.MULTILINE)
+_APART = (
+    "npu-vela: the sizes above are those of the file that is written, of whose flash Vela counts only the constants.\n"
+    "npu-vela: the estimates below are Vela's for its own build, which is not written.\n"
+)
 _AREAS = {"SRAM": "sram", "DRAM": "dram", "On-chip Flash": "on_chip_flash", "Off-chip Flash": "off_chip_flash"}
 
 
@@ -35,6 +41,11 @@ def with_operator_counts(log: str, other_log: str) -> str:
     if ours.keys() != theirs.keys() or ours.get("CPU", "").split()[:1] == theirs.get("CPU", "").split()[:1]:
         return log
     return _COUNTS.sub(lambda match: f"{match[1]} operators = {theirs[match[1]]}", log)
+
+
+def with_estimates_set_apart(log: str) -> str:
+    """Says which of the log's figures were not corrected, and whose SRAM a warning is about."""
+    return _FIRST_ESTIMATE.sub(_APART, _SRAM_WARNING.sub(r"\g<0> (for Vela's own build)", log), count=1)
 
 
 def corrected(summary: str, log: str, old: Sizes, new: Sizes, counts_commands: bool) -> tuple[str, str]:

@@ -18,6 +18,7 @@ class Option(NamedTuple):
     cost: Cost
     changes: int = 1
     overwrites_inputs: bool = False
+    is_slower_elsewhere: bool = False
     is_lowered: bool = False
 
 

@@ -7,6 +7,7 @@ from npu_encode.containers.source.naming import words_of
 from npu_encode.containers.source.replacing import Held, replaced
 from npu_encode.containers.source.statements import Statements
 from npu_encode.containers.source.text import FileEdits, SourceText
+from npu_encode.containers.tflite.micro_arena import micro_arena
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.schema import IDENTIFIER
 from npu_encode.errors import InputError
@@ -30,10 +31,11 @@ def whole_model(source: SourceText, models: list[CArray]) -> Held:
 
 def _require_room(statements: Statements, old: TfliteModel, new: TfliteModel) -> None:
     """A budget may let the arena outgrow the one that the source declares."""
+    needed = arena.size_bytes if (arena := micro_arena(new)) else new.arena_bytes
     for mention in statements.mentions if old.calls and new.arena_bytes > old.arena_bytes else ():
         size = statements.value(mention.expression) or 0
-        if old.arena_bytes <= size < new.arena_bytes and any("arena" in words_of(name) for name in mention.names):
+        if old.arena_bytes <= size < needed and any("arena" in words_of(name) for name in mention.names):
             raise InputError(
-                f"{mention.place}: the arena has {size:,} bytes, and the new plan needs {new.arena_bytes:,}",
+                f"{mention.place}: the arena has {size:,} bytes, and the new plan needs {needed:,}",
                 f"enlarge it by {new.arena_bytes - old.arena_bytes:,} bytes, or lower --sram-budget",
             )

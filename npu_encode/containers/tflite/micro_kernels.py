@@ -1,11 +1,11 @@
-"""Which built-in operators TFLite Micro has a kernel for, and which kernels ask its planner for scratch buffers.
+"""Which built-in operators TFLite Micro has a kernel for, and what each kernel takes of the arena.
 
 The kernels are those of `micro_mutable_op_resolver.h` at commit 90b983c of tensorflow/tflite-micro.
 """
 
 from typing import Any
 
-from npu_encode.containers.tflite.schema import indices, operator_kind, schema
+from npu_encode.containers.tflite.schema import NPU_OPERATOR, indices, operator_kind, schema
 
 # The reference kernel or CMSIS-NN's asks for scratch.
 _WITH_SCRATCH = """ADD_N BATCH_MATMUL MEAN MIRROR_PAD REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM SVDF TRANSPOSE_CONV
@@ -23,6 +23,44 @@ BUILT_IN_KERNELS = frozenset(_WITH_SCRATCH + _WITH_SCRATCH_FOR_INTEGERS + _WITHO
 # Their kernels refuse uint8 when the model is loaded or run.
 WITHOUT_UINT8 = """ADD AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED HARD_SWISH LEAKY_RELU LOGISTIC
     MAX_POOL_2D MEAN MUL PRELU RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SOFTMAX SUB SUM TANH TRANSPOSE_CONV""".split()
+
+# The most bytes of an operator's options and its kernel's data, alignment included. They were measured with the
+# reference kernels on a 64-bit host, where no record is smaller, but for the NPU's and for control flow.
+_KINDS_BY_RECORD_BYTES = {
+    16: """ARG_MAX ARG_MIN CAST FLOOR_DIV L2_NORMALIZATION MAXIMUM MINIMUM RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
+        REVERSE_V2 SHAPE SIN SQRT SQUARE TRANSPOSE UNPACK ethos-u""",
+    32: "CALL_ONCE DEPTH_TO_SPACE GATHER_ND HARD_SWISH IF LOGISTIC PACK SPACE_TO_DEPTH SPLIT SPLIT_V TANH WHILE",
+    48: "ABS DEQUANTIZE DIV GATHER LEAKY_RELU PRELU QUANTIZE RESHAPE",
+    64: "MUL SVDF",
+    80: "PAD PADV2 SUB",
+    96: "ADD MAX_POOL_2D",
+    112: "CONCATENATION SOFTMAX",
+    128: "SQUARED_DIFFERENCE STRIDED_SLICE",
+}
+_RECORD_BYTES = {kind: size for size, kinds in _KINDS_BY_RECORD_BYTES.items() for kind in kinds.split()}
+_SOFTMAX_TABLE_BYTES = 2 * 1040  # for int16
+_BASE_BYTES = (8, 4)  # the NPU's kernel lists the address and the size of each base
+
+
+def record_bytes(model: Any, graph: Any, operator: Any) -> int | None:
+    """Returns what the operator's kernel keeps for good, or None if its needs depend on the firmware or are unknown."""
+    kind = operator_kind(model, operator)
+    if kind == "SOFTMAX" and graph.tensors[operator.inputs[0]].type == schema.TensorType.INT16:
+        return _RECORD_BYTES[kind] + _SOFTMAX_TABLE_BYTES
+    return _RECORD_BYTES.get(kind)
+
+
+def scratch_requests(model: Any, graph: Any, operator: Any) -> list[int]:
+    """Returns the bytes of each scratch buffer that the operator's kernel is known to ask for."""
+    kind, inputs, outputs = operator_kind(model, operator), indices(operator.inputs), indices(operator.outputs)
+    if kind == NPU_OPERATOR:
+        return [size * (len(inputs) + len(outputs)) for size in _BASE_BYTES]
+    if kind == "SVDF" and len(inputs) > 1 and outputs:
+        shapes = (indices(graph.tensors[tensor].shape) for tensor in (outputs[0], inputs[1]))
+        match tuple(shapes):
+            case [batches, units], [filters, _]:
+                return [4 * batches * filters, 4 * batches * units]
+    return []
 
 
 def least_scratch_bytes(model: Any, graph: Any, operator: Any) -> int:

@@ -30,7 +30,7 @@ class Loan(NamedTuple):
     gaps: Spans  # the parts of the plan that the planner takes for free while the buffer lives
 
 
-class _Lives:
+class Lives:
     """The first and the last step at which the planner needs each tensor, and each operator's scratch."""
 
     def __init__(self, model: TfliteModel) -> None:
@@ -92,14 +92,10 @@ def loans(model: TfliteModel) -> list[Loan]:
     """Lists the buffers that the planner may put inside the plan. Code that has a fixed plan has no planner."""
     if not has_arena_plan(model) or model.has_fixed_plan:
         return []
-    lives = _Lives(model)
+    lives = Lives(model)
     if not lives.sites:
         return []
-    rows = []
-    for key, last in lives.last.items():
-        if (offset := model.arena_plan[key[0]][key[1]]) >= 0 and (size := _bytes_to_place(model, *key)):
-            rows.append((offset, offset + aligned(size), lives.first.get(key, _START), last))
-    planned = np.array(sorted(rows), np.int64).reshape(-1, 4)
+    planned = np.array(planned_tensors(model, lives), np.int64).reshape(-1, 4)
     found = []
     for site, least_bytes, first, last in _requests(model, lives):
         alive = planned[(planned[:, 2] <= last) & (planned[:, 3] >= first)]
@@ -110,24 +106,38 @@ def loans(model: TfliteModel) -> list[Loan]:
     return found
 
 
+def planned_tensors(model: TfliteModel, lives: Lives) -> list[tuple[int, int, int, int]]:
+    """Returns the start and the end of each, and its first and its last step."""
+    rows = []
+    for key, last in lives.last.items():
+        if (offset := model.arena_plan[key[0]][key[1]]) >= 0 and (size := bytes_to_place(model, *key)):
+            rows.append((offset, offset + aligned(size), lives.first.get(key, _START), last))
+    return sorted(rows)
+
+
 def places_for(loan: Loan, model: TfliteModel) -> Spans:
     """Returns the gaps that can hold the buffer. One at the plan's end goes on beyond it."""
     return [(start, end) for start, end in loan.gaps if end - start >= loan.least_bytes or end == model.arena_bytes]
 
 
-def _requests(model: TfliteModel, lives: _Lives) -> Iterator[tuple[Site, int, int, int]]:
+def _requests(model: TfliteModel, lives: Lives) -> Iterator[tuple[Site, int, int, int]]:
     for site, (first, last) in lives.scratch.items():
         graph = model.model.subgraphs[site.subgraph]
         if least_bytes := least_scratch_bytes(model.model, graph, graph.operators[site.operator]):
             yield site, least_bytes, first, last
+    yield from unplanned_tensors(model, lives)
+
+
+def unplanned_tensors(model: TfliteModel, lives: Lives) -> Iterator[tuple[Site, int, int, int]]:
+    """Yields the operator that writes each, its bytes, and its first and its last step."""
     for (number, tensor), first in lives.first.items():
         is_variable = model.model.subgraphs[number].tensors[tensor].isVariable  # it goes to the arena's far end
         is_unplanned = model.arena_plan[number][tensor] < 0 and not is_variable
-        if is_unplanned and (size := _bytes_to_place(model, number, tensor)):
+        if lives.sites and is_unplanned and (size := bytes_to_place(model, number, tensor)):
             yield lives.sites[max(first, 0)], size, first, lives.last[number, tensor]
 
 
-def _bytes_to_place(model: TfliteModel, number: int, index: int) -> int:
+def bytes_to_place(model: TfliteModel, number: int, index: int) -> int:
     """A constant lies in the file, and a resource's handle in its operator's own data."""
     tensor = model.model.subgraphs[number].tensors[index]
     is_constant = not tensor.isVariable and bool(model.buffer_content(tensor.buffer))
