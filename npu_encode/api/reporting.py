@@ -12,7 +12,7 @@ from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.report.describing import describe, with_layers
 from npu_encode.report.fronts import Exploration
 from npu_encode.report.memory_use import memory_use
-from npu_encode.report.naming import operation_labels
+from npu_encode.report.naming import inherited_names, operation_labels
 from npu_encode.report.page import report_page
 from npu_encode.report.results import Compilation
 from npu_encode.schedule.costs import Budgets
@@ -34,7 +34,8 @@ def report_of(
     compilation: Compilation,
 ) -> bytes:
     result, winner, rival = choice.result, choice.winner, choice.rival.container
-    labels = operation_labels(result, layer_names(source, winner.baseline, winner.origins))
+    names = layer_names(source, winner.baseline, winner.origins)
+    labels = operation_labels(result, names or inherited_names(winner.baseline.container, winner.origins or {}))
     shown = replace(compilation, after=with_layers(compilation.after, result, labels, hertz))
     rival_labels = operation_labels(rival, layer_names(source, choice.rival) if rival.calls else {})
     before = with_layers(describe(rival, system), rival, rival_labels, hertz)

@@ -1,15 +1,15 @@
 """Finds memories with which the cycle model gives the counts that a board measured for the probes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from npu_encode.board.log import Target
 from npu_encode.containers.container import Container
-from npu_encode.cycles.memory_system import board_memories, with_memory_mode, with_system_config
-from npu_encode.cycles.model import estimate
+from npu_encode.cycles.memory_system import MemorySystem, board_memories, with_memory_mode, with_system_config
+from npu_encode.cycles.model import NOISE, estimate
 from npu_encode.npu.accelerators import accelerator_named
 from npu_encode.progress import track
 
@@ -17,13 +17,14 @@ _NAME = "measured"
 _TRAITS = ("clock_scale", "read_latency", "write_latency", "max_reads", "max_writes")
 # The search is over the logarithms of those traits, for the first port and then the second.
 _LEAST, _MOST = np.log([0.001, 1, 1, 1, 1] * 2), np.log([1, 2000, 2000, 64, 64] * 2)
-_FIRST_PORTS = ((1, 32, 32, 8, 8), (0.5, 8, 8, 3, 3))
-_SECOND_PORTS = ((0.12, 64, 64, 2, 2), (0.03, 64, 64, 8, 8), (0.4, 300, 150, 24, 12))
-_ROUNDS = 14
+_SLOW_PORTS = ((64, 64, 2, 2), (64, 64, 8, 8), (300, 150, 24, 12))  # latencies and limits to start from
+_FITS_KEPT = (6, 4, 3, 2, 1)  # after each stage, of those from all starts
+_SLOPE_STEPS = (0.5, 0.2, 0.07, 0.025)  # for the rounds of a stage. They are wide, since the cycles move in steps.
 _PULL = 0.004  # towards the start, which settles the traits that the probes say little about
-_SLOPE_STEP = 0.25  # wide, since the cycles move in steps
-_DAMPINGS = (0.001, 0.01, 0.1, 1)
+_HEADROOM = 1.2
+_DAMPINGS = (0.0001, 0.001, 0.01, 0.1, 1)
 
+Pulses = tuple[tuple[int, int], ...]  # for each port, the cycles on and off
 Errors = Callable[[np.ndarray], np.ndarray]
 
 
@@ -43,15 +44,21 @@ def fit_memories(target: Target, probes: Sequence[tuple[Container, int]]) -> Fit
         system = with_memory_mode(system, mode, accelerator)
         return [sum(estimate(call.stream, system).counters.active_cycles for call in each.calls) for each, _ in probes]
 
-    def errors(traits: np.ndarray) -> np.ndarray:
-        return np.log(cycles_with(tuple(_system_config(target, traits).items()))) - np.log([each for _, each in probes])
+    def errors(pulses: Pulses, traits: np.ndarray) -> np.ndarray:
+        section = _system_config(target, traits, pulses)
+        return np.log(cycles_with(tuple(section.items()))) - np.log([cycles for _, cycles in probes])
 
-    starts = [np.log([*first, *second]) for first in _FIRST_PORTS for second in _SECOND_PORTS]
-    fits = [_descended(errors, start) for start in track(starts, "fitting the memories")]
-    best = min(fits, key=lambda traits: float(np.square(errors(traits)).sum()))
+    # A real memory keeps an even pace, while a timing adapter, as on an FVP or an FPGA, works in pulses.
+    kinds: list[Pulses] = [(), tuple((port.pulse_on, port.pulse_off) for port in default.ports)]
+    fits = [(kind, start) for start in _starts(with_memory_mode(default, mode, accelerator), probes) for kind in kinds]
+    for kept in track(_FITS_KEPT, "fitting the memories"):
+        fits = [(kind, _descended(partial(errors, kind), traits)) for kind, traits in fits]
+        fits = sorted(fits, key=lambda fit: float(np.square(errors(*fit)).sum()))[:kept]
+    [(pulses, best)] = fits
+    best = _with_headroom(partial(errors, pulses), best)
     sections = {
         "Board": {"accelerator_config": target.accelerator, "system_config": _NAME, "memory_mode": _NAME},
-        f"System_Config.{_NAME}": _system_config(target, best),
+        f"System_Config.{_NAME}": _system_config(target, best, pulses),
         f"Memory_Mode.{_NAME}": mode,
     }
     lines = [
@@ -59,7 +66,19 @@ def fit_memories(target: Target, probes: Sequence[tuple[Container, int]]) -> Fit
     ]
     for title, values in sections.items():
         lines += [f"[{title}]", *(f"{key}={value}" for key, value in values.items()), ""]
-    return Fit("\n".join(lines), float(np.abs(np.expm1(errors(best))).max()))
+    return Fit("\n".join(lines), float(np.abs(np.expm1(errors(pulses, best))).max()))
+
+
+def _starts(system: MemorySystem, probes: Sequence[tuple[Container, int]]) -> list[np.ndarray]:
+    """Starts at the bandwidths that the probes reached, since no count would change with a higher one."""
+    reached = []
+    for model, cycles in probes:
+        beats = sum(estimate(call.stream, system).beats.sum(axis=0) for call in model.calls)
+        reached.append(np.reshape(beats, (2, 2)).sum(axis=1) / model.accelerator.bus_widths / cycles)
+    fast, slow = np.maximum(np.max(reached, axis=0), np.exp(_LEAST[0]))
+    sram = system.ports[0]
+    usual = sram.rlatency, sram.wlatency, sram.maxr, sram.maxw
+    return [np.clip(np.log([share, *usual, slow, *port]), _LEAST, _MOST) for share in (1, fast) for port in _SLOW_PORTS]
 
 
 def _descended(errors: Errors, start: np.ndarray) -> np.ndarray:
@@ -69,8 +88,7 @@ def _descended(errors: Errors, start: np.ndarray) -> np.ndarray:
         return float(np.square(errors(traits)).sum() + np.square(_PULL * (traits - start)).sum())
 
     traits, unit = start, np.eye(len(start))
-    for round_number in range(_ROUNDS):
-        width = _SLOPE_STEP / (1 + round_number % 3)
+    for width in _SLOPE_STEPS:
         ups, downs = (np.clip(traits + sign * width * unit, _LEAST, _MOST) for sign in (1, -1))
         slopes = np.array(
             [(errors(up) - errors(down)) / (up - down).sum() for up, down in zip(ups, downs, strict=True)]
@@ -78,6 +96,16 @@ def _descended(errors: Errors, start: np.ndarray) -> np.ndarray:
         gradient = slopes @ errors(traits) + _PULL**2 * (traits - start)
         steps = (np.linalg.solve(slopes @ slopes.T + each * unit, gradient) for each in _DAMPINGS)
         traits = min([traits, *ups, *downs, *(np.clip(traits - step, _LEAST, _MOST) for step in steps)], key=loss)
+    return traits
+
+
+def _with_headroom(errors: Errors, traits: np.ndarray) -> np.ndarray:
+    """A bandwidth that limited no probe is higher than they reached: the whole bus for SRAM, and somewhat for flash."""
+    for trait, factor in ((0, np.inf), (len(_TRAITS), _HEADROOM)):
+        raised = traits.copy()
+        raised[trait] = min(raised[trait] + np.log(factor), _MOST[trait])
+        if np.abs(errors(raised)).max() <= np.abs(errors(traits)).max() + NOISE:
+            traits = raised
     return traits
 
 
@@ -91,7 +119,7 @@ def _memory_mode(target: Target) -> Mapping[str, str]:
     return areas | ({"arena_cache_size": str(target.cache_bytes)} if is_dedicated else {})
 
 
-def _system_config(target: Target, traits: np.ndarray) -> dict[str, str]:
+def _system_config(target: Target, traits: np.ndarray, pulses: Pulses) -> dict[str, str]:
     first, second = np.exp(traits).reshape(2, -1)
     memory = {"Sram_Only": "OnChipFlash", "Dedicated_Sram": "Dram"}.get(target.memory_mode, "OffChipFlash")
     section = {"core_clock": str(target.clock_hertz), "axi0_port": "Sram", "axi1_port": memory}
@@ -102,4 +130,6 @@ def _system_config(target: Target, traits: np.ndarray) -> dict[str, str]:
         values = [f"{scale:.4f}", *(str(round(each)) for each in counts)]
         section |= {f"{name}_{trait}": value for trait, value in zip(_TRAITS, values, strict=True)}
         section |= {f"{name}_burst_length": str(burst_bytes), f"{name}_ports_used": str(width)}
+    for (name, _, _), (on, off) in zip(ports, pulses, strict=False):
+        section |= {f"{name}_pulse_on": str(on), f"{name}_pulse_off": str(off)}
     return section

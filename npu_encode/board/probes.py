@@ -21,7 +21,7 @@ from npu_encode.vela.config import DEFAULT_CONFIG
 from npu_encode.vela.options import VelaOptions
 
 _SCALE = 1 / 16
-_CACHE_BYTES = 16384  # of a dedicated SRAM
+_CACHE_BYTES = 49152  # of a dedicated SRAM
 _SYSTEMS = {"U55": "Ethos_U55_High_End_Embedded", "U65": "Ethos_U65_High_End", "U85": "Ethos_U85_SYS_DRAM_Mid"}
 
 
@@ -36,7 +36,10 @@ class _Chain:
     def source(self) -> bytes:
         return self._graph.serialise([self._first], [self._last])
 
-    def convolve(self, depth: int, window: int = 1, is_depthwise: bool = False, spread: float = 40) -> "_Chain":
+    def convolve(
+        self, depth: int, window: int = 1, is_depthwise: bool = False, spread: float = 40, times: int = 1
+    ) -> "_Chain":
+        """Repeats share their weights, and so read much more than they store."""
         shape = (1, window, window, depth) if is_depthwise else (depth, window, window, self._shape[3])
         weights = self._random.laplace(0, spread, shape).clip(-127, 127).astype(np.int8)
         scale = 1 / (1.5 * spread * np.sqrt(weights.size / depth))
@@ -46,13 +49,21 @@ class _Chain:
         )
         sliding = {"strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
         if is_depthwise:
-            options = builtin_options("DepthwiseConv2DOptions", depthMultiplier=1, **sliding)
-            return self._apply("DEPTHWISE_CONV_2D", constants, self._shape, options)
-        return self._apply("CONV_2D", constants, (*self._shape[:3], depth), builtin_options("Conv2DOptions", **sliding))
+            kind, options = "DEPTHWISE_CONV_2D", builtin_options("DepthwiseConv2DOptions", depthMultiplier=1, **sliding)
+        else:
+            kind, options = "CONV_2D", builtin_options("Conv2DOptions", **sliding)
+        for _ in range(times):
+            self._apply(kind, constants, (*self._shape[:3], depth), options)
+        return self
 
     def pool(self) -> "_Chain":
         options = builtin_options("Pool2DOptions", strideH=1, strideW=1, filterHeight=2, filterWidth=1)
         return self._apply("MAX_POOL_2D", [], self._shape, options)
+
+    def double(self, times: int) -> "_Chain":
+        for _ in range(times):
+            self._apply("ADD", [self._last], self._shape, builtin_options("AddOptions"))
+        return self
 
     def maximum(self, with_constant: bool = False) -> "_Chain":
         values = self._random.randint(-128, 128, self._shape).astype(np.int8)
@@ -98,21 +109,19 @@ def _plain(chain: _Chain, accelerator: Accelerator, memory_mode: str, strategy: 
 
 def memory_probes(accelerator: Accelerator, memory_mode: str) -> dict[str, TfliteModel]:
     """They depend on nothing else but Vela's release, so whoever reads a log can make them again."""
-    tiny = _Chain(1, 1, 8)
-    for _ in range(8):
-        tiny.convolve(8)
+    # These two are narrow at both ends, so that nearly all of their traffic is to SRAM, wherever the arena lies.
+    separable = _Chain(16, 16, 1).convolve(48).convolve(48, 3, is_depthwise=True, times=8).convolve(1)
+    doubling = _Chain(16, 16, 1).convolve(48).double(times=16).convolve(1)
     chains = {
-        "streamed weights": (_Chain(1, 1, 128).convolve(48), "Performance"),
-        "weights read again": (_Chain(12, 12, 16).convolve(16, 3), "Size"),
-        "latency": (tiny, "Performance"),
-        "a constant map": (_Chain(12, 12, 16).maximum(with_constant=True), "Size"),
-        "long reads": (_Chain(16, 16, 32).pool().maximum().pool(), "Performance"),
-        "short reads": (_Chain(32, 24, 5).pool().pool().pool(), "Performance"),
-        "writes": (_Chain(16, 24, 2).convolve(24), "Performance"),
-        "layers in SRAM": (
-            _Chain(12, 12, 8).convolve(32).convolve(32, 3, is_depthwise=True).convolve(32).convolve(8),
-            "Performance",
-        ),
+        "streamed weights": (_Chain(1, 1, 96).convolve(96, times=20), "Size"),
+        "copied weights": (_Chain(6, 6, 64).convolve(64, times=16), "Performance"),
+        "weights read again": (_Chain(24, 24, 16).convolve(16, 3, times=2), "Size"),
+        "latency": (_Chain(1, 1, 8).convolve(8, times=16), "Performance"),
+        "long reads": (_Chain(16, 16, 32).pool().maximum().pool().maximum().pool().maximum(), "Performance"),
+        "short reads": (_Chain(48, 32, 5).pool(), "Performance"),
+        "writes": (_Chain(24, 32, 2).convolve(24), "Performance"),
+        "sums in SRAM": (doubling, "Performance"),
+        "depthwise layers": (separable, "Performance"),
     }
     with threads(2) as pool:
         built = pool.map(lambda each: _plain(each[0], accelerator, memory_mode, each[1]), chains.values())
@@ -138,7 +147,7 @@ _FORMS = (
     ),
     _Form(
         "a short unused stride",
-        lambda: _Chain(1, 1, 16).convolve(32).convolve(48).convolve(64),
+        lambda: _Chain(1, 1, 4).convolve(8).convolve(16).convolve(24),
         lambda fm: fm.height == 1 and fm.stride_y_bytes < fm.width * fm.depth * fm.element_bytes,
     ),
 )

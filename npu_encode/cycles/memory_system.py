@@ -131,6 +131,7 @@ def adapter_of_vela(name: str, section: Mapping[str, str], port: int, default: A
     """Reads a port from a `System_Config`. Its clock scale is the share of cycles in which a word moves.
 
     The kit's own systems describe a Corstone board, whose adapter lets a little more than that share through.
+    So does a section that gives the adapter's pulses.
     """
     memory = section.get(f"axi{port}_port", "Sram").lower()
 
@@ -148,6 +149,9 @@ def adapter_of_vela(name: str, section: Mapping[str, str], port: int, default: A
     limits = int(number("max_reads", default.maxr)), int(number("max_writes", default.maxw)), 0
     latencies = int(number("read_latency", 0)), int(number("write_latency", 0))
     share, period = min(number("clock_scale", 1, _LEAST_CLOCK_SCALE), 1), default.pulse_on + default.pulse_off
+    if f"{memory}_pulse_on" in section:
+        on, off = int(number("pulse_on", 1, 1)), int(number("pulse_off", 0))
+        return Adapter(*limits, *latencies, on, off, max(round(share * (on + off)), 1))
     pulses = (period - 1, 1) if share == 1 else (default.pulse_on, default.pulse_off)
     ticks_per_beat = 0 if share in (1, _KIT_SYSTEMS.get(name)) else math.ceil(TICKS_PER_CYCLE / share)
     return Adapter(*limits, *latencies, *pulses, max(round(share * period), 1), ticks_per_beat)

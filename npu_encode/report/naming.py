@@ -39,6 +39,16 @@ def operation_labels(container: Container, names: KernelNames) -> Labels:
     return labels
 
 
+def inherited_names(given: Container, origins: Mapping[str, Sequence[int]]) -> KernelNames:
+    """Names each kernel of a result after the layer of `given` that it came from."""
+    titles, names = iter(_kernel_titles(given)), {}
+    for call in given.calls:
+        kernels = (each for each in call.stream.unrolled.operations if isinstance(each, ops.Kernel))
+        own = {number: next(titles) for number, _ in enumerate(kernels)}
+        names[call.name] = [own.get(number) for number in origins.get(call.name, ())]
+    return names
+
+
 def _kernel_titles(container: Container) -> list[str]:
     titles, count = list[str](), 0
     for pool in pools_of(programs_in_flash(container)).values():

@@ -22,8 +22,9 @@ _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _PORTS = ("axi0_port", "axi1_port")
 _AREAS = ("const_mem_area", "arena_mem_area", "cache_mem_area")
 _TRAITS = ("clock_scale", "ports_used", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes")
+_OWN_TRAITS = ("pulse_on", "pulse_off")  # of a timing adapter, which Vela ignores
 _CHOICES = dict.fromkeys(_PORTS, _MEMORIES) | dict.fromkeys(_AREAS, ("Axi0", "Axi1"))
-_NUMBERS = ("core_clock", *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS))
+_NUMBERS = ("core_clock", *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS + _OWN_TRAITS))
 _SPELLINGS = {key.lower(): key for key in (*_CHOICES, *_NUMBERS, "arena_cache_size", "inherit")}
 _TYPO_LIKENESS = 0.85
 

@@ -8,7 +8,7 @@ import pytest
 
 import npu_encode
 from models.layers import Network
-from tests.support.paths import require
+from tests.support.paths import MODELS, require
 
 NAME = '</td><script>document.title="run"</script><img src=x> & é'
 
@@ -62,3 +62,24 @@ def test_chromium_shows_the_same(report, tmp_path):
     shown = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     assert "<title>the model</title>" in shown
     check(Page(shown), report[1])
+
+
+def test_the_page_leads_with_the_front_and_folds_the_rest_away(report):
+    markup, record = report[0].read_text(encoding="utf-8"), report[1].provenance
+    shown = Page(re.sub("<details>.*?</details>", "", markup, flags=re.DOTALL)).text
+    assert re.search("each size of SRAM gives.*this file.*each change saved.*costliest layers", shown, re.DOTALL)
+    assert "modelled, not measured" in shown and "Where the flash goes" not in shown
+    assert record.input_sha256["the model"] in markup and record.versions["ethos-u-vela"] in markup
+
+
+def test_a_compiled_files_layers_keep_their_names_beside_the_inputs_cycles(tmp_path):
+    npu_encode.compile(MODELS / "striped_vela.tflite", report=tmp_path / "page.html")
+    costliest = npu_encode.inspect(MODELS / "striped_vela.tflite", layers=True).layers[0]
+    assert f"{costliest.name}\n{costliest.cycles:,}\n" in Page((tmp_path / "page.html").read_text("utf-8")).text
+
+
+def test_the_wait_for_one_copy_is_shared_by_the_layers_that_it_serves():
+    data = npu_encode.compile(MODELS / "ds_cnn.tflite", board="himax-we2", sram_budget="64K").data
+    found = npu_encode.inspect(data, board="himax-we2", layers=True)
+    assert sum(each.cycles for each in found.layers) == found.cycles
+    assert all(each.share < 0.1 + each.flash_bytes / found.flash_read_bytes for each in found.layers)
