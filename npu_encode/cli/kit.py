@@ -7,7 +7,7 @@ from npu_encode.cli.console import CHECK_FAILED, DONE, print_json, print_lines
 from npu_encode.report.text import notes, printable, table
 
 HELP = "write C that tests models on your board, and read what it printed"
-_CODE_BYTES = 4096  # of the kit's own, with its tables and the adapter for the driver
+_CODE_BYTES = 6144  # of the kit's own, with its tables and the adapter for the driver
 _GOOD_FIT = 0.05
 
 
