@@ -105,7 +105,11 @@ def test_a_wrong_value_is_an_input_error(title, owner, member, right, tmp_path, 
                 keywords |= {"rounding_mode": wrong} if each.name == name else {}
             elif each.name == name:
                 keywords[name] = wrong
-            elif each.default is each.empty or each.name in ("model_content", "slope"):
+            elif (
+                each.default is each.empty
+                or each.name in ("model_content", "slope")
+                or (title, each.name) == ("memory_system", "accelerator_config")
+            ):
                 keywords[each.name] = values.get(each.name)
         finish(function(*extra) if extra and not keywords else function(**keywords), values)
         if owner is Builder and name == "name":

@@ -126,7 +126,9 @@ def compile(  # noqa: A001
         files += [] if dump_tir is None else dump_files(modules, dump_tir).items()
         if report is None:
             return Outcome(compilation, result, files)
-        hertz = clock_of(result, None, flags.config, flags.system_config)
+        hertz = clock_of(
+            (first.plain if first.plain.calls else result).accelerator, None, flags.config, flags.system_config
+        )
         front = None if loss else front_of(source, first, settings)
         draw = partial(report_of, Path(label_of(model)).name, source, choice, front, system, hertz)
         return Outcome(compilation, result, files, (Path(report), draw))

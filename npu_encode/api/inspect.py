@@ -69,7 +69,7 @@ def inspect(
         if not layers:
             return result
         hertz, names = (
-            clock_of(container, clock, config, system_config),
+            clock_of(container.accelerator, clock, config, system_config),
             traced_names(origin, container) if origin else names,
         )
         if not any(any(each) for each in names.values()):

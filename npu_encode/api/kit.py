@@ -72,7 +72,7 @@ def _compiled(model: str, options: Mapping[str, Any]) -> Compilation:
 
 
 def _target(model: TfliteModel, system: MemorySystem, flags: BoardFlags, cache_size: int | str | None) -> Target:
-    hertz = round(clock_of(model, None, flags.config, flags.system_config))
+    hertz = round(clock_of(model.accelerator, None, flags.config, flags.system_config))
     if not model.has_dedicated_sram:
         mode = "Sram_Only" if system.has_fast_constants(model.sram_region) else "Shared_Sram"
         return Target(model.accelerator.name, mode, hertz, 0)

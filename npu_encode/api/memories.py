@@ -9,9 +9,8 @@ from npu_encode.cycles.memory_system import MemorySystem, board_memories, with_m
 from npu_encode.errors import InputError
 from npu_encode.files import FilePath
 from npu_encode.npu.accelerators import Accelerator, accelerator_named
-from npu_encode.vela.boards import PRESETS, BoardFlags, flags_for
+from npu_encode.vela.boards import BoardFlags, flags_for
 from npu_encode.vela.config import VelaConfig
-from npu_encode.vela.options import VelaOptions
 from npu_encode.vela.sizes import parse_clock
 
 ConfigFiles = FilePath | Sequence[FilePath]
@@ -91,15 +90,9 @@ def _changed(
     return system.with_values(timing_adapter or {})
 
 
-def possible_systems(container: Container, options: VelaOptions) -> tuple[MemorySystem, ...]:
-    """Returns the memories of each preset that has the file's NPU. A memory mode that was given holds for all."""
-    given = BoardFlags(None, options.config, None, options.memory_mode)
-    boards = [flags_for(name, given) for name in PRESETS]
-    own = [each for each in boards if each.accelerator_config == container.accelerator.name]
-    return tuple(memory_system_for(container, *each[1:]) for each in own)
-
-
-def clock_of(container: Container, clock: float | str | None, config: ConfigFiles, system_config: str | None) -> float:
+def clock_of(
+    accelerator: Accelerator, clock: float | str | None, config: ConfigFiles, system_config: str | None
+) -> float:
     """Returns the hertz that were given, or else those of the system configuration, or else those that Vela assumes."""
     if clock is not None:
         return parse_clock(clock)
@@ -107,4 +100,4 @@ def clock_of(container: Container, clock: float | str | None, config: ConfigFile
         section = VelaConfig(config_names(config)).section("System_Config", str(system_config))
         if (hertz := float(section.get("core_clock", 0))) > 1:
             return hertz
-    return 500e6 if container.accelerator.product == "U55" else 1e9
+    return 500e6 if accelerator.product == "U55" else 1e9

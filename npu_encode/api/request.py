@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from npu_encode.api.memories import memories_of_flags, memory_system_for, possible_systems
+from npu_encode.api.memories import memories_of_flags, memory_system_for
 from npu_encode.compiler.baselines import Baseline, baseline_of
 from npu_encode.compiler.settings import Settings, cost_of_build
 from npu_encode.compiler.warming import cycle_model_compiled_meanwhile
@@ -15,11 +15,12 @@ from npu_encode.containers.container import Container
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.ports import with_integer_ports
 from npu_encode.containers.tflite.residents import obstacle_to_residents, residents_of
+from npu_encode.cycles.presets import possible_systems
 from npu_encode.errors import InputError
 from npu_encode.npu.accelerators import OLD_DEFAULT_ACCELERATOR, accelerator_named
 from npu_encode.schedule.costs import Budgets
 from npu_encode.vela.boards import BoardFlags
-from npu_encode.vela.config import check_sections
+from npu_encode.vela.config import VelaConfig, check_sections
 from npu_encode.vela.options import STRATEGIES, VelaOptions
 from npu_encode.vela.sizes import LEAST, VELAS, parse_budget, parse_cycles, parse_size
 
@@ -60,7 +61,11 @@ class Request(NamedTuple):
         knows_memories = first.from_source or options.memory_mode is not None or budgets.keeps_constants
         settings = Settings(self.encoder, self.placement, knows_memories, budgets, system, given, whole, StreamStore())
         if not first.from_source and options.system_config is None and not self.timing_adapter:
-            others = [each for each in possible_systems(first.plain, options) if each != system]
+            name = options.memory_mode
+            mode = (
+                VelaConfig(options.config).section("Memory_Mode", name) if name and name != "internal-default" else None
+            )
+            others = possible_systems(first.plain.accelerator, mode)
             cycles = {each: cost_of_build(first.container, each).cycles for each in others}
             settings = settings._replace(cycles_elsewhere=cycles)
         has_cpu_kernels = not (self.requires_npu or self.writes_c)

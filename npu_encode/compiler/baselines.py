@@ -166,7 +166,10 @@ def _check_flags(container: Container, options: VelaOptions) -> list[str]:
     """Flags that contradict a compiled file are errors. Those that merely come too late get a notice."""
 
     def contradiction(has: str, flag: str) -> InputError:
-        return InputError(f"it was compiled for {has}, not for {flag}", "drop the flag, or compile the source model")
+        return InputError(
+            f"it was compiled for {has}, not for {flag}",
+            "drop the flag, give the right one (it wins over --board), or compile the source model",
+        )
 
     if options.accelerator_config and accelerator_named(options.accelerator_config) != container.accelerator:
         raise contradiction(container.accelerator.name, f"--accelerator-config {options.accelerator_config}")

@@ -104,12 +104,12 @@ def _offers(cost: Cost, outcomes: list[Outcome], settings: Settings) -> Iterator
     limits = settings.budgets.limits(settings.given)
     most_sram = max(limits.sram_bytes, cost.sram_bytes)
     allowed = (each for each in outcomes if limits.sram_bytes < settings.given.sram_bytes or not each.overwrites_inputs)
-    others = [
-        cost,
-        *(each.cost for each in allowed if each.cost.sram_bytes <= most_sram and not each.is_slower_elsewhere),
-    ]
-    fastest = min(others, key=lambda each: each.cycles_beside(cost))
-    smallest = min((each for each in others if each.cpu_cycles == cost.cpu_cycles), key=attrgetter("file_bytes"))
+    others = [each for each in allowed if each.cost.sram_bytes <= most_sram]
+    safe = [cost, *(each.cost for each in others if not each.is_slower_elsewhere)]
+    fastest = min(safe, key=lambda each: each.cycles_beside(cost))
+    smallest = min(
+        (each.cost for each in others if each.cost.cpu_cycles == cost.cpu_cycles), key=attrgetter("file_bytes")
+    )
     moves = fastest.cpu_cycles != cost.cpu_cycles
     saving = (cost.cycles - fastest.cycles_beside(cost)) / max(cost.cycles + cost.cpu_cycles * moves, 1)
     if fastest.file_bytes > max(limits.file_bytes, cost.file_bytes) and saving > _NOTABLE_SAVING:

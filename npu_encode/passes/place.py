@@ -10,9 +10,10 @@ from npu_encode.arguments import checked
 from npu_encode.constants.orders import with_orders
 from npu_encode.constants.store import StreamStore
 from npu_encode.cycles.memory_system import MemorySystem
+from npu_encode.cycles.presets import possible_systems
 from npu_encode.layers.handwritten.completing import is_scheduled
 from npu_encode.npu.joining import joined, pools_of, rewritten_together
-from npu_encode.npu.memory import ALIGNMENT
+from npu_encode.npu.memory import ALIGNMENT, ARENA_REGION, FAST_REGION
 from npu_encode.npu.program import Program
 from npu_encode.passes.program_pass import is_enabled
 from npu_encode.schedule.costs import UNLIMITED, Budgets, Cost, pick
@@ -23,6 +24,7 @@ from npu_encode.schedule.search import Search
 from npu_encode.tir.dialect import in_dialect_errors
 from npu_encode.tir.reader import to_programs
 from npu_encode.tir.writer import to_module
+from npu_encode.vela.config import VelaConfig
 from npu_encode.vela.sizes import parse_budget
 
 NAME = "PlaceConstants"
@@ -41,7 +43,8 @@ def PlaceConstants(  # noqa: N802
     `fast_region` is 1 for an arena in SRAM and 2 for a dedicated SRAM. Without it, only a region to which the
     module copies weights already counts as fast. That region may grow, or must shrink, to `sram_budget` bytes, a size
     like "64K", or "min". `flash_budget` is the bytes that commands and constants should keep within.
-    `memory_system` comes from `npu_encode.memory_system`. Without it, cycles are those of the Corstone board.
+    `memory_system` comes from `npu_encode.memory_system`. Without it, cycles are those of the Corstone board,
+    and the result is also no slower on any known board with that NPU.
     """
     if isinstance(sram_budget, str) or not math.isfinite(sram_budget or 0):
         sram_budget = parse_budget(str(sram_budget), "sram_budget")
@@ -68,6 +71,10 @@ def disabled_parts() -> list[Part]:
 
 def _best_point(programs: list[Program], region: int | None, system: MemorySystem | None, budgets: Budgets) -> Point:
     memory = fast_memory(programs, region, system)
+    if system is None:
+        name = {ARENA_REGION: "Shared_Sram", FAST_REGION: "Dedicated_Sram"}.get(region or 0)
+        mode = VelaConfig(()).section("Memory_Mode", name) if name else None
+        memory = memory._replace(possible_systems=possible_systems(programs[0].accelerator, mode))
     sizes = (each.size_bytes for whole in joined(programs) for each in whole.parameters if each.region == memory.region)
     stored = programs[0].stored_bytes - ALIGNMENT * len(programs) if programs[0].stored_bytes else UNLIMITED
     search = Search(programs, memory, limits := Cost(stored, max(sizes, default=0), 0), StreamStore(), disabled_parts())

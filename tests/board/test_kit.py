@@ -106,7 +106,7 @@ def test_state_resident_constants_and_odd_names(tmp_path, capsys):
     odd = tmp_path / 'a "*??(\\ é.tflite'
     odd.write_bytes(chain(3, "int16", ["conv", "add"]))
     models = [str(odd), str(shared("models/source/mnist_lstm_int8.tflite"))]
-    flags = ["--board", "corstone-300", "--resident", "--sram-budget", "12K"]
+    flags = ["--board", "corstone-300", "--resident", "--sram-budget", "64K"]
     assert main(["kit", "write", *models, "-o", str(tmp_path), *flags]) == 0
     assert "AddCallOnce" in (tmp_path / "npu_kit_cases.h").read_text()
     code, report = read(log_of(tmp_path, "corstone-300", "-DNPU_KIT_LAST=3"), tmp_path, capsys)

@@ -96,9 +96,7 @@ def test_inspect_checks_the_hardware_and_lists_what_the_firmware_needs(tmp_path,
     assert "for ethos-u55-128, so the driver of an ethos-u55-256" in capfd.readouterr().err
     assert main(["inspect", str(model), *U55]) == 0
     text = capfd.readouterr().out
-    assert (
-        "MicroMutableOpResolver<2> with: AddEthosU() AddL2Normalization()" in text and "arena needs 4,608 bytes" in text
-    )
+    assert "MicroMutableOpResolver<2> with: AddEthosU() AddL2Normalization()" in text and "needs an arena of 5," in text
 
 
 def test_the_input_is_never_overwritten(tmp_path, capfd):

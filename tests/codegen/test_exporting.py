@@ -178,7 +178,9 @@ def test_with_a_dedicated_sram_only_the_interpreters_arena_holds_the_fast_scratc
     assert sizes["ARENA_WORKSPACE_POOL_SIZE"] == 512  # for the input's 490 bytes
     assert sizes["FAST_WORKSPACE_POOL_SIZE"] == -(-fast_bytes // 32) * 32
     text = "\n".join(inspection_text(result.after, "model"))
-    assert f"arena needs {fast_bytes:,} bytes" in text and f"ethosu_init needs fast memory of {fast_bytes:,}" in text
+    assert (
+        re.search(rf"\n  arena +{fast_bytes:,}\n", text) and f"ethosu_init needs fast memory of {fast_bytes:,}" in text
+    )
 
 
 @pytest.mark.parametrize(

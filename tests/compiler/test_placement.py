@@ -204,7 +204,7 @@ def rereading():
 
 
 def test_a_file_grows_only_into_a_flash_budget_and_the_summary_offers_that():
-    small, options = rereading(), {"memory_mode": "Shared_Sram", "sram_budget": "128K"}
+    small, options = rereading(), {"board": "corstone-300", "sram_budget": "128K"}
     plain = npu_encode.compile(small, **options)
     assert plain.data == small == npu_encode.compile(small, flash_budget=len(small), **options).data
     assert "more bytes of flash would save" in plain.notices[0]

@@ -166,9 +166,9 @@ unsigned model_crc(void) { unsigned crc = 0xFFFFFFFF, size = next(); crc ^= 0x10
 def test_an_arena_that_the_new_plan_outgrows_is_refused():
     old, new = (example("striped", "ethos-u55-128", f"--optimise={aim}") for aim in ("Size", "Performance"))
     text = "#define TENSOR_ARENA_SIZE {}\n" + files.xxd(old.data).replace("{", "{{").replace("}", "}}")
-    assert open_model(text.format(new.arena_bytes).encode()).envelope.refill(new.data).content
+    assert open_model(text.format(new.arena_bytes + 1024).encode()).envelope.refill(new.data).content
     with pytest.raises(npu_encode.InputError, match=r"the source:1: the arena has .* needs"):
-        open_model(text.format(old.arena_bytes + 1024).encode()).envelope.refill(new.data)
+        open_model(text.format(new.arena_bytes).encode()).envelope.refill(new.data)
 
 
 def test_a_refusal_writes_nothing():

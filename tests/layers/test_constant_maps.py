@@ -17,6 +17,8 @@ from tests.support.vela import build
 
 SHAPE = 1, 12, 20, 16
 
+SYSTEMS = {"ethos-u55-128": "Ethos_U55_High_End_Embedded", "ethos-u85-256": "Ethos_U85_SYS_DRAM_Mid"}
+
 
 def with_map(seed, kind, varying, is_first):
     net = RandomNetwork(seed)
@@ -33,7 +35,7 @@ def with_map(seed, kind, varying, is_first):
 )
 def test_a_map_in_a_compiled_file_becomes_a_broadcast(kind, varying, is_first, accelerator):
     source = with_map(len(varying), kind, varying, is_first)
-    result = npu_encode.compile(build(source, accelerator, "--disable-chaining"))
+    result = npu_encode.compile(build(source, accelerator, "--disable-chaining"), system_config=SYSTEMS[accelerator])
     assert (
         result.after.bytes_by_kind["constant feature maps"]
         <= 320
