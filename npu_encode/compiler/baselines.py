@@ -168,7 +168,7 @@ def _check_flags(container: Container, options: VelaOptions) -> list[str]:
     def contradiction(has: str, flag: str) -> InputError:
         return InputError(
             f"it was compiled for {has}, not for {flag}",
-            "drop the flag, give the right one (it wins over --board), or compile the source model",
+            "drop the flag or any --board, or compile the source model",
         )
 
     if options.accelerator_config and accelerator_named(options.accelerator_config) != container.accelerator:
