@@ -97,7 +97,7 @@ def panel(name: str, front: Front, number: int) -> str:
 
     grey, level = COLOURS[6], place(0, 1)[1]
     parts = [
-        f'<text x="{_LEFT}" y="18" font-weight="bold">{escape(name)}</text>',
+        f'<text x="8" y="18" font-weight="bold">{escape(name)}</text>',
         f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{right}" fill="none" stroke="{grey}"/>',
         f'<path d="M{_LEFT} {level}H{right}" stroke="{grey}" stroke-dasharray="2 3"/>',
         *(f'<text x="{_LEFT - 6}" y="{place(0, y)[1] + 4}" text-anchor="end">{y}</text>' for y in (0.5, 1, 2)),

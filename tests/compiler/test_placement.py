@@ -235,7 +235,8 @@ def test_the_search_keeps_its_saving_where_the_forms_without_a_precedent_cost_cy
 
 def test_build_gives_the_arena_the_size_that_placement_chose():
     small = rereading()
-    model = npu_encode.build(PlaceConstants(1, sram_budget="128K")(npu_encode.load(small)))
+    system = npu_encode.memory_system(board="corstone-300")
+    model = npu_encode.build(PlaceConstants(1, sram_budget="128K", memory_system=system)(npu_encode.load(small)))
     assert npu_encode.inspect(model.data).sram_bytes > npu_encode.inspect(small).sram_bytes
     assert npu_encode.verify(small, model.data).equal
 

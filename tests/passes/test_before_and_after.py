@@ -6,6 +6,7 @@ from functools import partial
 
 import tvm
 
+from npu_encode import memory_system
 from npu_encode.constants.orders import with_orders
 from npu_encode.containers.container import caller_region
 from npu_encode.npu.memory import encoded_constant
@@ -97,7 +98,7 @@ def test_fuse_kernels_lets_a_kernel_write_where_its_output_was_copied():
 def test_choose_blocks_replaces_a_block_that_is_too_small():
     maps = {"ifm": dense_map(1024, (8, 8, 16)), "ofm": dense_map(0, (8, 8, 16))}
     small = pooling(0, 0, ofm_scale=Scale(1, 1), block=Block(1, 2, 8), **maps)
-    result = placed(small, only="ChooseBlocks")
+    result = placed(small, only="ChooseBlocks", memory_system=memory_system(board="corstone-300"))
     [kernel] = to_programs(result)[0].operations
     assert math.prod(kernel.block) >= 4 * math.prod(small.block)
     tvm.ir.assert_structural_equal(result, in_arena(2048, replace(small, block=kernel.block, shram=kernel.shram)))
