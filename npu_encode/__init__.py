@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from npu_encode.api.inspect import inspect
     from npu_encode.api.interpreter import Interpreter
     from npu_encode.api.memories import memory_system
+    from npu_encode.api.pytorch import compare_with_pytorch
     from npu_encode.api.run import run
     from npu_encode.api.verify import verify
     from npu_encode.npu_vela import use_in_executorch
+    from npu_encode.report.comparison import Comparison
     from npu_encode.report.fronts import Exploration
     from npu_encode.report.results import Compilation, Inspection, Verification
     from npu_encode.report.runs import Run
@@ -27,6 +29,7 @@ __all__ = [
     "Builder",
     "BuiltModel",
     "CheckError",
+    "Comparison",
     "Compilation",
     "Exploration",
     "InputError",
@@ -36,6 +39,7 @@ __all__ = [
     "Run",
     "Verification",
     "build",
+    "compare_with_pytorch",
     "compile",
     "explore",
     "inspect",
@@ -54,6 +58,8 @@ _HOMES = {
     "load": "api.build",
     "Builder": "tir.builder",
     "BuiltModel": "api.built",
+    "compare_with_pytorch": "api.pytorch",
+    "Comparison": "report.comparison",
     "compile": "api.compile",
     "explore": "api.explore",
     "Exploration": "report.fronts",

@@ -52,6 +52,10 @@ class NothingOffloadedError(InputError):
     reason = ""  # each kind of operator, and why the NPU cannot run it
 
 
+class CannotFollowError(InputError):
+    """An ExecuTorch program has something that only ExecuTorch can run."""
+
+
 class VelaError(InputError):
     """Vela gave up on a model, or crashed."""
 

@@ -24,6 +24,7 @@ WRONG = [
 ]
 # The small model is no executable and has no signature.
 NEVER_RIGHT = {"partitioning": ["executable"], "Interpreter.get_signature_runner": ["signature_key"]}
+NEVER_RIGHT["compare_with_pytorch"] = ["program", "module", "inputs", "method"]  # nor is there a module for it
 METHODS_OF = (Builder, BuiltModel, Interpreter, tir.Tensor, tir.NamedCall)
 
 

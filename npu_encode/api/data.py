@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from npu_encode.containers.container import Container
+from npu_encode.containers.pte.method import methods_of
+from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import DataError, InputError
@@ -23,6 +25,8 @@ def data_for(
 
 
 def keeps_state(container: Container) -> bool:
+    if isinstance(container, PteModel):
+        return any(method.state for method in methods_of(container))
     return isinstance(container, TfliteModel) and has_state(container)
 
 

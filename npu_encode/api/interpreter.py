@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,15 @@ import numpy as np
 from npu_encode.api.inputs import ModelSource, naming, opened
 from npu_encode.api.tensor_table import TensorTable
 from npu_encode.arguments import checked
+from npu_encode.containers.pte.method import methods_of
+from npu_encode.containers.pte.model import PteModel
+from npu_encode.containers.tensors import Signature
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.sim.graph import GraphRunner
 from npu_encode.sim.input_values import fitted
 from npu_encode.sim.operands import Assumption
+from npu_encode.sim.pte.memory import shared_state
 from npu_encode.sim.runner import complete, runner_for
 from npu_encode.sim.simulator import Simulator
 
@@ -25,8 +30,8 @@ class Interpreter:
 
     Take indices from the details. With `experimental_preserve_all_tensors` they are LiteRT's, and every tensor that a
     `.tflite` file lists can be read; a compiled file lists none from inside an NPU operator. LiteRT's other arguments,
-    such as `num_threads`, are accepted and have no effect. Of an ExecuTorch program, it runs one `method`, or only
-    one `delegate`.
+    such as `num_threads`, are accepted and have no effect. Of an ExecuTorch program, `invoke` runs one `method`, or
+    only one `delegate`, and each method is also a signature.
     """
 
     def __init__(
@@ -42,13 +47,34 @@ class Interpreter:
         model = model_content if model_path is None else model_path
         if model is None or (model_path is not None and model_content is not None):
             raise InputError("give either model_path or model_content")
-        self._model = model
-        with opened(model) as self._container:
-            self._new_runner = partial(runner_for, self._container, delegate=delegate, method=method)
-            self._runner = self._new_runner()
-            self._tensors = TensorTable(self._container, self._runner, experimental_preserve_all_tensors)
+        self._model, self._keeps_all = model, experimental_preserve_all_tensors
         self._simulator = Simulator()
         self._announced: set[Assumption] = set()
+        self._loaded: dict[str | None, Interpreter] = {}  # by method; each knows all the others
+        with opened(model) as self._container:
+            program = self._container if isinstance(self._container, PteModel) and delegate is None else None
+            self._methods = {each.name: each for each in methods_of(program) if each.computes} if program else {}
+            self._new_shared = partial(shared_state, program) if program else dict[int, np.ndarray]
+            self._shared = self._new_shared()
+            self._load(method or next(iter(self._methods), None), delegate)
+
+    def _load(self, method: str | None, delegate: int | None = None) -> None:
+        self._new_runner = partial(runner_for, self._container, delegate=delegate, method=method, shared=self._shared)
+        self._runner = self._new_runner()
+        self._tensors = TensorTable(self._container, self._runner, self._keeps_all)
+        self._loaded[method] = self
+
+    @property
+    def _signatures(self) -> dict[str, Signature]:
+        if not self._methods:
+            return self._container.signatures
+        return {
+            name: Signature(
+                {f"input_{number}": number for number in range(len(method.inputs))},
+                {f"output_{number}": number for number in range(len(method.outputs))},
+            )
+            for name, method in self._methods.items()
+        }
 
     def allocate_tensors(self) -> None:
         """Sizes are fixed, so the constructor has done it."""
@@ -69,16 +95,21 @@ class Interpreter:
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
             key: {"inputs": sorted(inputs), "outputs": sorted(outputs)}
-            for key, (inputs, outputs) in self._container.signatures.items()
+            for key, (inputs, outputs) in self._signatures.items()
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
-        signatures = self._container.signatures
+        signatures = self._signatures
         key = next(iter(signatures)) if signature_key is None and len(signatures) == 1 else signature_key
         if key not in signatures:
-            raise InputError(f"the main subgraph has the signatures {list(signatures)}", "name one, or use set_tensor")
-        sides = zip(signatures[key], (self._tensors.inputs, self._tensors.outputs), strict=True)
-        return SignatureRunner(self, *({name: own[n] for name, n in names.items()} for names, own in sides))
+            owner = "the program" if self._methods else "the main subgraph"
+            raise InputError(f"{owner} has the signatures {list(signatures)}", "name one, or use set_tensor")
+        if key in self._methods and key not in self._loaded:
+            with naming(self._model):
+                copy(self)._load(key)
+        chosen = self._loaded.get(key, self)
+        sides = zip(signatures[key], (chosen._tensors.inputs, chosen._tensors.outputs), strict=True)
+        return SignatureRunner(chosen, *({name: own[n] for name, n in names.items()} for names, own in sides))
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         info = self._tensors.infos[self._tensors.found(input_index, self._tensors.inputs)]
@@ -112,7 +143,9 @@ class Interpreter:
             self._announced.add(assumption)
 
     def reset_all_variables(self) -> None:
-        self._runner = self._new_runner()
+        self._shared.update(self._new_shared())
+        for each in self._loaded.values():
+            each._runner = each._new_runner()
 
 
 class SignatureRunner:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from npu_encode.api.memories import ConfigFiles, memory_system_for, with_board
 from npu_encode.api.outputs import refuse_overwriting
 from npu_encode.arguments import checked
 from npu_encode.containers.container import Container
-from npu_encode.containers.pte.method import method_named, methods_of
+from npu_encode.containers.pte.method import method_named, methods_of, port_infos
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.tensors import TensorInfo
 from npu_encode.cycles.counters import Counters, total
@@ -239,15 +239,20 @@ def _prepared(
     container: Container, inputs: Inputs, seed: int, delegate: int | None, method: str | None
 ) -> tuple[Runner, list[np.ndarray], list[str]]:
     """Inputs that fit only a `.pte`'s delegates, and not the program around them, go straight to those."""
+    if isinstance(container, PteModel) and delegate is None and not _is_empty(inputs):
+        chosen = method_named(container, method)
+        runner: Runner = delegates_runner(container, chosen)
+        if _fit(inputs, lambda: runner.inputs) and not _fit(inputs, lambda: port_infos(container, chosen)[0]):
+            return runner, *_input_values(runner.inputs, inputs, seed)
+    runner = runner_for(container, delegate=delegate, method=method)
+    return runner, *_input_values(runner.inputs, inputs, seed)
+
+
+def _fit(inputs: Inputs, infos: Callable[[], Sequence[TensorInfo]]) -> bool:
     try:
-        runner = runner_for(container, delegate=delegate, method=method)
-        return runner, *_input_values(runner.inputs, inputs, seed)
+        return bool(_input_values(infos(), inputs, 0))
     except InputError:
-        if isinstance(container, PteModel) and delegate is None and not _is_empty(inputs):
-            with suppress(InputError):
-                runner = delegates_runner(container, method_named(container, method))
-                return runner, *_input_values(runner.inputs, inputs, seed)
-        raise
+        return False
 
 
 def _input_values(infos: Sequence[TensorInfo], inputs: Inputs, seed: int) -> tuple[list[np.ndarray], list[str]]:

@@ -23,7 +23,7 @@ PROGRAM = "npu-vela"
 _QUESTIONS = ("--help", "--version", "--api-version", "--supported-ops-report", "--list-config-files")
 
 
-def _own_parser() -> Parser:
+def own_parser() -> Parser:
     parser = Parser(prog=PROGRAM, usage=argparse.SUPPRESS, add_help=False)
     group = parser.add_argument_group("npu-vela also takes")
     add_own_flags(group)
@@ -70,23 +70,29 @@ def _command_line(given: argparse.Namespace, passed_on: list[str]) -> list[str]:
     return [*flags, *passed_on, *["--enable-debug-db"] * given.enable_debug_db, network]
 
 
-@one_command()
 def _run(argv: Sequence[str] | None) -> int:
+    line = sys.argv[1:] if argv is None else [os.fspath(each) for each in argv]
+    own, rest = own_parser().parse_known_args(line)
+    return run_arguments(vars(own), rest, line)
+
+
+@one_command()
+def run_arguments(own: dict[str, Any], rest: list[str], line: Sequence[str]) -> int:
+    """`own` has the values of our flags, and `rest` is for Vela. The `line` goes into the records."""
     from npu_encode.api.in_place_of_vela import replacement_for, run_vela_itself, summary_of
     from npu_encode.api.outputs import refuse_overwriting
     from npu_encode.vela.config import config_path
     from npu_encode.vela.sizes import parse_budget, parse_cycles, parse_size
 
-    own, rest = _own_parser().parse_known_args(None if argv is None else [os.fspath(each) for each in argv])
     for flag, size, parse in (
-        ("--sram-budget", own.sram_budget, parse_budget),
-        ("--flash-budget", own.flash_budget, parse_size),
-        ("--cycle-budget", own.cycle_budget, lambda cycles, _flag: parse_cycles(cycles)),
+        ("--sram-budget", own["sram_budget"], parse_budget),
+        ("--flash-budget", own["flash_budget"], parse_size),
+        ("--cycle-budget", own["cycle_budget"], lambda cycles, _flag: parse_cycles(cycles)),
     ):
         if size is not None:
             parse(size, flag)
     read = _read_as_vela_would(rest)
-    board, json_path = vars(own).pop("board"), vars(own).pop("json")
+    board, json_path = own.pop("board"), own.pop("json")
     if read:
         given = read[0]
         flags = BoardFlags(given.accelerator_config, given.config, given.system_config, given.memory_mode)
@@ -95,14 +101,14 @@ def _run(argv: Sequence[str] | None) -> int:
     run = run_vela_itself(_command_line(*read) if read else rest, folder, will_compile=bool(read))
     if run.exit_code or not read:
         is_help = not run.exit_code and run.log.startswith("usage:")
-        print_lines([*run.log.splitlines(), *(_own_parser().format_help().splitlines() if is_help else ())])
+        print_lines([*run.log.splitlines(), *(own_parser().format_help().splitlines() if is_help else ())])
         _report_failure(run.exit_code, run.errors)
         return run.exit_code if run.exit_code >= 0 else CHECK_FAILED
     given, passed_on = read
     protect([given.network, *map(config_path, given.config)])  # Vela has read them
-    options: dict[str, Any] = vars(own) | {name: getattr(given, name) for name in VELA_KEYWORDS}
+    options: dict[str, Any] = own | {name: getattr(given, name) for name in VELA_KEYWORDS}
     passed_on = [flag for flag in passed_on if not flag.startswith(("--verbose-", "--show-", "--timing"))]
-    with invoked_as(PROGRAM, sys.argv[1:] if argv is None else argv):
+    with invoked_as(PROGRAM, line):
         replacement = replacement_for(run, given.network, options | {"config": given.config, "vela_args": passed_on})
         run, compilation, reason, mended = replacement[:4]
         files = {Path(folder, name): data for name, data in run.files.items()}

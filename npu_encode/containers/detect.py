@@ -51,21 +51,23 @@ def open_builds(data: bytes, path: Path | None = None) -> list[Container]:
         envelope = source_envelope(data, path, lambda content: bool(_kind(content)))
     else:
         try:
-            return [_opened(data)]
+            return [_opened(data, path)]
         except ExternalDataError:
             if not path or _kind(data) is not PteModel:
                 raise
             envelope = external.with_external_data(data, path)
-    containers = [_opened(build.model) for build in envelope.builds]
+    containers = [_opened(build.model, path) for build in envelope.builds]
     for container, build in zip(containers, envelope.builds, strict=True):
         container.envelope, container.condition = envelope, build.condition
     return containers
 
 
-def _opened(data: bytes) -> Container:
+def _opened(data: bytes, path: Path | None) -> Container:
     kind = _kind(data)
     assert kind
     with located("", "export or download the model again"):
         container = kind(data)
         container.check_limits()
+    if isinstance(container, PteModel):
+        container.path = path
     return container

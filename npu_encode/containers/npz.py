@@ -17,6 +17,7 @@ from npu_encode.npu.memory import ARENA_REGION, FAST_REGION
 
 SIGNATURE = b"PK\x03\x04"
 _SCRATCH = {ARENA_REGION: "scratch", FAST_REGION: "scratch_fast"}
+_OFFSETS = ("input_offset", "output_offset")
 
 
 class NpzModel(RawContainer):
@@ -88,12 +89,14 @@ class NpzModel(RawContainer):
             for shape, *rest in zip(shapes.tolist(), *(c.tolist() for c in columns), strict=False)
         ]
 
-    def _size_names(self) -> list[str]:
-        scratches = [name for name in _SCRATCH.values() if f"{name}_region.npy" in self._members]
-        own = [name for name in scratches if self._number(f"{name}_region") == self.sram_region]
-        return [
-            f"{name}_{field}" for name in own for field in ("shape", "size") if f"{name}_{field}.npy" in self._members
-        ]
+    def _sized_regions(self) -> dict[str, int]:
+        """By the name of each entry that holds the size of a region."""
+        return {
+            f"{name}_{field}": self._number(f"{name}_region")
+            for name in _SCRATCH.values()
+            for field in ("shape", "size")
+            if {f"{name}_region.npy", f"{name}_{field}.npy"} <= self._members.keys()
+        }
 
     def rewritten(self, contents: Mapping[NpuCall, CallContent]) -> bytes:
         [call], growth = self.calls, self.sram_growth(contents)
@@ -105,8 +108,13 @@ class NpzModel(RawContainer):
         ):
             if data:
                 arrays[name] = np.array(data) if self._is_string(name) else np.frombuffer(data, np.uint8)
-        for name in self._size_names() if growth else ():
-            arrays[name] = np.full_like(self._array(name), self.region_bytes(self.sram_region) + growth)
+        for name, region in self._sized_regions().items():
+            if (size := content.region_bytes.get(region)) not in (None, self.region_bytes(region)):
+                arrays[name] = np.full_like(self._array(name), size)
+        old, new = self.ports[call], self.ports[call].moved(content.tensor_offsets)
+        for name, before, after in zip(_OFFSETS, old[:2], new[:2], strict=True):
+            if after != before:
+                arrays[name] = np.array([port.offset for port in after], self._array(name).dtype)
         members = dict(self._members)
         for name, array in arrays.items():
             np.save(encoded := io.BytesIO(), array, allow_pickle=False)
@@ -119,5 +127,6 @@ class NpzModel(RawContainer):
         return result.getvalue()
 
     def surroundings(self) -> object:
-        changing = {f"{name}.npy" for name in ("cmd_data", "weight_data", *self._size_names())}
-        return [(name, name in changing or content) for name, content in self._members.items()]
+        changing = {f"{name}.npy" for name in ("cmd_data", "weight_data", *_OFFSETS, *self._sized_regions())}
+        members = [(name, name in changing or content) for name, content in self._members.items()]
+        return members, self.ports[self.calls[0]].without_arena_offsets

@@ -15,7 +15,7 @@ from npu_encode.errors import InputError
 from npu_encode.npu.addressing import accesses
 from npu_encode.npu.liveness import Spans
 from npu_encode.npu.memory import ARENA_REGION, CONSTANT_REGION, REGION_NAMES, encoded_constant
-from npu_encode.npu.operations import Kernel
+from npu_encode.npu.operations import HostStep, HostTensor, Kernel, Role
 from npu_encode.npu.program import input_maps
 
 
@@ -36,6 +36,15 @@ class Ports(NamedTuple):
     variables: Sequence[Port] = ()
     initial_state: Mapping[int, bytes] = {}  # by region
     inputs_may_be_state: bool = False  # Vela's old core lists an LSTM's state as inputs, which the stream updates
+
+    def moved(self, offsets: Mapping[int, int]) -> "Ports":
+        """The `offsets` are by number, which counts the inputs and then the outputs."""
+        ports = [p._replace(offset=offsets.get(n, p.offset)) for n, p in enumerate((*self.inputs, *self.outputs))]
+        return self._replace(inputs=ports[: len(self.inputs)], outputs=ports[len(self.inputs) :])
+
+    @property
+    def without_arena_offsets(self) -> list[Sequence[Port]]:
+        return [[p._replace(offset=0) if p.region == ARENA_REGION else p for p in side] for side in self[:2]]
 
 
 def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, int], ports: Ports) -> NpuCall:
@@ -58,6 +67,22 @@ def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, 
         regions[region] = caller_region(region, size, LazySpans(partial(outliving, region)))
     call = NpuCall(name, payload, regions)
     return call
+
+
+def _steps_around(call: NpuCall, ports: Ports) -> tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None:
+    """The runtime finds each port by its offset in the file, so ports can move unless the arena holds state."""
+    listed = [*ports.inputs, *ports.outputs]
+    if ports.inputs_may_be_state or ports.variables or any(port.region != ARENA_REGION for port in listed):
+        return None
+    spans = [(port.offset, port.end) for port in ports.inputs]
+    uses = {region: RegionUse([call], region) for region in call.regions if region != CONSTANT_REGION}
+    if any(use.read_later([spans if region == ARENA_REGION else [], call])[call] for region, use in uses.items()):
+        return None
+    tensors = [HostTensor(number, port.offset, port.end - port.offset) for number, port in enumerate(listed)]
+    inputs, outputs = tuple(tensors[: len(spans)]), tuple(tensors[len(spans) :])
+    whole = uses[ARENA_REGION].left_whole(spans)
+    kept = tuple(each._replace(role=Role.KEPT) for each, span in zip(inputs, spans, strict=True) if span in whole)
+    return (HostStep(writes=inputs), HostStep(reads=inputs)), (HostStep(reads=outputs + kept),)
 
 
 def port_info(call: NpuCall, port: Port, name: str, is_output: bool = False, any_size: bool = False) -> TensorInfo:
@@ -107,6 +132,13 @@ class RawContainer(Container):
     @property
     def outputs(self) -> list[TensorInfo]:
         return self._infos[1]
+
+    def host_steps(self, call: NpuCall) -> tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None:
+        return self._host_steps[call]
+
+    @cached_property
+    def _host_steps(self) -> dict[NpuCall, tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None]:
+        return {call: _steps_around(call, self.ports[call]) for call in self.calls}
 
     @property
     def whole_inputs(self) -> set[int]:

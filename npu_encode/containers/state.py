@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from npu_encode.containers.container import Container
 from npu_encode.containers.hidden_tensors import merged
+from npu_encode.containers.pte.method import Method, methods_of
+from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.raw import RawContainer
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.containers.tflite.residents import residents_of
@@ -22,6 +24,7 @@ class State(NamedTuple):
     is_exposed: bool = False  # whether TFLite Micro may give some of `arena_spans` to a kernel or a tensor
     is_held: bool = False  # whether the graph ends in a RESHAPE that prevents that
     resident_bytes: int = 0  # of the state, that are constants
+    methods: tuple[Method, ...] = ()  # those of an ExecuTorch program that have mutable buffers
 
     @property
     def notices(self) -> list[str]:
@@ -50,13 +53,25 @@ class State(NamedTuple):
             found.append("a last RESHAPE keeps TFLite Micro from reusing the state, so the resolver needs AddReshape()")
         if self.resource_variables:
             found.append(f"the interpreter needs a MicroResourceVariables with room for {self.resource_variables}")
+        for method in self.methods:
+            found.append(
+                f"the method {method.name!r} keeps {method.state_bytes:,} bytes of state in its planned memory, "
+                "so load it only once"
+            )
+        if any(method.unset_state for method in self.methods):
+            found.append(
+                "the file gives its state no first values, so clear that memory before loading, "
+                "or export it with InitializedMutableBufferPass"
+            )
         return found
 
 
 def state_of(container: Container) -> State:
     if isinstance(container, RawContainer):
         ports = [port for each in container.ports.values() for port in each.variables if port.region == ARENA_REGION]
-        return State(tuple(merged([(port.offset, port.end) for port in ports])))
+        methods = methods_of(container) if isinstance(container, PteModel) else []
+        spans = merged([(port.offset, port.end) for port in ports])
+        return State(tuple(spans), methods=tuple(each for each in methods if each.state))
     if not isinstance(container, TfliteModel):
         return State()
     unplanned_bytes = sum(
@@ -71,9 +86,9 @@ def state_of(container: Container) -> State:
         if operator_kind(container.model, operator) == "VAR_HANDLE"
     ]
     names = {(text(getattr(each, "container", "")), text(getattr(each, "sharedName", ""))) for each in handles}
-    spans, residents = tuple(state_spans(container)), residents_of(container)
+    residents = residents_of(container)
     return State(
-        spans,
+        tuple(state_spans(container)),
         unplanned_bytes,
         len(names),
         bool(exposed_state(container)),

@@ -18,7 +18,7 @@ from npu_encode.cycles.counters import total
 from npu_encode.cycles.cpu import cpu_cycles, operator_cycles
 from npu_encode.cycles.memory_system import MemorySystem
 from npu_encode.cycles.model import Estimate, estimate
-from npu_encode.npu.joining import joined
+from npu_encode.npu.joining import joined, pools_of
 from npu_encode.npu.loops import times_of
 from npu_encode.npu.memory import ARENA_REGION, Buffer
 from npu_encode.npu.operations import kind_name
@@ -87,7 +87,8 @@ def describe(container: Container, system: MemorySystem) -> Inspection:
 
 def _counted_uses(container: Container) -> list[tuple[list[Use], int]]:
     """Returns each program's uses of constants, and the bytes that it fetches. Resident ones are not fetched."""
-    counted = [constant_uses(program) for program in joined(programs_in_flash(container))]
+    pools = pools_of(programs_in_flash(container)).values()
+    counted = [constant_uses(program) for pool in pools for program in joined(pool)]
     if not (residents := residents_of(container)):
         return counted
     stored, found = residents.copy.source.span(residents.copy.length), []
@@ -113,6 +114,7 @@ def _method_costs(
                 cycles=sum(timing_of(call, system).counters.active_cycles for call in runs),
                 flash_read_bytes=sum(fetched[call] for call in runs),
                 planned_bytes=model.file.planned_bytes(method.plan),
+                state_bytes=method.state_bytes,
                 scratch_bytes=max((call.regions[ARENA_REGION].size_bytes for call in runs), default=0),
                 npu_operators=tuple(call.name for call in method.calls),
             )

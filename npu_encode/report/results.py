@@ -78,6 +78,7 @@ class MethodCost:
     cycles: int  # modelled
     flash_read_bytes: int
     planned_bytes: int  # for its own tensors
+    state_bytes: int  # of those, that one inference leaves for the next
     scratch_bytes: int  # for its largest delegate
     npu_operators: tuple[str, ...]  # their names
     layers: tuple[LayerCost, ...] = ()  # as in an `Inspection`

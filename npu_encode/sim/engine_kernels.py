@@ -30,6 +30,7 @@ _PLAIN: dict[ops.BinaryMode, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     _Mode.MAX: np.maximum,
     _Mode.AND: np.bitwise_and,
     _Mode.OR: np.bitwise_or,
+    _Mode.XOR: np.bitwise_xor,
     _Mode.AND_NOT: lambda a, b: a & ~b,
 }
 _COMPARISONS = {
@@ -71,6 +72,7 @@ def _window_kernel(
     else:
         assert operands.weights is not None
         sums = convolve(kernel, ifm, operands.weights).astype(np.int64)
+        sums += 0 if ifm2 is None else ifm2  # the sums start from it
     if kernel.engine.start is ops.Start.KEPT:
         if operands.sums[0].shape != sums.shape:
             raise InputError("it goes on from sums that the kernel before it did not leave")

@@ -13,7 +13,8 @@ from npu_encode.containers.tosa import TosaModel
 from npu_encode.errors import InputError
 from npu_encode.sim.device import Device, Regions
 from npu_encode.sim.graph import GraphRunner, Inference
-from npu_encode.sim.pte_runner import PteRunner
+from npu_encode.sim.pte.memory import Buffers
+from npu_encode.sim.pte.runner import PteRunner
 from npu_encode.sim.raw_runner import RawRunner
 from npu_encode.sim.subgraph_runner import SubgraphRunner
 from npu_encode.sim.tosa_runner import TosaRunner
@@ -22,8 +23,17 @@ Runner = GraphRunner | RawRunner | PteRunner | TosaRunner
 _ONLY_DELEGATES = ("only the NPU delegate was run, on its own quantised inputs, and none of ExecuTorch's operators",)
 
 
-def runner_for(container: Container, seed: int = 0, delegate: int | None = None, method: str | None = None) -> Runner:
-    """`seed` is for the noise that fills memory before each inference. The others pick a part of a `.pte`."""
+def runner_for(
+    container: Container,
+    seed: int = 0,
+    delegate: int | None = None,
+    method: str | None = None,
+    shared: Buffers | None = None,
+) -> Runner:
+    """`seed` is for the noise that fills memory before each inference.
+
+    The others are for a `.pte`: they pick a part of it, and give the state that its methods share.
+    """
     if not isinstance(container, PteModel):
         if delegate is not None:
             raise InputError("only an ExecuTorch program has delegates", "leave --delegate out")
@@ -32,7 +42,9 @@ def runner_for(container: Container, seed: int = 0, delegate: int | None = None,
         return _plain_runner(container, seed)
     chosen = method_named(container, method)
     if delegate is None:
-        return PteRunner(container, chosen, seed) if chosen.instructions else delegates_runner(container, chosen, seed)
+        if not chosen.instructions:
+            return delegates_runner(container, chosen, seed)
+        return PteRunner(container, chosen, seed, shared)
     methods = methods_of(container) if method is None else [chosen]
     calls = list(dict.fromkeys(call for each in methods for call in each.calls))
     if not 0 <= delegate < len(calls):

@@ -5,7 +5,7 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.chains import members
 from npu_encode.npu.stream import Stream
 
-_MODES = (ops.BinaryMode.LSR, ops.BinaryMode.XOR, ops.PoolingMode.ARGMAX_Y, ops.ResizeMode.REPLICATE)
+_MODES = (ops.BinaryMode.LSR, ops.PoolingMode.ARGMAX_Y, ops.ResizeMode.REPLICATE)
 _ROUNDINGS = (ops.Rounding.TRUNCATE, ops.Rounding.ASYMMETRIC)
 
 
@@ -31,7 +31,6 @@ def _unconfirmed_feature(kernel: ops.Kernel) -> str | None:
         return f"the rounding {kernel.rounding.name}"
     if kernel.table and (kernel.clip_range, kernel.ofm.dtype) == (ops.ClipRange.INT8, "int16"):
         return "a table from int8 to int16"
-    is_sum = isinstance(kernel, ops.WeightedKernel) and start is ops.Start.KEPT
-    if start and not is_sum and mode is not ops.PoolingMode.PASS:
+    if start and not isinstance(kernel, ops.WeightedKernel) and mode is not ops.PoolingMode.PASS:
         return f"{ops.kind_name(kernel)} whose sums start from {start.name}"
     return None

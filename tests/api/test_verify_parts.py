@@ -90,7 +90,7 @@ def test_the_constants_of_the_cpu_count():
 
     def side_of(data):
         file = ProgramFile(data)
-        return cpu_side(SimpleNamespace(file=file), SimpleNamespace(plan=file.root["plans"][0]), {})
+        return cpu_side(SimpleNamespace(file=file, named_data={}), SimpleNamespace(plan=file.root["plans"][0]))
 
     data = program("programs/nothing_delegated")
     (start,) = struct.unpack_from("<Q", data, 24)

@@ -6,10 +6,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import ModuleType
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
 import npu_encode
@@ -21,7 +19,7 @@ from npu_encode.npu.operations import Kernel, kind_name
 from npu_encode.source.comparing import Comparison, Mismatch
 from tests.support import faults
 from tests.support.builds import in_ci_if
-from tests.support.paths import MODELS, shared
+from tests.support.paths import MODELS
 from tests.support.tangles import Tangle
 
 SYSTEM, ARM = "Ethos_U55_High_End_Embedded", "--config Arm/vela.ini"
@@ -204,19 +202,3 @@ def test_exit_codes_and_questions_are_velas(capsys):
     assert npu_vela.main(["--help"]) == 0 and re.search(
         "--optimise.*--flash-budget", capsys.readouterr().out, re.DOTALL
     )
-
-
-def test_executorchs_call_goes_through_the_hook(monkeypatch):
-    monkeypatch.setitem(sys.modules, name := "executorch.backends.arm.arm_vela", backend := ModuleType(name))
-    npu_encode.use_in_executorch()
-    shutil.copyfile(shared("cases/executorch/conv.tosa"), "out.tosa")
-    line = f"--accelerator-config=ethos-u55-128 --config=Arm/vela.ini --output-format=raw --system-config={SYSTEM} "
-    line += "--memory-mode=Shared_Sram --verbose-operators --verbose-cycle-estimate "
-    line += "--enable-debug-db --output-dir=D out.tosa"
-    backend.vela.main(line.split())
-    assert vela(line).returncode == 0 and Path("D/out_debug.xml").exists()
-    assert Path("D/out_vela.npz").stat().st_size < Path("V/out_vela.npz").stat().st_size
-    result = npu_encode.run("D/out_vela.npz", shared("cases/executorch/conv_input.npy"))
-    assert result.outputs[0].values.tobytes() == np.load(shared("cases/executorch/conv_expected.npy")).tobytes()
-    with pytest.raises(npu_encode.CheckError, match="exit code 1"):
-        backend.vela.main(["missing.tosa"])

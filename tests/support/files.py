@@ -62,13 +62,13 @@ C_FORMS = {
 }
 
 
-def _delegate(raw):
+def _delegate(raw, scratch):
     with np.load(io.BytesIO(raw)) as arrays:
         blocks = {"vela_bin_stream": b"", "cmd_data": arrays["cmd_data"].tobytes()}
-        blocks |= {
-            "weight_data": arrays["weight_data"].tobytes(),
-            "scratch_size": struct.pack("<I", arrays["scratch_shape"][0]),
-        }
+        blocks["weight_data"] = arrays["weight_data"].tobytes()
+        blocks |= (
+            {"scratch_data": scratch} if scratch else {"scratch_size": struct.pack("<I", arrays["scratch_shape"][0])}
+        )
         for role in ("input", "output"):
             rows = np.column_stack([arrays[f"{role}_{field}"] for field in ("shape", "elem_size", "offset", "region")])
             blocks[f"{role}s"] = struct.pack("<i", len(rows)) + rows.astype("<i4").tobytes()
@@ -82,9 +82,9 @@ def _delegate(raw):
 TRAILING_SEGMENT = b"a constant of the CPU's"
 
 
-def pte(raw, in_segment):
-    """An ExecuTorch program of one delegate, from Vela's raw output."""
-    builder, delegate = flatbuffers.Builder(), _delegate(raw)
+def pte(raw, in_segment, scratch=None):
+    """An ExecuTorch program of one delegate, from Vela's raw output. It stores a `scratch` as release 0.6 does."""
+    builder, delegate = flatbuffers.Builder(), _delegate(raw, scratch)
 
     def table(*fields):
         builder.StartObject(8)

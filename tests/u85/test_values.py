@@ -101,7 +101,7 @@ def test_source_models_equal_the_reference(name, size, mode):
     [
         ("argmax", {"mode": ops.PoolingMode.ARGMAX_Y}, "pooling ARGMAX_Y"),
         ("any_resize", {"mode": ops.ResizeMode.REPLICATE}, "resize REPLICATE"),
-        ("add", {"mode": ops.BinaryMode.XOR}, "binary XOR"),
+        ("add", {"mode": ops.BinaryMode.LSR}, "binary LSR"),
         ("add", {"rounding": ops.Rounding.ASYMMETRIC}, "the rounding ASYMMETRIC"),
         ("conv", {"upscale": ops.Upscale.ZEROS}, "upscaling by ZEROS"),
     ],

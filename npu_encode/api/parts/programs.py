@@ -1,22 +1,18 @@
 """Compares ExecuTorch programs, method by method."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from npu_encode.api.inputs import naming
 from npu_encode.api.pair import Opened, Pair, Side
 from npu_encode.api.parts.findings import NOTHING, Judge, Request, left_out, of_part, only_in
 from npu_encode.api.parts.subgraphs import unreached
 from npu_encode.containers.pte.cpu_side import CpuSide, cpu_side
-from npu_encode.containers.pte.external import data_beside
 from npu_encode.containers.pte.method import Method, method_named, methods_of
 from npu_encode.containers.pte.model import PteModel
-from npu_encode.errors import InputError
+from npu_encode.errors import CannotFollowError, InputError
 from npu_encode.report.results import Verification
-from npu_encode.sim.pte_runner import CannotFollowError
 from npu_encode.sim.runner import delegates_runner, runner_for
 
 
@@ -83,8 +79,7 @@ def _compare_methods(a: Opened, b: Opened, ours: Method, theirs: Method, judge: 
 
 def _cpu_side(opened: Opened, method: Method) -> CpuSide:
     with naming(opened.model):
-        external = data_beside(Path(opened.model)) if isinstance(opened.model, str | os.PathLike) else {}
-        return cpu_side(_program(opened), method, external)
+        return cpu_side(_program(opened), method)
 
 
 def compare_program_with_model(a: Opened, b: Opened, program: Opened, request: Request) -> Iterator[Verification]:

@@ -1,7 +1,7 @@
 """The named blocks in which ExecuTorch's Ethos-U delegate wraps Vela's raw output."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +64,28 @@ class Blocks:
             raise InputError(f"its Ethos-U delegate's list of {name} is damaged")
         rows = np.frombuffer(data, "<i4")[1:].reshape(count, -1).tolist() if count else []
         return [Port(tuple(size for size in row[:-3] if size) or (1,), *row[-3:]) for row in rows]
+
+    def with_offsets(self, name: str, ports: Sequence[Port]) -> bytes:
+        """Returns a list of ports, in which those that the NPU uses have the offsets of `ports`."""
+        numbers = np.frombuffer(self[name], "<i4").copy()
+        offsets = numbers[1:].reshape(self.number(name) or 1, -1)[:, -2:-1]
+        offsets[offsets != UNUSED] = [port.offset for port in ports]
+        return numbers.tobytes()
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.number("scratch_size") if "scratch_size" in self else len(self["scratch_data"])
+
+    @property
+    def stores_zeros(self) -> bool:
+        """ExecuTorch 0.6 stores the scratch itself, where later releases store its size."""
+        return "scratch_size" not in self and not self["scratch_data"].strip(b"\0")
+
+    def with_scratch(self, size_bytes: int) -> dict[str, bytes]:
+        """Returns the block for a scratch of that size. One that is stored with other values than zeros stays."""
+        if "scratch_size" in self:
+            return {"scratch_size": struct.pack("<I", size_bytes) + self["scratch_size"][4:]}
+        return {"scratch_data": bytes(size_bytes)} if self.stores_zeros else {}
 
     def replaced(self, contents: Mapping[str, bytes]) -> bytes:
         datas = {name: contents.get(name.decode(errors="replace"), block.data) for name, block in self.blocks.items()}

@@ -113,13 +113,13 @@ class ProgramFile:
         ]
 
     def surroundings(self) -> object:
-        own = {each.place: each.blocks for each in self.delegates}
+        """Returns all but the data of the Ethos-U delegates."""
+        own = [each.place for each in self.delegates]
         tables = self.root["segments"] or []
         places = [self._segment(table) for table in tables if self._segments_start]
-        emptied = dict.fromkeys(("cmd_data", "weight_data", "scratch_size"), b"")
         return (
-            self.flatbuffer.fingerprint(own.keys(), tables),
-            [(place.start % ALIGNMENT, blocks.replaced(emptied)) for place, blocks in own.items()],
+            self.flatbuffer.fingerprint(own, tables),
+            [place.start % ALIGNMENT for place in own],
             [
                 (place.start % ALIGNMENT, self.flatbuffer.content(place))
                 for place in places

@@ -36,10 +36,15 @@ class Draft:
         self.streams = list(accumulate(isinstance(each, ops.HostStep) for each in self.operations))
 
     def is_whole(self, index: int) -> bool:
+        """Whether a kernel is read whole, and writes each result where it computes it."""
+        kernel = self.network.program.operations[index]
+        return isinstance(kernel, ops.Kernel) and is_regular(kernel) and self.is_read_whole(index)
+
+    def is_read_whole(self, index: int) -> bool:
         """Whether only kernels read a kernel's output, each all of it and nothing else with it."""
         given = self.network.program.operations
         write, kernel = self.uses.get((index, "ofm")), given[index]
-        if not write or not isinstance(kernel, ops.Kernel) or kernel.loop or not is_regular(kernel):
+        if not write or not isinstance(kernel, ops.Kernel) or kernel.loop:
             return False
         output = output_map(kernel)
         return not any(output.tiles[1:]) and all(

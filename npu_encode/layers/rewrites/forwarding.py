@@ -74,7 +74,7 @@ def narrow_bricks(draft: Draft) -> None:
     for index, kernel in enumerate(draft.operations):
         if isinstance(kernel, ops.Kernel) and (ofm := output_map(kernel)).layout is ops.Layout.NHCWB16:
             pixels = ofm.height * ofm.width
-            if ofm.depth <= _NARROW_DEPTH and pixels >= ops.BRICK_DEPTH and draft.is_whole(index):
+            if ofm.depth <= _NARROW_DEPTH and pixels >= ops.BRICK_DEPTH and draft.is_read_whole(index):
                 draft.redirect(index, dense(ofm, draft.new_tensor(pixels * ofm.depth * ofm.element_bytes), ofm.depth))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import npu_encode
 from npu_encode.containers.detect import open_model
-from npu_encode.sim.pte_runner import _quantise
+from npu_encode.sim.pte.operators import quantise
 from tests.support import files
 from tests.support.paths import shared
 
@@ -99,4 +99,4 @@ def test_a_delegates_own_input_still_goes_straight_to_it():
 
 
 def test_ties_round_to_even():
-    assert _quantise(np.float32([0.25, 0.75, -0.25, 99]), 0.5, 1, -128, 127).tolist() == [1, 3, 1, 127]
+    assert quantise(np.float32([0.25, 0.75, -0.25, 99]), 0.5, 1, -128, 127).tolist() == [1, 3, 1, 127]
