@@ -21,12 +21,17 @@ class OnnxNetwork:
         self._constants: list[Any] = []
 
     def node(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        return self.nodes(kind, 1, *inputs, **attributes)[0]
+
+    def nodes(self, kind: str, count: int, *inputs: str | np.ndarray, **attributes: Any) -> list[str]:
+        """Adds a node with `count` results."""
         name = f"{kind.lower()}_{len(self._nodes)}"
+        results = [name] if count == 1 else [f"{name}.{number}" for number in range(count)]
         names = [each if isinstance(each, str) else f"{name}_{n}" for n, each in enumerate(inputs)]
         pairs = zip(inputs, names, strict=True)
         self._constants += [numpy_helper.from_array(each, own) for each, own in pairs if each is not own]
-        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
+        self._nodes.append(helper.make_node(kind, names, results, name, **attributes))
+        return results
 
     def weights(self, *shape: int) -> np.ndarray:
         return self.random.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
@@ -41,12 +46,16 @@ class OnnxNetwork:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self._nodes, "network", [image], results, self._constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        feed = ({"image": each[None]} for each in images)
-        with tempfile.TemporaryDirectory() as folder:
-            given, result = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
-            onnx.save(onnx.shape_inference.infer_shapes(model), given)
-            quantization.quantize_static(given, result, SimpleNamespace(get_next=lambda: next(feed, None)), **options)
-            return result.read_bytes()
+        return quantised(model, images, **options)
+
+
+def quantised(model: Any, images: np.ndarray, **options: Any) -> bytes:
+    feed = ({"image": each[None]} for each in images)
+    with tempfile.TemporaryDirectory() as folder:
+        given, result = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
+        onnx.save(onnx.shape_inference.infer_shapes(model), given)
+        quantization.quantize_static(given, result, SimpleNamespace(get_next=lambda: next(feed, None)), **options)
+        return result.read_bytes()
 
 
 def runtime_outputs(model: bytes, images: np.ndarray) -> list[list[np.ndarray]]:

@@ -1,5 +1,6 @@
 """Lets layers work on tensors whose axes lie in another order, so that an NCHW graph is transposed only at its edge."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,6 +28,10 @@ def is_same_memory(shape: Sequence[int], first: Order, second: Order) -> bool:
 def reading_order(layer: Layer, own: Sequence[Order]) -> Order | None:
     """Returns the order in which a layer reads its inputs, given those that they have. None is each one's natural."""
     rank = len(shape_of(layer.inputs[0].variable if layer.kind in _REDUCTIONS else layer.output))
+    if layer.kind == "SOFTMAX":
+        return tuple(sorted(own[0], key=layer.axes.__contains__))
+    if layer.kind == "SLICE" and rank == 4 and layer.picks[own[0][-1]].step != 1 == layer.picks[1].step:
+        return 0, 2, 3, 1  # the NPU takes steps only along rows and columns
     if layer.order or layer.kind in ("RESHAPE", "FULLY_CONNECTED") or any(len(each) != rank for each in own):
         return layer.order
     return next((each for each in own if each != natural(rank)), None)
@@ -39,7 +44,9 @@ def in_order(layer: Layer, order: Order) -> tuple[Layer, Order]:
         left = [axis for axis in order if layer.options["keepDims"] or axis not in layer.axes]
         operands = (layer.operands[0], Constant(np.array(axes, np.int32)))
         return replace(layer, operands=operands), tuple(map(sorted(left).index, left))
-    if layer.kind == "PAD":
+    if layer.kind == "SLICE":
+        return replace(layer, picks=tuple(layer.picks[axis] for axis in order)), order
+    if layer.kind in ("PAD", "MIRROR_PAD"):
         source, widths = layer.operands
         assert isinstance(widths, Constant)
         return replace(layer, operands=(source, Constant(widths.values[list(order)]))), order
@@ -53,6 +60,18 @@ def in_order(layer: Layer, order: Order) -> tuple[Layer, Order]:
 
 def _transposed(constant: Constant, order: Order) -> Constant:
     return constant._replace(values=np.array(constant.values, ndmin=len(order)).transpose(order))
+
+
+def reshaped_order(old: Sequence[int], order: Order, new: Sequence[int]) -> Order | None:
+    """Returns the order that a tensor has after a reshape which moves no byte, if it can be one."""
+    if is_same_memory(old, order, natural(len(old))):
+        return natural(len(new))
+    places = np.arange(math.prod(old)).reshape(arranged(old, order)).transpose(np.argsort(order)).reshape(new)
+    steps = [int(places.take(1, axis).flat[0]) if length > 1 else 0 for axis, length in enumerate(new)]
+    long_axes = iter(sorted((axis for axis, step in enumerate(steps) if step), key=steps.__getitem__, reverse=True))
+    likely = (0, *range(2, len(new)), 1)[: len(new)]  # channels come last, and an axis of length 1 may stand anywhere
+    found = tuple(next(long_axes) if steps[axis] else axis for axis in likely)
+    return found if (np.diff(places.transpose(found).ravel()) == 1).all() else None
 
 
 def for_flattened(layer: Layer, shape: Sequence[int], order: Order) -> Layer:

@@ -120,7 +120,8 @@ class Division:
             if clip.kind != "CLIP" or not isinstance(before, Layer) or self._graph.is_shared(source):
                 continue
             activation = _activation_of(clip, self.quantisations[source])
-            if activation and before.kind in FUSES_ACTIVATION and before.activation == "NONE" and not before.inner:
+            is_plain = before.activation == "NONE" and not before.inner and not before.bounds
+            if activation and before.kind in FUSES_ACTIVATION and is_plain:
                 steps[clip.output] = replace(before, output=clip.output, activation=activation)
                 del steps[source]
         return list(steps.values())
@@ -154,7 +155,7 @@ def _reads(step: Any) -> list[ir.Var]:
 
 def _activation_of(clip: Layer, quantisation: Quantisation) -> str | None:
     """The TFLite activation that the frontend writes as this clip."""
-    limits, given = np.iinfo(dtype_of(clip.output)), [clip.options["low"], clip.options["high"]]
+    limits, given = np.iinfo(dtype_of(clip.output)), list(clip.bounds or ())
     for name, bounds in {**ACTIVATION_BOUNDS, "NONE": (-np.inf, np.inf)}.items():
         levels = np.round(np.array(bounds) / quantisation.scale) + quantisation.zero_point
         if np.clip(levels, limits.min, limits.max).tolist() == given:

@@ -40,6 +40,5 @@ def with_signed_weights(layer: Layer, depth: int) -> Layer:
     whole = np.tile(steps, groups) * own_group[:, None, None]
     shares = np.concatenate([(whole + number) // copies for number in range(copies)], axis=3).astype(np.int8)
     options = {name: value for name, value in layer.options.items() if name != "depthMultiplier"}
-    return replace(
-        layer, kind="CONV_2D", operands=(source, Constant(shares, scale), bias), options=options, copies=copies
-    )
+    kind = layer.kind.removeprefix("DEPTHWISE_")
+    return replace(layer, kind=kind, operands=(source, Constant(shares, scale), bias), options=options, copies=copies)

@@ -16,6 +16,7 @@ from npu_encode.frontend.graph import (
     shape_of,
 )
 from npu_encode.frontend.layers import Activations, Constant, Layer, Order
+from npu_encode.frontend.operands import require_same_type
 
 _SAME, _VALID = 0, 1
 _BIAS_TOLERANCE = 0.02  # of an output step, which is what LiteRT allows for a bias's scale
@@ -79,22 +80,25 @@ def _evenly_weighted(
 def weighted_layer(
     graph: Graph, call: Any, source: Activations, bias: Any, output: ir.Var, quantisation: Quantisation
 ) -> Layer:
-    """`call` is a `conv2d` or a `matmul`, and `bias` what is added to its result, or None."""
+    """`call` is a convolution or a `matmul`, and `bias` what is added to its result, or None."""
     weights = graph.quantised_constant(call.args[1])
     if weights is None or weights.values.dtype.name not in ("int8", "uint8"):
         raise UnsupportedError("its weights are no quantised constant of 8 bits")
-    if dtype_of(output) != dtype_of(source.variable):
-        raise UnsupportedError("its input and its result differ in type")
+    require_same_type(source, output)
     if weights.values.dtype == np.uint8 and (weights.per_channel or dtype_of(output) != "uint8"):
         weights = weights._replace(values=(weights.values ^ 128).view(np.int8), zero_points=weights.zero_points ^ 128)
     if weights.values.dtype == np.int8 and weights.zero_points.any():
         raise UnsupportedError("its weights are not symmetric, which only uint8 with one scale for all may be")
     margins: Any = None
+    picks: tuple[range, ...] = ()
     if operator_name(call) == "matmul":
         if weights.values.ndim != 2:
             raise UnsupportedError("its weights are no matrix")
         kind, axis, order, weights = "FULLY_CONNECTED", 0, None, weights.rearranged(np.transpose)
         options: dict[str, Any] = {"keepNumDims": len(shape_of(output)) != 2}
+    elif operator_name(call) == "nn.conv2d_transpose":
+        kind, axis, order = "TRANSPOSE_CONV", 0, _order(call, call.attrs.data_layout)
+        weights, options, picks = _transposed(call, weights, order)
     else:
         order = _order(call, call.attrs.data_layout)
         kind, axis, weights, options = _convolution(call, weights)
@@ -114,7 +118,7 @@ def weighted_layer(
             biases.astype(np.int64 if dtype_of(output) == "int16" and _is_wide(graph, bias) else np.int32), sum_scales
         ),
     )
-    return Layer(kind, operands, output, quantisation, options, margins=margins, order=order)
+    return Layer(kind, operands, output, quantisation, options, margins=margins, order=order, picks=picks)
 
 
 def _is_wide(graph: Graph, bias: Any) -> bool:
@@ -135,6 +139,37 @@ def _convolution(call: Any, weights: QuantisedConstant) -> tuple[str, int, Quant
         return "CONV_2D", 0, ohwi, options
     options["depthMultiplier"] = channels // attrs.groups
     return "DEPTHWISE_CONV_2D", 3, ohwi.rearranged(lambda array: array.swapaxes(0, 3)), options
+
+
+def _transposed(
+    call: Any, weights: QuantisedConstant, order: Order
+) -> tuple[QuantisedConstant, dict[str, Any], tuple[range, ...]]:
+    """Returns OHWI weights without groups or dilation, the options, and which of all outputs are wanted."""
+    attrs, (gap_h, gap_w) = call.attrs, map(int, call.attrs.dilation)
+    if sorted(attrs.kernel_layout) != sorted("OHWI"):
+        raise UnsupportedError(f"its weights have the layout {attrs.kernel_layout}")
+    ohwi = weights.rearranged(lambda array: array.transpose([attrs.kernel_layout.index(axis) for axis in "OHWI"]))
+    (per_group, height, width, depth), groups = ohwi.values.shape, int(attrs.groups)
+    given, made = ([shape_of(each)[axis] for axis in order] for each in (call.args[0], call))
+    starts, strides = [0, *map(int, list(attrs.padding)[:2]), 0], list(map(int, attrs.strides))
+    if min(starts) < 0:
+        raise UnsupportedError("its padding is negative")
+    reach = (height - 1) * gap_h + 1, (width - 1) * gap_w + 1
+    # Taps of zero at the end let the inputs reach every output.
+    sizes = [
+        max(reach[n], step, starts[n + 1] + made[n + 1] - (given[n + 1] - 1) * step) for n, step in enumerate(strides)
+    ]
+    shape = (groups * per_group, *sizes, depth)
+    scales, zero_points = (
+        np.broadcast_to(np.resize(each, shape[0])[:, None, None, None], shape) for each in ohwi.along(0)
+    )
+    values = zero_points.astype(ohwi.values.dtype)
+    for group, inputs in enumerate(np.split(np.arange(depth), groups)):
+        own = values[group * per_group : (group + 1) * per_group, : reach[0] : gap_h, : reach[1] : gap_w]
+        own[..., inputs] = ohwi.values[..., inputs]
+    picks = tuple(range(start, start + length) for start, length in zip(starts, made, strict=True))
+    options = {"strideH": strides[0], "strideW": strides[1], "padding": _VALID}
+    return QuantisedConstant(values, scales, zero_points, weights.per_channel), options, picks
 
 
 def _biases(graph: Graph, bias: Any, sum_scales: np.ndarray, shape: list[int], result: Quantisation) -> np.ndarray:

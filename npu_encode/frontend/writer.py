@@ -1,6 +1,8 @@
 """Writes layers as a TFLite model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,18 @@ from tvm import ir
 
 from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
 from npu_encode.frontend.graph import Quantisation, dtype_of, shape_of
-from npu_encode.frontend.layers import FUSES_ACTIVATION, OPTIONS, Activations, Constant, Layer, Order
-from npu_encode.frontend.orders import arranged, for_flattened, in_order, is_same_memory, natural, reading_order
+from npu_encode.frontend.layers import Activations, Constant, Layer, Order
+from npu_encode.frontend.operators import LayerWriter
+from npu_encode.frontend.orders import (
+    arranged,
+    for_flattened,
+    in_order,
+    is_same_memory,
+    natural,
+    reading_order,
+    reshaped_order,
+)
 from npu_encode.frontend.unsigned import may_stay_on_the_cpu, with_signed_weights
-
-_ACTIVATION_CODES = {"NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
 
 
 class Port(NamedTuple):
@@ -153,17 +162,16 @@ class ModelWriter:
 
     def _write(self, layer: Layer) -> None:
         source, output = layer.inputs[0].variable, layer.output
-        if layer.kind == "TRANSPOSE":  # the same memory, with its axes numbered anew
-            own = self._tensors[source].items()
-            self._tensors[output] = {tuple(map(layer.axes.index, order)): tensor for order, tensor in own}
+        if layer.kind == "TRANSPOSE":
+            self._renumber(layer)
             return
         if source in self._flattened:
             layer = for_flattened(layer, *self._flattened[source])
         order = reading_order(layer, [self._own(each.variable)[0] for each in layer.inputs])
-        if layer.kind == "RESHAPE":
-            order = self._reshaping_order(layer)
-        inputs = {each: self._read(each, order or natural(len(shape_of(each)))) for each, _ in layer.inputs}
         made = natural(len(shape_of(output)))
+        if layer.kind == "RESHAPE":
+            order, made = self._reshaping_orders(layer)
+        inputs = {each: self._read(each, order or natural(len(shape_of(each)))) for each, _ in layer.inputs}
         if layer.kind not in ("RESHAPE", "FULLY_CONNECTED"):
             layer, made = in_order(layer, order or natural(max(len(shape_of(each)) for each in (source, output))))
         shape = arranged(shape_of(output), made)
@@ -183,6 +191,16 @@ class ModelWriter:
         self._is_signed = False
         self._graph.operator("QUANTIZE", [signed], [result])
 
+    def _renumber(self, layer: Layer) -> None:
+        """A transpose is the same memory, with its axes numbered anew."""
+        source, output = layer.inputs[0].variable, layer.output
+        tensors = self._tensors[source]
+        if layer.inner or layer.bounds:
+            order, given = self._own(source)
+            tensors = {order: self._new(output, self._graph.tensors[given].shape, output)}
+            self._compute(replace(layer, kind="QUANTIZE", inner=None), {source: given}, tensors[order])
+        self._tensors[output] = {tuple(map(layer.axes.index, order)): tensor for order, tensor in tensors.items()}
+
     def _needs_int8(self, layer: Layer) -> bool:
         """Whether a layer must work on int8 among others that work on uint8."""
         if self._is_signed or not dtype_of(layer.inputs[0].variable) == dtype_of(layer.output) == "uint8":
@@ -190,88 +208,24 @@ class ModelWriter:
         return may_stay_on_the_cpu(layer) or bool(layer.weights and layer.weights.values.dtype == np.int8)
 
     def _compute(self, layer: Layer, inputs: Mapping[ir.Var, int], result: int) -> None:
-        graph, source, output = self._graph, layer.inputs[0].variable, layer.output
+        graph = self._graph
         operands = [inputs[e.variable] if isinstance(e, Activations) else self._constant(e) for e in layer.operands]
-        (*outer, depth), shape = graph.tensors[operands[0]].shape, graph.tensors[result].shape
-        if layer.kind == "CONCATENATION" and (self._shift(output) or dtype_of(output) != "uint8"):
-            operands = [self._rescaled(*pair, output) for pair in zip(layer.operands, operands, strict=True)]
         if layer.copies > 1:
-            copies, operands[0] = (
-                [operands[0]] * layer.copies,
-                self._new(source, (*outer, depth * layer.copies), output),
-            )
-            graph.operator("CONCATENATION", copies, operands[:1], builtin_options("ConcatenationOptions", axis=3))
-        if not layer.inner:
-            inner = result
-        elif layer.kind == "AVERAGE_POOL_2D" and dtype_of(source) != "int16" and self._is_much_finer(layer):
-            wide, inner = (
-                graph.tensor(each, "int16", layer.inner.scale / 128, name=self._name(output))
-                for each in ((*outer, depth), shape)
-            )
-            graph.operator("QUANTIZE", operands[:1], [wide])
-            operands[0] = wide
-        else:
-            inner = self._new(source, shape, output, layer.inner)
-        self._operator(layer, operands, inner)
-        if inner != result:
-            graph.operator("QUANTIZE", [inner], [result])
+            (*outer, depth), given = graph.tensors[operands[0]].shape, operands[0]
+            operands[0] = self._new(layer.inputs[0].variable, (*outer, depth * layer.copies), layer.output)
+            options = builtin_options("ConcatenationOptions", axis=3)
+            graph.operator("CONCATENATION", [given] * layer.copies, operands[:1], options)
+        LayerWriter(graph, layer, partial(self._name, layer.output)).write(operands, result)
 
-    def _is_much_finer(self, layer: Layer) -> bool:
-        """Whether rounding to the inner scale first could cost the result more than a step."""
-        return layer.inner is not None and layer.inner.scale > 2 * self._quantisations[layer.output].scale
-
-    def _rescaled(self, operand: Activations | Constant, tensor: int, output: ir.Var) -> int:
-        """TFLite joins signed tensors only if they have the result's scale."""
-        own = self._quantisations[operand.variable] if isinstance(operand, Activations) else operand[1:3]
-        if own == self._quantisations[output]:
-            return tensor
-        self._graph.operator(
-            "QUANTIZE", [tensor], [result := self._new(output, self._graph.tensors[tensor].shape, output)]
-        )
-        return result
-
-    def _reshaping_order(self, layer: Layer) -> Order | None:
-        """Returns the input's own order if a reshape can keep that, as it can before fully connected layers."""
+    def _reshaping_orders(self, layer: Layer) -> tuple[Order | None, Order]:
+        """Returns the input's and the result's. Before fully connected layers, the weights can move instead."""
         source, output = layer.inputs[0].variable, layer.output
-        own, shape = self._own(source)[0], shape_of(source)
-        if is_same_memory(shape, own, natural(len(shape))):
-            return own
+        own, shape, plain = self._own(source)[0], shape_of(source), natural(len(shape_of(output)))
+        if made := reshaped_order(shape, own, shape_of(output)):
+            return own, made
         readers = {each.kind for each in self._layers if output in {read.variable for read in each.inputs}}
         keeps_batches = own[0] == 0 and shape_of(output)[:-1] == shape[:1]
         if readers != {"FULLY_CONNECTED"} or output in self._outputs or not keeps_batches:
-            return None
+            return None, plain
         self._flattened[output] = shape, own
-        return own
-
-    def _operator(self, layer: Layer, operands: list[int], result: int) -> None:
-        graph, source = self._graph, layer.inputs[0].variable
-        shape, (scale, zero_point) = graph.tensors[operands[0]].shape, self._quantisations[source]
-
-        def level(value: int) -> int:
-            return self._constant(Constant(np.array([value], dtype_of(source)), scale, zero_point))
-
-        def pad(operands: list[int], value: int, result: int) -> None:
-            is_plain = value == zero_point
-            graph.operator(
-                "PAD" if is_plain else "PADV2", operands if is_plain else [*operands, level(value)], [result]
-            )
-
-        if layer.margins:
-            top, left, bottom, right = layer.margins
-            widths = np.array([(0, 0), (top, bottom), (left, right), (0, 0)], np.int32)
-            padded = self._new(source, (widths.sum(axis=1) + shape).tolist(), layer.output)
-            value = np.iinfo(dtype_of(source)).min if layer.kind == "MAX_POOL_2D" else zero_point
-            pad([operands[0], graph.constant(widths)], value, padded)
-            operands[0] = padded
-        if layer.kind == "CLIP":
-            raised = self._new(source, shape, layer.output)
-            graph.operator("MAXIMUM", [operands[0], level(layer.options["low"])], [raised])
-            graph.operator("MINIMUM", [raised, level(layer.options["high"])], [result])
-        elif layer.kind == "PAD":
-            pad(operands, layer.options["value"], result)
-        elif layer.kind in OPTIONS:
-            fused = {"fusedActivationFunction": _ACTIVATION_CODES[layer.activation]}
-            options = {**layer.options, **(fused if layer.kind in FUSES_ACTIVATION else {})}
-            graph.operator(layer.kind, operands, [result], builtin_options(OPTIONS[layer.kind], **options))
-        else:
-            graph.operator(layer.kind, operands, [result])
+        return own, plain

@@ -1,8 +1,10 @@
 """The Relax pass that compiles partitions for the NPU, and puts calls to them in their place."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 import tvm
 from tvm import ir, relax
 
@@ -11,7 +13,7 @@ from npu_encode.api.compile import compile as compile_model
 from npu_encode.arguments import checked
 from npu_encode.containers.detect import open_model
 from npu_encode.errors import InputError, NothingOffloadedError
-from npu_encode.frontend.graph import Graph, operator_name
+from npu_encode.frontend.graph import Graph, dtype_of, operator_name, shape_of
 from npu_encode.frontend.partition import Division, Stage
 from npu_encode.frontend.writer import ModelWriter, Port
 from npu_encode.npu.accelerators import accelerator_named
@@ -108,9 +110,9 @@ class _Offloader:
             if len(refused) == known:
                 break
         self._cpu_operators += division.cpu_operators()
-        bindings = []
+        bindings, inputs = [], {each for program in programs if program for each in program.inputs}
         for stage, program in zip(division.stages, programs, strict=True):
-            bindings += stage.bindings
+            bindings += [_rounded_as_tflite(each) if each.var in inputs else each for each in stage.bindings]
             if program:
                 self._programs.append(program.model)
                 bindings += _call(program)
@@ -119,7 +121,7 @@ class _Offloader:
     def _program(self, stage: Stage, division: Division, refused: dict[ir.Var, str]) -> _Program | None:
         """None if the stage has no layers, or has some that must stay on the CPU. Those are added to `refused`."""
         results = [layer.output for layer in stage.layers]
-        if all(layer.kind in ("RESHAPE", "TRANSPOSE") for layer in stage.layers):
+        if all(layer.kind in ("RESHAPE", "TRANSPOSE", "SLICE") for layer in stage.layers):
             refused |= dict.fromkeys(results, "a new shape between CPU operators is not worth a program")
             return None
         writer = ModelWriter(stage.layers, division.quantisations)
@@ -140,6 +142,23 @@ class _Offloader:
         model = open_model(compilation.data)
         inputs, outputs = ([writer.variables[info.name] for info in side] for side in (model.inputs, model.outputs))
         return _Program(BuiltModel(compilation.data), inputs, outputs)
+
+
+def _rounded_as_tflite(binding: Any) -> Any:
+    """Relax quantises a float that lies halfway to the even step. Firmware takes the step away from zero."""
+    call, op = binding.value, relax.op
+    if (
+        operator_name(call) != "quantize"
+        or dtype_of(call.args[0]) != "float32"
+        or math.prod(shape_of(call.args[1])) > 1
+    ):
+        return binding
+    real, scale, zero_point = call.args
+    steps = op.divide(real, op.reshape(scale, ()))
+    is_halfway = op.equal(op.abs(op.subtract(steps, op.trunc(steps))), relax.const(0.5, "float32"))
+    moved = op.where(is_halfway, op.add(op.trunc(steps), op.sign(steps)), steps)
+    one = relax.const(np.ones(shape_of(scale), np.float32))
+    return relax.VarBinding(binding.var, op.quantize(moved, one, zero_point, call.attrs.axis, call.attrs.out_dtype))
 
 
 def _call(program: _Program) -> list[relax.VarBinding]:

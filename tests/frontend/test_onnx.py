@@ -87,7 +87,7 @@ def test_a_small_network_is_one_partition_within_three_steps(quantiser, head):
     assert steps_off(model, [[function(tvm.runtime.tensor(each[None])).numpy()] for each in IMAGES]) <= 3
 
 
-def test_the_file_and_the_target_differ_only_in_how_they_round_half_a_step_of_input():
+def test_the_file_and_the_target_both_round_half_a_step_of_input_away_from_zero():
     graph = onnx.load_from_string(model := small(head="flat"))
     [step] = (onnx.numpy_helper.to_array(each) for each in graph.graph.initializer if each.name == "image_scale")
     whole = np.trunc(IMAGES[:1] / step)
@@ -98,7 +98,7 @@ def test_the_file_and_the_target_differ_only_in_how_they_round_half_a_step_of_in
     function = relax.VirtualMachine(executable, tvm.cpu())["main"]
     target = [function(tvm.runtime.tensor(each)).numpy().tolist() for each in (ties, even, away)]
     file = [each.tolist() for [each] in simulated(converted(model).data, [[ties], [even], [away]])]
-    assert target[0] == target[1] == file[1] != file[0] == file[2] == target[2]
+    assert target == file and file[1] != file[0] == file[2]
 
 
 @pytest.mark.parametrize("head", ["mean", "flat"])
@@ -147,7 +147,7 @@ def unusual(kind, **options):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: unusual("Erf"), r"because of Erf \(the target does not offload erf\); change"),
+        (lambda: unusual("Erf"), r"npu-encode cannot convert its Erf \(.*no conversion for erf\); change"),
         (lambda: unusual("Relu", op_types_to_quantize=["Gemm"]), "not quantised in the QDQ format"),
         (lambda: unusual("Relu", quant_format=QuantFormat.QOperator), "QLinearConv.*QDQ format"),
         (lambda: small()[:900], "damaged or incomplete"),

@@ -9,8 +9,9 @@ from onnxruntime.quantization import QuantType
 
 import npu_encode
 from models.onnx_layers import OnnxNetwork, output_steps, runtime_outputs
-from npu_encode.frontend import onnx_import, windows
-from npu_encode.frontend.onnx_model import as_tflite
+from npu_encode.frontend import windows
+from npu_encode.frontend.onnx import importing
+from npu_encode.frontend.onnx.model import as_tflite
 from npu_encode.report.text import verdict
 from tests.support.onnx_graphs import QUANTISERS, random_onnx, steps_allowed
 from tests.support.oracles import largest_error, simulated, tflite_micro
@@ -36,7 +37,7 @@ def test_a_pooling_that_pads_in_front_rounds_its_size_up():
 
 
 def test_a_wrong_shape_is_refused(monkeypatch):
-    monkeypatch.setattr(onnx_import, "_same_padding", lambda *_: [0] * 4)
+    monkeypatch.setattr(importing, "_same_padding", lambda *_: [0] * 4)
     with pytest.raises(npu_encode.CheckError, match=r"MaxPool .* shape \[1, 4, 6, 6\], not \[1, 4, 7, 7\]"):
         as_tflite(pooled(), None, {})
 
@@ -51,7 +52,7 @@ def test_wrong_values_are_refused_unless_the_check_is_off(monkeypatch):
 
 def test_without_the_runtime_only_no_check_takes_it(monkeypatch):
     model = pooled()
-    monkeypatch.setattr("npu_encode.frontend.onnx_check.find_spec", lambda _: None)
+    monkeypatch.setattr("npu_encode.frontend.onnx.check.find_spec", lambda _: None)
     with pytest.raises(npu_encode.InputError, match="pip install onnxruntime, or compile it with --no-check"):
         as_tflite(model, None, {})
 

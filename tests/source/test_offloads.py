@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_encode
-from models.layers import VALID
+from models.layers import VALID, Network
 from npu_encode.containers.tflite.builder import builtin_options as options
 from npu_encode.report.text import compilation_text
 from npu_encode.source.lowerings.offloads import bilinear
@@ -176,3 +176,23 @@ def test_planes_become_pixels_quickly_in_a_compiled_file_too():
     result = npu_encode.compile(build(source, "ethos-u55-128"))
     assert result.is_proved and result.after.cycles < 0.3 * result.before.cycles
     assert largest_error(simulated(result.data, runs := hard_runs(source)), old_litert(source, runs)) == 0
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 10_000), st.sampled_from(["int8", "uint8"]), st.sampled_from(BUILDS))
+def test_a_swish_becomes_one_table(seed, dtype, flags):
+    net = Network(seed, dtype)
+    x = net.conv(net.input(1, 16, 16, 8), 16, (1, 1))
+    source = net.serialise(net.conv(net.add(x, net.unit_interval("LOGISTIC", x), "MUL"), 8, (1, 1)))
+    result = compiled(source, **flags)
+    [operator] = result.after.npu_operators
+    assert "swish as a table" in [each.change for each in result.gains] or result.after.accelerator == "ethos-u85-256"
+    assert "binary MUL" not in operator.operations or result.after.accelerator == "ethos-u85-256"
+
+
+def test_a_gate_that_is_read_elsewhere_stays():
+    net = Network(0)
+    x = net.conv(net.input(1, 16, 16, 8), 16, (1, 1))
+    gate = net.unit_interval("LOGISTIC", x)
+    result = compiled(net.serialise(net.add(x, gate, "MUL"), gate))
+    assert "swish as a table" not in [each.change for each in result.gains]

@@ -15,6 +15,9 @@ QUANTISERS = {
 }
 
 
+UNQUANTISED = ("clip", "div", "hard", "sub", "pad", "resize", "slice", "reshape")  # may leave the output without a step
+
+
 def _pick(net, *choices):
     return choices[net.random.integers(len(choices))]
 
@@ -31,8 +34,73 @@ def _conv(net, x):
     return net.conv(x, 8, 8 // group, *window["kernel_shape"], group=group, **window)
 
 
+def _scalar(value):
+    return np.array(value, np.float32)
+
+
+def _slice(net, x, axis, start, end, step=1):
+    return net.node("Slice", x, *(np.array([each]) for each in (start, end, axis, step)))
+
+
+def _resize(net, x, mode):
+    coordinates = _pick(net, "asymmetric", "half_pixel", "pytorch_half_pixel")
+    rounding = "floor" if coordinates == "asymmetric" else _pick(net, "round_prefer_floor", "round_prefer_ceil")
+    factors = [_pick(net, 1, 2, 3 if mode == "nearest" else 4), 2]
+    settings = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    return net.node("Resize", x, "", np.array([1, 1, *factors], np.float32), **settings)
+
+
+def _transposed(net, x):
+    size, stride, group = _pick(net, 1, 2, 3, 4), _pick(net, 1, 2, 2, 3), _pick(net, 1, 1, 8)
+    pads = [_pick(net, 0, (size - 1) // 2) for _ in range(4)]
+    settings = {
+        "strides": [stride] * 2,
+        "pads": pads,
+        "output_padding": [_pick(net, 0, stride - 1)] * 2,
+        "group": group,
+    }
+    return net.node("ConvTranspose", x, net.weights(8, 8 // group, size, size), net.weights(8) / 8, **settings)
+
+
+def _halves(net, x):
+    kept, other = net.nodes("Split", 2, x, np.array([5, 3]), axis=1)
+    return net.node("Concat", net.conv(other, 3, 3, 1, 1), kept, axis=1)
+
+
+def _shuffled(net, x):
+    """Its shapes are worked out in the graph, as PyTorch's older exporter leaves them."""
+    sides = _slice(net, net.node("Shape", x), 0, 2, 4)
+    groups = net.node("Reshape", x, net.node("Concat", np.array([1, 2, 4]), sides, axis=0))
+    turned = net.node("Transpose", groups, perm=[0, 2, 1, 3, 4])
+    return net.node("Reshape", turned, net.node("Concat", np.array([1, 8]), sides, axis=0))
+
+
+def _squeezed(net, x):
+    mean = net.node("ReduceMean", net.node("HardSwish", x), axes=_pick(net, [2, 3], [-1, -2], [3]))
+    return net.node("Mul", x, net.node("HardSigmoid", net.conv(mean, 8, 8, 1, 1), alpha=_pick(net, 1 / 6, 0.2, 3.0)))
+
+
 # Each keeps 8 channels.
 LAYERS = {
+    "nearest": lambda net, x: _resize(net, x, "nearest"),
+    "bilinear": lambda net, x: _resize(net, x, "linear"),
+    "transposed": _transposed,
+    "halves": _halves,
+    "shuffled": _shuffled,
+    "squeezed": _squeezed,
+    "cropped": lambda net, x: _slice(net, x, _pick(net, 2, 3, -1), _pick(net, 0, -4), 2**62, _pick(net, 1, 2)),
+    "reversed": lambda net, x: _slice(net, x, _pick(net, 1, 2, 3), -1, -(2**62), -1),
+    "reflected": lambda net, x: net.node(
+        "Pad", x, np.array([0, 0, 1, 0, 0, 0, 0, 1]), mode=_pick(net, "reflect", "edge")
+    ),
+    "leaky": lambda net, x: net.node("LeakyRelu", x, alpha=_pick(net, 0.01, 0.1, 1.5)),
+    "hard swish": lambda net, x: net.node("HardSwish", x),
+    "hard sigmoid": lambda net, x: net.node("HardSigmoid", x, alpha=_pick(net, 0.2, -0.9), beta=_pick(net, 0.5, 0.1)),
+    "swish": lambda net, x: net.node("Mul", x, net.node("Sigmoid", x)),
+    "unlikely": lambda net, x: net.node("Sigmoid", net.node("Add", x, _scalar(-9))),
+    "divided": lambda net, x: net.node("Div", x, _scalar(_pick(net, 2, -3))),
+    "from a constant": lambda net, x: net.node("Sub", net.weights(8, 1, 1), x),
+    "bounded": lambda net, x: net.node("Clip", net.node("Sub", x, _scalar(0.25)), _scalar(-0.5), _scalar(0.7)),
     "any window": _conv,
     "any maximum": lambda net, x: net.node("MaxPool", x, **_window(net)),
     "any average": lambda net, x: net.node("AveragePool", x, count_include_pad=_pick(net, 0, 1), **_window(net)),
@@ -61,6 +129,7 @@ def random_onnx(seed):
     x = net.conv("image", 8, 4, 1, 1)
     for _ in range(_pick(net, 1, 2, 3)):
         x = _pick(net, *LAYERS.values())(net, x)
+    x = net.node("Add", x, x) if x.startswith(UNQUANTISED) else x
     images = random.normal(size=(8, *net.shape)).astype(np.float32)
     model = net.quantised([x], images, **_pick(net, *QUANTISERS.values()))
     return model, np.concatenate([images[:2], 9 * images[2:4], np.abs(images[4:5]) * 9])

@@ -95,7 +95,7 @@ def test_an_unsupported_operator_in_the_middle_runs_on_the_cpu_and_is_reported(t
     net = RandomNetwork(1)
     x = net.conv(net.input(1, 6, 6, 4), 8)
     model = net.serialise(net.add(net.conv(net.apply("ABS", [x], net.like(x)), 8), x))
-    with pytest.warns(CpuFallbackWarning, match="1 x abs: the target does not offload abs"):
+    with pytest.warns(CpuFallbackWarning, match="1 x abs: npu-encode has no conversion for abs"):
         executable = tvm.compile(imported(model), target=U55)
     executable.export_library(str(tmp_path / "model.so"))
     library = tvm.runtime.load_module(str(tmp_path / "model.so"))

@@ -7,7 +7,19 @@ from npu_encode.source.lowerings.offloads.movement import MOVEMENT
 from npu_encode.source.lowerings.offloads.products import PRODUCTS
 from npu_encode.source.lowerings.offloads.softmax import SOFTMAX
 from npu_encode.source.lowerings.offloads.strides import FOLDED_STRIDES, THINNED_STRIDES
-from npu_encode.source.lowerings.offloads.tables import TABLES
+from npu_encode.source.lowerings.offloads.tables import GATES, TABLES
 from npu_encode.source.lowerings.offloads.transposed import TRANSPOSED
 
-OFFLOADS = MOVEMENT, TABLES, BILINEAR, FOLDED_STRIDES, THINNED_STRIDES, TRANSPOSED, MEANS, ARG_MAX, SOFTMAX, PRODUCTS
+OFFLOADS = (
+    MOVEMENT,
+    TABLES,
+    GATES,
+    BILINEAR,
+    FOLDED_STRIDES,
+    THINNED_STRIDES,
+    TRANSPOSED,
+    MEANS,
+    ARG_MAX,
+    SOFTMAX,
+    PRODUCTS,
+)

@@ -1,4 +1,4 @@
-"""Turns any function of one 8-bit tensor into a table: an island of float operators, a DEQUANTIZE or a CAST.
+"""Turns any function of one 8-bit tensor into a table: an island of floats, a DEQUANTIZE, a CAST, or a swish.
 
 The reference kernels fill the table. It holds bytes, or for a float its 32 bits.
 """
@@ -70,6 +70,21 @@ def _island(first: Layer) -> list[Layer]:
             layers.append(layer)
             wide.update(each for each in layer.outputs if not _is_byte(graph, each))
     return _without_unfit_ends(sorted(layers, key=graph.layers.index)) if layers[0] is first else []
+
+
+def _self_gated(first: Layer) -> list[Layer]:
+    """Returns the layers that make a gate from some bytes, and the MUL of those bytes with it."""
+    graph, [source, *others], layers = first.graph, _variables(first) or [-1, -1], [first]
+    while not others and _is_byte(graph, source) and layers[-1].kind not in RESHAPING:
+        [gate] = layers[-1].outputs
+        if len(readers := graph.readers(gate)) != 1 or gate in graph.outputs or not _is_byte(graph, gate):
+            break
+        if readers[0].kind == "MUL" and _variables(readers[0]) == {source, gate}:
+            return [*layers, *readers] if graph.info(readers[0].outputs[0]).dtype == graph.info(source).dtype else []
+        if _variables(readers[0]) != {gate}:
+            break
+        layers += readers
+    return []
 
 
 def _without_unfit_ends(layers: list[Layer]) -> list[Layer]:
@@ -176,3 +191,4 @@ def _parts(shape: tuple[int, ...]) -> Iterator[tuple[int, tuple[int, int, int]]]
 
 
 TABLES = offload("is a table on the NPU", _island, _tabulate)
+GATES = offload("", _self_gated, _tabulate, lambda _layers: True)._replace(title="swish as a table")

@@ -13,16 +13,15 @@ from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import InputError
 from npu_encode.frontend.graph import UnsupportedError, dtype_of, shape_of, variables_in
 from npu_encode.frontend.layers import Constant, Layer
-from npu_encode.frontend.onnx_check import Cut, check_conversion
-from npu_encode.frontend.onnx_import import Imported, import_onnx
+from npu_encode.frontend.onnx.check import Cut, check_conversion
+from npu_encode.frontend.onnx.folding import CONVERSIONS
+from npu_encode.frontend.onnx.importing import Imported, import_onnx
 from npu_encode.frontend.partition import Division
 from npu_encode.frontend.writer import ModelWriter, Port
 
-_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
-
 
 def as_tflite(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]], check: bool = True) -> bytes:
-    """Raises `InputError`, naming the operators in the way, unless all of the model is made of the NPU's layers.
+    """Raises `InputError`, naming the operators in the way, unless all of the model can be converted.
 
     With `check`, it raises `CheckError` if a layer of the result does not compute what ONNX Runtime does.
     """
@@ -45,7 +44,7 @@ def as_tflite(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]
     writer = ModelWriter(list(map(_with_wide_bias, stage.layers)), division.quantisations)
     result = writer.model(inputs, outputs)
     if check:
-        check_conversion(model.model, TfliteModel(result), list(_cuts(model, division, writer)))
+        check_conversion(model.model, TfliteModel(result), list(_cuts(model, division, writer)), model.output_steps)
     return result
 
 
@@ -95,9 +94,9 @@ def _refuse_the_rest(model: Imported, division: Division, edges: set[ir.Var]) ->
             if binding.var in left and binding.var not in edges and (kind := model.nodes.get(binding.var)):
                 found.setdefault(kind, reason := left[binding.var])
     if found:
-        kinds = [kind for kind in found if kind not in _CONVERSIONS] or list(found)
+        kinds = [kind for kind in found if kind not in CONVERSIONS] or list(found)
         listed = ", ".join(f"{kind} ({found[kind] or reason})" for kind in kinds)
         raise InputError(
-            f"the NPU cannot run all of it, because of {listed}",
+            f"npu-encode cannot convert its {listed}",
             "change or quantise those, or use tvm.compile, which leaves them to the CPU",
         )

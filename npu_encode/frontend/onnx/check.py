@@ -17,7 +17,7 @@ from npu_encode.containers.tensors import TensorInfo
 from npu_encode.containers.tflite.lifetimes import Site
 from npu_encode.containers.tflite.model import TfliteModel
 from npu_encode.errors import CheckError, InputError
-from npu_encode.frontend.onnx_import import first_line
+from npu_encode.frontend.onnx.importing import first_line
 from npu_encode.graph.editing import EditableModel
 from npu_encode.sim.graph import GraphRunner, Host, Values
 from npu_encode.sim.runner import complete
@@ -51,8 +51,11 @@ class _CutHost(Host):
         return {tensor: self._given.get(tensor, value) for tensor, value in results.items()}
 
 
-def check_conversion(source: Any, converted: TfliteModel, cuts: Sequence[Cut]) -> None:
-    """Raises `CheckError` if a layer is over a step off, or has another shape."""
+def check_conversion(source: Any, converted: TfliteModel, cuts: Sequence[Cut], steps: Mapping[str, float]) -> None:
+    """Raises `CheckError` if a layer is over a step off, or has another shape.
+
+    `steps` has that of each output which is quantised only in the converted model.
+    """
     graph, session = EditableModel(converted).main, _session(_cut_model(source, cuts))
     size = sum(cut.info.size_bytes for cut in cuts)
     for number, pattern in enumerate(PATTERNS[: trial_count(size, 2, PATTERNS.index("highest"))]):
@@ -78,7 +81,7 @@ def check_conversion(source: Any, converted: TfliteModel, cuts: Sequence[Cut]) -
         for info, values in zip(converted.outputs, outputs, strict=True):
             right = (inner | expected)[info.name]
             _require_shape(f"the output {info.name!r}", info.shape, np.shape(right))
-            if not np.allclose(values, right, rtol=1e-5, atol=0):
+            if not np.allclose(values, right, rtol=1e-5, atol=_MOST_STEPS[2] * steps.get(info.name, 0)):
                 raise _difference(f"the output {info.name!r} would have other values")
 
 

@@ -14,6 +14,10 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 from npu_encode.errors import InputError, located
 from npu_encode.files import admit
 from npu_encode.frontend.graph import Graph, shape_of
+from npu_encode.frontend.onnx.folding import FoldedGraph
+from npu_encode.frontend.onnx.quantising import quantise_the_rest
+
+_PAD_MODES = {b"constant": "constant", b"reflect": "reflect", b"edge": "replicate", b"wrap": "circular"}
 
 
 class Imported(NamedTuple):
@@ -22,7 +26,8 @@ class Imported(NamedTuple):
     outputs: dict[str, Any]
     nodes: dict[ir.Var, str]  # the kind of each ONNX node, by the variable of its result
     names: dict[ir.Var, str]  # of the ONNX tensors
-    model: Any  # with its external data
+    model: Any  # as it was given, with its external data
+    output_steps: dict[str, float]  # of the outputs that were not quantised in it
 
 
 def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]]) -> Imported:
@@ -45,18 +50,22 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
     try:
         with warnings.catch_warnings(), redirect_stdout(None):
             warnings.simplefilter("ignore")
-            opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-            function = importer.from_onnx(model.graph, opset)["main"]
+            steps = quantise_the_rest(folded := FoldedGraph(model, known))
+            function = importer.from_onnx(folded.as_onnx(), folded.opset)["main"]
         [block] = function.body.blocks
         *bindings, last = block.bindings
+    except InputError:
+        raise
     except Exception as error:  # TVM's converters raise whatever comes to hand
         remedy = "quantise it in the QDQ format, with only the operators that the manual lists"
         raise InputError(f"TVM cannot import it ({first_line(error)})", remedy) from None
     results = list(last.value.fields) if isinstance(last.value, ir.Tuple) else [last.value]
     outputs = dict(zip((each.name for each in model.graph.output), results, strict=True))
     graph = Graph(bindings, [each for each in results if isinstance(each, ir.Var)])
-    names = {each: name for name, each in reversed(importer._nodes.items()) if isinstance(each, ir.Var)}
-    return Imported(graph, dict(zip(known, function.params, strict=True)), outputs, importer.kinds, names, model)
+    own = {name for node in model.graph.node for name in node.output}
+    names = {each: name for name, each in reversed(importer._nodes.items()) if isinstance(each, ir.Var) and name in own}
+    inputs = dict(zip(known, function.params, strict=True))
+    return Imported(graph, inputs, outputs, importer.kinds, names, model, steps)
 
 
 def _external_files(message: Any) -> Iterator[str]:
@@ -99,12 +108,10 @@ class _Importer(ONNXGraphImporter):  # type: ignore[misc]
         if kind == "Clip" and is_static and opset >= 11:
             pairs = zip([*settings, None, None], (-np.inf, np.inf), strict=False)
             result = relax.op.clip(inputs[0], *(limit if bound is None else bound.item() for bound, limit in pairs))
-        elif (
-            kind == "Pad" and is_static and 0 < len(settings) < 3 and attributes.get("mode", b"constant") == b"constant"
-        ):
-            widths, value, *_ = *settings, None
-            value = 0.0 if value is None else float(value.item())
-            result = relax.op.nn.pad(inputs[0], widths.reshape(2, -1).T.ravel().tolist(), pad_value=value)
+        elif kind == "Pad" and is_static:
+            result = _pad(inputs[0], attributes, *settings)
+        elif kind == "Resize" and is_static and opset >= 11:
+            result = _resize(inputs[0], attributes, *settings)
         else:
             result = super()._convert_operator(kind, inputs, attributes, opset)
         if isinstance(result, ir.Call):
@@ -117,6 +124,37 @@ class _Importer(ONNXGraphImporter):  # type: ignore[misc]
 def _value(operand: Any) -> Any:
     """Returns None for an operand that was left out, and an ellipsis for one that is no constant."""
     return None if operand is None else operand.value.numpy() if isinstance(operand, ir.GenericConst) else ...
+
+
+def _pad(x: Any, attributes: dict[str, Any], widths: Any = None, value: Any = None, axes: Any = None) -> Any:
+    """Before opset 11, the widths and the value are attributes."""
+    pairs = np.zeros((len(shape_of(x)), 2), int)
+    pairs[slice(None) if axes is None else axes] = np.reshape(attributes.get("pads", widths), (2, -1)).T
+    value = attributes.get("value", 0) if value is None else value.item()
+    return relax.op.nn.pad(x, pairs.ravel().tolist(), _PAD_MODES[attributes.get("mode", b"constant")], float(value))
+
+
+def _resize(x: Any, attributes: dict[str, Any], _region: Any = None, scales: Any = None, sizes: Any = None) -> Any:
+    """TVM's own takes no empty operands, and overlooks a change of the first two axes."""
+    old = np.array(shape_of(x))
+    new, axes = old.astype(np.float32), list(attributes.get("axes", range(len(old))))
+    new[axes] = new[axes] * scales if np.size(scales) and scales is not None else sizes
+    layout = "NCHW" if (new[:2] == old[:2]).all() else "NHWC"
+    plane = [layout.index(axis) for axis in "HW"]
+    is_plain = not attributes.get("antialias") and attributes.get("keep_aspect_ratio_policy", b"stretch") == b"stretch"
+    if len(old) != 4 or not is_plain or (np.delete(new - old, plane) != 0).any() or (new % 1).any():
+        cause = "npu-encode converts a Resize only of an image's rows and columns, to whole sizes, without antialiasing"
+        raise InputError(cause, "give that one its sizes, or change it")
+    mode, coordinates, rounding = (
+        attributes.get(name, default).decode()
+        for name, default in (
+            ("mode", b"nearest"),
+            ("coordinate_transformation_mode", b"half_pixel"),
+            ("nearest_mode", b"round_prefer_floor"),
+        )
+    )
+    method, size = mode.replace("nearest", "nearest_neighbor"), new[plane].astype(int).tolist()
+    return relax.op.image.resize2d(x, size, None, layout, method, coordinates, rounding)
 
 
 def _same_padding(inputs: Any, attributes: dict[str, Any]) -> list[int]:
