@@ -108,7 +108,7 @@ def test_a_wrong_value_is_an_input_error(title, owner, member, right, tmp_path, 
                 keywords[name] = wrong
             elif (
                 each.default is each.empty
-                or each.name in ("model_content", "slope")
+                or each.name in ("model_content", "slope", "placement")
                 or (title, each.name) == ("memory_system", "accelerator_config")
             ):
                 keywords[each.name] = values.get(each.name)

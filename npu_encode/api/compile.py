@@ -116,7 +116,7 @@ def compile(  # noqa: A001
             source.data if loss else None,
             condition=container.condition,
             enough_sram_bytes=enough_sram_bytes,
-            assumes_memories=not first.from_source and options.system_config is None and not timing_adapter,
+            assumes_memories=settings.assumes_memories,
             _rival_data=rival.container.data,
             _trades=trades,
             is_proved=not baseline.is_edited and not container.is_from_onnx,

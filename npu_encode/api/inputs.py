@@ -83,7 +83,7 @@ def opened_builds(
         if _ONNX_START.match(data):
             if not importlib.util.find_spec("onnx"):
                 raise InputError("ONNX models need one more package", "pip install 'npu-encode[onnx]'")
-            from npu_encode.frontend.onnx_model import as_tflite
+            from npu_encode.frontend.onnx.model import as_tflite
 
             [converted] = open_builds(as_tflite(data, path, shapes or {}, check), path)
             converted.is_from_onnx = True

@@ -67,7 +67,7 @@ class Request(NamedTuple):
             )
             others = possible_systems(first.plain.accelerator, mode)
             cycles = {each: cost_of_build(first.container, each).cycles for each in others}
-            settings = settings._replace(cycles_elsewhere=cycles)
+            settings = settings._replace(assumes_memories=True, cycles_elsewhere=cycles)
         has_cpu_kernels = not (self.requires_npu or self.writes_c)
         return first, settings._replace(requires_npu=self.requires_npu, has_cpu_kernels=has_cpu_kernels)
 

@@ -2,18 +2,20 @@
 
 import argparse
 
-from npu_encode.cli.compile import add_search_flags, add_vela_flags
 from npu_encode.cli.console import DONE, print_json, print_lines
+from npu_encode.cli.flags import Flags
 
 HELP = "list the fastest file for each size of SRAM, beside Vela's"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [--board NAME] [more flags]"
     parser.add_argument("model", metavar="MODEL", help="a source or compiled model, as for compile")
-    add_search_flags(parser)
-    parser.add_argument("--report", metavar="FILE.html", help="write a page with a plot")
-    parser.add_argument("--json", action="store_true", help="print the points as one JSON object")
-    add_vela_flags(parser)
+    flags = Flags(parser)
+    flags.add_search()
+    flags.add_json()
+    flags.reports("--report", metavar="FILE.html", help="write a page with a plot")
+    flags.add_vela()
 
 
 def run(arguments: argparse.Namespace) -> int:

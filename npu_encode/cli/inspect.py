@@ -3,7 +3,7 @@
 import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
-from npu_encode.cli.flags import add_memory_flags
+from npu_encode.cli.flags import Flags
 from npu_encode.report.inspection import constants_text, inspection_text, layers_text, operations_text
 from npu_encode.report.text import build_heading
 
@@ -11,18 +11,20 @@ HELP = "show what a compiled model holds and reads"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [--board NAME] [--layers] [more flags]"
     parser.add_argument("model", metavar="MODEL", help="a compiled model")
-    parser.add_argument("--accelerator-config", metavar="NAME", help="exit with 1 unless the model is for this NPU")
-    view = parser.add_mutually_exclusive_group()
+    group = parser.add_argument_group("to see where the cycles and the bytes go")
+    view = group.add_mutually_exclusive_group()
     view.add_argument("--layers", action="store_true", help="profile the layers; MODEL may be a source model too")
     view.add_argument("--constants", action="store_true", help="list the constants, and how often each is read")
+    view.add_argument("--operations", action="store_true", help="list the cycles of every operation")
     view.add_argument("--commands", action="store_true", help="disassemble the command streams")
     view.add_argument("--tir", action="store_true", help="print the command streams as TIR")
-    view.add_argument("--operations", action="store_true", help="list the cycles of every operation")
-    parser.add_argument("--source", metavar="MODEL", help="the model that it was compiled from, for the layers' names")
-    parser.add_argument("--clock", metavar="FREQUENCY", help="the NPU's, for the layers' times, like 400MHz")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_memory_flags(parser)
+    group.add_argument("--source", metavar="MODEL", help="the model that it was compiled from, for the layers' names")
+    group.add_argument("--clock", metavar="FREQUENCY", help="the NPU's, for the layers' times, like 400MHz")
+    flags = Flags(parser)
+    flags.add_hardware("exit with 1 unless the model is for this NPU")
+    flags.add_json()
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from npu_encode.cli.compile import add_calibration_flags, add_search_flags, add_vela_flags
 from npu_encode.cli.console import CHECK_FAILED, DONE, print_json, print_lines
+from npu_encode.cli.flags import Flags
 from npu_encode.report.text import notes, printable, table
 
 HELP = "write C that tests models on your board, and read what it printed"
@@ -12,18 +12,21 @@ _GOOD_FIT = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True, prog=parser.prog)
     write = actions.add_parser("write", help="compile models, and write the kit with Vela's builds and ours")
+    write.usage = "%(prog)s MODEL [MODEL ...] -o DIR [--board NAME] [more flags]"
     write.add_argument("models", metavar="MODEL", nargs="+", help="a source or compiled .tflite model")
-    write.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for the kit's files")
-    add_search_flags(write)
-    add_calibration_flags(write)
-    add_vela_flags(write)
+    flags = Flags(write)
+    flags.files("-o", "--output", metavar="DIR", required=True, help="the folder for the kit's files")
+    flags.add_search()
+    flags.add_calibration()
+    flags.add_vela()
+    flags.add_json()
     read = actions.add_parser("read", help="say PASS or FAIL for each model, with the measured speed-up")
     read.add_argument("log", metavar="LOG", help="all that the board printed")
-    read.add_argument("-o", "--output", metavar="BOARD.ini", help="fit the memories, and write them for --board")
-    for each in (write, read):
-        each.add_argument("--json", action="store_true", help="print one JSON object")
+    flags = Flags(read)
+    flags.files("-o", "--output", metavar="BOARD.ini", help="fit the memories, and write them for --board")
+    flags.add_json()
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from npu_encode.cli.compile import add_own_flags
 from npu_encode.cli.console import BAD_INPUT, CHECK_FAILED, DONE, Parser, guarded, print_aside, print_lines
-from npu_encode.cli.flags import add_board_flag, add_timing_flag
+from npu_encode.cli.flags import Flags
 from npu_encode.cli.process import run_process
 from npu_encode.errors import InputError
 from npu_encode.files import one_command, protect, write_files
@@ -24,12 +23,12 @@ _QUESTIONS = ("--help", "--version", "--api-version", "--supported-ops-report", 
 
 
 def own_parser() -> Parser:
-    parser = Parser(prog=PROGRAM, usage=argparse.SUPPRESS, add_help=False)
-    group = parser.add_argument_group("npu-vela also takes")
-    add_own_flags(group)
-    add_board_flag(group)
-    add_timing_flag(group)
-    group.add_argument("--json", metavar="FILE.json", help="write the summary of `npu-encode compile --json`")
+    parser = Parser(prog=PROGRAM, usage=argparse.SUPPRESS, description="npu-vela also takes these.", add_help=False)
+    flags = Flags(parser)
+    flags.add_board()
+    flags.add_timing()
+    flags.add_compiling()
+    flags.reports("--json", metavar="FILE.json", help="write the summary of `npu-encode compile --json`")
     return parser
 
 

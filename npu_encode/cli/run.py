@@ -3,7 +3,7 @@
 import argparse
 
 from npu_encode.cli.console import DONE, print_json, print_lines
-from npu_encode.cli.flags import add_data_flags, add_memory_flags
+from npu_encode.cli.flags import Flags
 from npu_encode.errors import NpuEncodeError
 from npu_encode.report.runs import BACKENDS, DEFAULT_TIME_LIMIT_SECONDS, run_text, uart_text
 
@@ -11,38 +11,23 @@ HELP = "run a compiled or source model, on this computer or on a virtual board"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [--input FILE] [-o OUT.npz] [more flags]"
     parser.add_argument("model", metavar="MODEL", help="a model, or the ELF file of firmware of your own")
-    parser.add_argument(
-        "--input",
-        metavar="FILE",
-        dest="inputs",
-        action="append",
-        default=[],
-        help="a .npy or raw .bin file, once for each input",
+    flags = Flags(parser)
+    flags.inputs(
+        "--input", metavar="FILE", dest="inputs", action="append", default=[], help="a .npy or raw .bin for each input"
     )
-    add_data_flags(parser)
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
-    parser.add_argument(
-        "-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin"
-    )
-    parser.add_argument("--save-input", metavar="FILE.npy", help="save the input that was used, or several as .npz")
-    parser.add_argument("--method", metavar="NAME", help="the method of a .pte to run (forward, or else the first)")
-    parser.add_argument("--delegate", metavar="N", type=int, help="run only this delegate of a .pte, from 0")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    board = parser.add_argument_group("where the NPU operators run")
-    board.add_argument(
-        "--backend",
-        choices=BACKENDS,
-        default="sim",
-        help="the simulator (the default), firmware on Arm's Corstone FVP, or the same firmware on an emulator",
-    )
-    board.add_argument("--accelerator-config", metavar="NAME", help="the board's NPU (default: that of the model)")
-    board.add_argument("--fvp", metavar="PATH", help="the FVP or its folder (default: $NPU_ENCODE_FVP, then PATH)")
-    board.add_argument(
-        "--time-limit", metavar="SECONDS", type=float, help=f"for each NPU operator ({DEFAULT_TIME_LIMIT_SECONDS})"
-    )
-    board.add_argument("--keep", metavar="DIR", help="save each firmware image and what it printed")
-    add_memory_flags(parser)
+    flags.inputs("--seed", metavar="N", type=int, default=0, help="for the random inputs used without --input")
+    flags.add_data()
+    flags.files("-o", "--output", metavar="OUT.npz", help="save the outputs in order, or a lone one as .npy or .bin")
+    flags.files("--save-input", metavar="FILE.npy", help="save the input that was used, or several as .npz")
+    flags.add_hardware("or only its NPU (that of the model)")
+    add = flags.firmware
+    add("--backend", choices=BACKENDS, default="sim", help="no firmware (sim), Arm's Corstone FVP, or our emulator")
+    add("--fvp", metavar="PATH", help="the FVP or its folder ($NPU_ENCODE_FVP, then PATH)")
+    add("--time-limit", metavar="SECONDS", type=float, help=f"for each NPU operator ({DEFAULT_TIME_LIMIT_SECONDS})")
+    add("--keep", metavar="DIR", help="save each firmware image and what it printed")
+    flags.add_json()
 
 
 def run(arguments: argparse.Namespace) -> int:

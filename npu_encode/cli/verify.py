@@ -3,23 +3,23 @@
 import argparse
 
 from npu_encode.cli.console import CHECK_FAILED, DONE, print_json, print_lines
-from npu_encode.cli.flags import add_board_flag, add_data_flags
+from npu_encode.cli.flags import Flags
 from npu_encode.report.text import verification_text
 
 HELP = "compare the outputs of two models, each source or compiled"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A")
-    parser.add_argument("b", metavar="B")
-    parser.add_argument("--runs", metavar="N", type=int, default=3, help="random inputs, before three extreme ones (3)")
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the random inputs (0)")
-    add_data_flags(parser)
-    add_board_flag(parser)
-    parser.add_argument("--labels", metavar="FILE", help="each sample's right class, as a .npy or as text")
-    parser.add_argument("--method", metavar="NAME", help="compare only this method of a .pte")
-    parser.add_argument("--delegate", metavar="N", type=int, help="compare only this delegate of a .pte, from 0")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.usage = "%(prog)s A B [--data DATA] [more flags]"
+    parser.add_argument("a", metavar="A", help="a model, such as the source")
+    parser.add_argument("b", metavar="B", help="another, such as the compiled file")
+    flags = Flags(parser)
+    flags.inputs("--runs", metavar="N", type=int, default=3, help="random inputs, before three extreme ones (3)")
+    flags.inputs("--seed", metavar="N", type=int, default=0, help="for the random inputs (0)")
+    flags.add_data()
+    flags.add_board()
+    flags.add_json()
+    flags.reports("--labels", metavar="FILE", help="each sample's right class, as a .npy or as text, for the accuracy")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     given: Cost  # of the input, or of Vela's build with the user's own flags
     whole_inputs: set[int]  # the positions of the inputs that it leaves as they were
     store: StreamStore
+    assumes_memories: bool = False  # whether it is a compiled file, and their speeds were not given
     requires_npu: bool = False
     has_cpu_kernels: bool = True  # whether a layer may move to the CPU, which generated C does not allow
     usual_sram: tuple[int, ...] = ()  # that Vela's other builds need

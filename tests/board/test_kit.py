@@ -14,6 +14,7 @@ from npu_encode.board.probes import search_probes
 from npu_encode.cli.main import main
 from npu_encode.npu.accelerators import accelerator_named
 from tests.corstone.rig import require_compiler
+from tests.support.builds import in_ci_if
 from tests.support.graphs import chain
 from tests.support.kits import CPU, FIRMWARE, booted
 from tests.support.paths import MODELS, require, shared
@@ -56,7 +57,7 @@ def read(text, folder, capsys, *flags):
     return code, json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("board", BOARDS)
+@pytest.mark.parametrize("board", [in_ci_if(each == "corstone-300", each) for each in BOARDS])
 def test_it_passes_and_its_fitted_memories_predict_another_model(board, kit_for, tmp_path, capsys):
     fitted, adapters = tmp_path / "board.ini", BOARDS[board][1]
     code, report = read(log_of(kit_for(board), board), tmp_path, capsys, "-o", str(fitted))
@@ -102,15 +103,16 @@ def test_it_holds_one_build_at_a_time(kit_for, tmp_path, capsys):
     assert (code, report["search_is_safe"]) == (0, None) and report["models"][0]["measured_speed_up"] > 1
 
 
-def test_state_resident_constants_and_odd_names(tmp_path, capsys):
+@pytest.mark.parametrize("other", [in_ci_if(True, "micro_speech"), in_ci_if(False, "mnist_lstm_int8")])
+def test_state_resident_constants_and_odd_names(other, tmp_path, capsys):
     odd = tmp_path / 'a "*??(\\ é.tflite'
     odd.write_bytes(chain(3, "int16", ["conv", "add"]))
-    models = [str(odd), str(shared("models/source/mnist_lstm_int8.tflite"))]
+    models = [str(odd), str(shared(f"models/source/{other}.tflite"))]
     flags = ["--board", "corstone-300", "--resident", "--sram-budget", "64K"]
     assert main(["kit", "write", *models, "-o", str(tmp_path), *flags]) == 0
     assert "AddCallOnce" in (tmp_path / "npu_kit_cases.h").read_text()
     code, report = read(log_of(tmp_path, "corstone-300", "-DNPU_KIT_LAST=3"), tmp_path, capsys)
-    assert (code, [each["name"] for each in report["models"]]) == (0, [odd.stem, "mnist_lstm_int8"])
+    assert (code, [each["name"] for each in report["models"]]) == (0, [odd.stem, other])
 
 
 def test_it_is_plain_c99_and_the_other_adapter_compiles(kit_for, tmp_path):

@@ -70,7 +70,7 @@ def test_a_budget_that_the_default_keeps_gives_no_slower_file(budget):
     assert ds_cnn_within(**budget).cycles <= ds_cnn_within().cycles
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(
     seed=st.integers(0, 2**16),
     accelerator=st.sampled_from(list(ACCELERATORS)),

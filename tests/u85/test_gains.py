@@ -1,6 +1,7 @@
-"""What `compile` gains on Ethos-U85, where it keeps Vela's blocks."""
+"""What `compile` gains on Ethos-U85."""
 
 import npu_encode
+from models.layers import Network
 from tests.support.paths import shared
 
 
@@ -10,3 +11,13 @@ def test_a_vendors_file_loses_a_twentieth_and_takes_fewer_cycles():
     assert result.after.file_bytes <= 0.95 * result.before.file_bytes
     assert result.after.cycles < result.before.cycles and result.after.sram_bytes <= result.before.sram_bytes
     assert npu_encode.verify(model, result.data).equal
+
+
+def test_an_image_that_is_transposed_is_not_padded_to_16_channels():
+    net = Network(0)
+    planes = net.input(1, 3, 32, 32)
+    pixels = net.apply("TRANSPOSE", [planes, net.integers([0, 2, 3, 1])], net.like(planes, (1, 32, 32, 3)))
+    source = net.serialise(net.conv(pixels, 8, (3, 3), (2, 2)))
+    result = npu_encode.compile(source, accelerator_config="ethos-u85-256")
+    assert result.after.sram_bytes < 32 * 32 * 16 < result.before.sram_bytes
+    assert npu_encode.verify(source, result.data).equal
