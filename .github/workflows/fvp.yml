@@ -1,5 +1,5 @@
 # Compares the simulator with Arm's Corstone-300 FVP. The FVP is licensed by Arm, so this runs only in a repository
-# that opts in: docs/corstone.md names the variable and the secret.
+# that opts in: docs/internals/firmware.md names the variable and the secret.
 name: FVP
 
 on:

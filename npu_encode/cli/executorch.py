@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from npu_encode.cli.console import guarded
+from npu_encode.cli.console import Parser, guarded
 from npu_encode.cli.npu_vela import PROGRAM, own_parser, run_arguments
 from npu_encode.errors import CheckError, InputError
 from npu_encode.npu.accelerators import accelerator_named
@@ -22,7 +22,6 @@ _INSTEAD = {
 }
 _FILES = ("report", "json", "dump_tir")
 _MEMORIES = ("--config=", "--system-config=", "--memory-mode=")
-_NPU = "--accelerator-config="
 
 
 def use_in_executorch(*flags: str, **options: Any) -> None:
@@ -48,7 +47,7 @@ class _Hook:
         for name, instead in _INSTEAD.items():
             if getattr(self._own, name):
                 raise InputError(f"--{name.replace('_', '-')} cannot be kept for an ExecuTorch program", instead)
-        self._npu = flags_for(self._own.board, BoardFlags()).accelerator_config
+        self._npu = _npu_in(self._for_vela) or flags_for(self._own.board, BoardFlags()).accelerator_config
         self._line = [*map(str, flags), *(f"{name}={value}" for name, value in options.items())]
         self._calls = 0
 
@@ -65,11 +64,17 @@ class _Hook:
 
     def _for_the_board(self, arguments: Sequence[str]) -> list[str]:
         """ExecuTorch always names memories, if only its defaults, and they would win over the board's."""
-        if not self._npu:
+        if not self._own.board or not self._npu:
             return list(arguments)
-        npu = next((each.removeprefix(_NPU) for each in arguments if each.startswith(_NPU)), self._npu)
+        npu = _npu_in(arguments) or self._npu
         if accelerator_named(npu) != accelerator_named(self._npu):
             raise InputError(
                 f"the export is for {npu}, but the board has an {self._npu}", f"give EthosUCompileSpec {self._npu!r}"
             )
         return [each for each in arguments if not each.startswith(_MEMORIES)]
+
+
+def _npu_in(arguments: Sequence[str]) -> str | None:
+    parser = Parser(prog=PROGRAM, add_help=False)
+    parser.add_argument("--accelerator-config")
+    return parser.parse_known_args(arguments)[0].accelerator_config

@@ -72,7 +72,7 @@ def raw_call(name: str, payload: Payload, constants: bytes, sizes: Mapping[int, 
 def _steps_around(call: NpuCall, ports: Ports) -> tuple[tuple[HostStep, ...], tuple[HostStep, ...]] | None:
     """The runtime finds each port by its offset in the file, so ports can move unless the arena holds state."""
     listed = [*ports.inputs, *ports.outputs]
-    if ports.inputs_may_be_state or ports.variables or any(port.region != ARENA_REGION for port in listed):
+    if ports.inputs_may_be_state or ports.variables or not all(map(_takes_arena, listed)):
         return None
     spans = [(port.offset, port.end) for port in ports.inputs]
     uses = {region: RegionUse([call], region) for region in call.regions if region != CONSTANT_REGION}
@@ -83,6 +83,10 @@ def _steps_around(call: NpuCall, ports: Ports) -> tuple[tuple[HostStep, ...], tu
     whole = uses[ARENA_REGION].left_whole(spans)
     kept = tuple(each._replace(role=Role.KEPT) for each, span in zip(inputs, spans, strict=True) if span in whole)
     return (HostStep(writes=inputs), HostStep(reads=inputs)), (HostStep(reads=outputs + kept),)
+
+
+def _takes_arena(port: Port) -> bool:
+    return port.region == ARENA_REGION and port.end > port.offset
 
 
 def port_info(call: NpuCall, port: Port, name: str, is_output: bool = False, any_size: bool = False) -> TensorInfo:

@@ -1,4 +1,4 @@
-"""Estimates the cycles of the operators that stay on the CPU. docs/operators.md has the method."""
+"""Estimates the cycles of the operators that stay on the CPU. docs/internals/lowerings.md has the method."""
 
 import math
 from itertools import groupby

@@ -1,5 +1,6 @@
 """Whole ExecuTorch programs on the simulator, against what PyTorch computed when they were exported."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_encode
+from npu_encode.containers.detect import open_model
+from npu_encode.containers.pte.method import method_named
 from tests.support.paths import MODELS, shared
 
 PROGRAMS, STREAMING = Path(__file__).with_name("programs"), MODELS / "streaming.pte"
@@ -95,6 +98,16 @@ def test_verify_sees_a_difference_in_the_first_values_of_state():
     data = (PROGRAMS / "started.pte").read_bytes()
     other = data.replace(np.full(16, 0.5, np.float32).tobytes(), np.full(16, -0.5, np.float32).tobytes())
     assert npu_encode.verify(data, data).equal and npu_encode.verify(data, other).differences
+
+
+def test_verify_sees_a_difference_that_only_the_state_has():
+    data = STREAMING.read_bytes()
+    method = method_named(open_model(data), "forward")
+    [write] = (each for each in method.instructions if each.name == "aten::copy_")
+    [scale] = (each.operands[1] for each in method.instructions if each.results == write.operands[1:2])
+    at = method.plan["values"][scale]["value"].positions[0]
+    other = data[:at] + struct.pack("<d", 2 * method.values[scale]) + data[at + 8 :]
+    assert [each.name for each in npu_encode.verify(data, other, reset_state=True).differences] == ["state_0"]
 
 
 def test_inspect_names_state_and_says_where_it_has_no_first_values():

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import npu_encode
+from tests.test_docs import examples, shows
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore")]
 U55, U85 = NPUS = "ethos-u55-128", "ethos-u85-256"
@@ -16,7 +17,7 @@ def tools(monkeypatch):
     """The hook is taken out again after each test."""
     backend = pytest.importorskip("executorch.backends.arm.arm_vela", reason="ExecuTorch is not installed")
     monkeypatch.setattr(backend, "vela", backend.vela)
-    modules = "models.exports", "models.make_programs", "tests.executorch.recording"
+    modules = "models.exports", "models.make_programs", "models.torch_networks", "tests.executorch.recording"
     found = SimpleNamespace(**{k: v for name in modules for k, v in vars(importlib.import_module(name)).items()})
     found.torch.manual_seed(0)
     found.nn = found.torch.nn
@@ -30,11 +31,6 @@ def tools(monkeypatch):
 
     found.prepared, found.program = prepared, program
     return found
-
-
-def classifier(nn):
-    layers = nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 16, 3, 2, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 10))
 
 
 @pytest.mark.parametrize("npu", NPUS)
@@ -64,7 +60,7 @@ def test_state(tools, npu):
 @pytest.mark.parametrize(("npu", "cycles", "sram"), [(U55, 0.35, 1), (U85, 1, 0.4)])
 def test_an_nchw_input(tools, npu, cycles, sram):
     """Ethos-U85 transposes quickly by itself, but Vela pads each pixel of the result to 16 channels."""
-    module, samples = forward = tools.prepared(classifier(tools.nn), (1, 3, 64, 64), npu)
+    module, samples = forward = tools.prepared(tools.classifier(), (1, 3, 64, 64), npu)
     plain = npu_encode.inspect(tools.program(npu, forward=forward).buffer)
     npu_encode.use_in_executorch()
     ours = npu_encode.inspect((program := tools.program(npu, forward=forward)).buffer)
@@ -73,7 +69,7 @@ def test_an_nchw_input(tools, npu, cycles, sram):
 
 
 def test_a_budget_and_a_board(tools):
-    forward = tools.prepared(classifier(tools.nn), (1, 3, 64, 64), U55)
+    forward = tools.prepared(tools.classifier(), (1, 3, 64, 64), U55)
     npu_encode.use_in_executorch("--board=alif-he", sram_budget="26K")
     program = tools.program(U55, forward=forward)
     assert npu_encode.inspect(program.buffer).pools[1].size_bytes <= 26 * 1024
@@ -107,3 +103,9 @@ def test_samples_in_any_usual_form_and_integer_ports(tools):
     for wrong in (None, "x", [], [(batch[0], 3)], [batch], [["a"]]):
         with pytest.raises(npu_encode.InputError):
             npu_encode.compare_with_pytorch(program, module, wrong)
+
+
+def test_the_manuals_export(tools, capsys):
+    [(code, shown)] = examples("docs/executorch.md", "py")
+    exec(code, {})
+    assert shows(shown, capsys.readouterr().out)

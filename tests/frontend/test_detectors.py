@@ -109,12 +109,12 @@ def test_a_resize_that_we_lack_is_named_as_our_limit(settings_, scales, message)
 def test_an_export_of_pytorch_runs_wholly_on_the_npu(name, dynamo):
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     pytest.importorskip("onnxscript", reason="onnxscript is not installed")
-    from models import detectors
+    from models import torch_networks
 
     torch.manual_seed(0)
     images = np.random.default_rng(0).normal(size=(8, 3, 96, 96)).astype(np.float32)
-    made = detectors.Detector(96) if name == "detector" else detectors.mobilenet_v3()
-    model = detectors.as_onnx(made, images, dynamo, per_channel=True)
+    made = torch_networks.Detector(96) if name == "detector" else torch_networks.mobilenet_v3()
+    model = torch_networks.as_onnx(made, images, dynamo, per_channel=True)
     result = npu_encode.compile(model, accelerator_config=NPU)
     assert [each.kind for each in result.cpu_operators] in (["QUANTIZE"], ["QUANTIZE", "DEQUANTIZE"])
     assert len(result.after.npu_operators) == 1 and result.tested_against == "ONNX Runtime"

@@ -235,7 +235,7 @@ class RandomNetwork(Network):
 
 LAYERS = [name.removeprefix("random_") for name in vars(RandomNetwork) if name.startswith("random_")]
 
-# What LiteRT 1.2.0 has no kernel for, and what docs/simulator.md lists as inexact in Vela's lowering.
+# What LiteRT 1.2.0 has no kernel for, and what the manual lists as inexact in Vela's lowering.
 _LEFT_OUT = {
     "int8": {"sum"},
     "uint8": {"sum", "transpose", "abs", "prelu", "gelu", "exp", "matmul", "squared_difference"},

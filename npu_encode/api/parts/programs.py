@@ -13,6 +13,7 @@ from npu_encode.containers.pte.method import Method, method_named, methods_of
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.errors import CannotFollowError, InputError
 from npu_encode.report.results import Verification
+from npu_encode.sim.pte.runner import PteRunner
 from npu_encode.sim.runner import delegates_runner, runner_for
 
 
@@ -29,6 +30,14 @@ def _program(opened: Opened) -> PteModel:
 
 def _delegates_side(opened: Opened, method: Method) -> Side:
     return Side(opened, partial(delegates_runner, _program(opened), method, opened.seed))
+
+
+def _side_with_state(opened: Opened, method: Method) -> Side:
+    return Side(opened, partial(PteRunner, _program(opened), method, opened.seed, shows_state=True))
+
+
+def _state_types(method: Method) -> list[object]:
+    return [method.values[index][:2] for index in method.state]
 
 
 def _methods(opened: Opened, only: str | None) -> dict[str, Method]:
@@ -53,6 +62,9 @@ def _compare_methods(a: Opened, b: Opened, ours: Method, theirs: Method, judge: 
     name, obstacle = ours.name, None
     if ours.computes and theirs.computes:
         try:
+            # What one inference leaves for the next may reach an output only much later, or in another method.
+            if ours.state and _state_types(ours) == _state_types(theirs):
+                return judge(Pair(_side_with_state(a, ours), _side_with_state(b, theirs)))
             return judge(Pair(side_of(a, name), side_of(b, name)))
         except CannotFollowError as error:
             obstacle = error.cause

@@ -55,7 +55,7 @@ class Method:
                 if is_mutable and value.size_bytes and self.storage(index) not in written:
                     found.setdefault(self.storage(index), index)
             written.update(map(self.storage, each.results))
-        return list(found.values())
+        return sorted(found.values())
 
     @property
     def state_bytes(self) -> int:

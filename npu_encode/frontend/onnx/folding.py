@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from npu_encode import limits
 
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+_NEVER_FOLDED = (*CONVERSIONS, "Random", "If", "Loop", "Scan")
 _FIRST_WITH_INT16 = 21  # of the opsets
 _SMALL = 64  # elements; a shape depends on no larger constant
 
@@ -89,7 +90,7 @@ class FoldedGraph:
         names = list(filter(None, node.input))
         if node.op_type == "Shape" and (shape := self.shape(names[0])) is not None:
             inputs: dict[str, Any] = {names[0]: np.broadcast_to(np.int8(0), shape)}
-        elif set(names) <= self._constants.keys() and not node.op_type.startswith((*CONVERSIONS, "Random")):
+        elif set(names) <= self._constants.keys() and not node.op_type.startswith(_NEVER_FOLDED):
             inputs = {name: self.constant(name) for name in names}
         else:
             return False

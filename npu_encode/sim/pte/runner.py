@@ -10,6 +10,7 @@ from npu_encode.containers.pte.blocks import UNUSED
 from npu_encode.containers.pte.method import Instruction, Method, port_infos
 from npu_encode.containers.pte.model import PteModel
 from npu_encode.containers.raw import Port
+from npu_encode.containers.tensors import TensorInfo
 from npu_encode.errors import CannotFollowError, InputError, located
 from npu_encode.sim.device import Regions
 from npu_encode.sim.graph import Inference
@@ -21,14 +22,20 @@ _ALONE = "run one delegate alone with --delegate N"
 
 
 class PteRunner:
-    def __init__(self, model: PteModel, method: Method, seed: int = 0, shared: Buffers | None = None) -> None:
+    def __init__(
+        self, model: PteModel, method: Method, seed: int = 0, shared: Buffers | None = None, shows_state: bool = False
+    ) -> None:
+        """With `shows_state`, the mutable buffers follow the outputs."""
         self._model, self._method = model, method
+        self._state = method.state if shows_state else []
         if unknown := dict.fromkeys(e.name for e in method.instructions if not e.call and e.name not in OPERATORS):
             raise CannotFollowError(f"it has {', '.join(unknown)} on the CPU, which only ExecuTorch can run", _ALONE)
         self._runners = {call: RawRunner(model, seed, [call]) for call in method.calls}
         with located("", _ALONE):
             self._memory = MethodMemory(model, method, shared or {})
             self.inputs, self.outputs = port_infos(model, method)
+            for number, index in enumerate(self._state):
+                self.outputs.append(TensorInfo(f"state_{number}", *self._memory.details(index)[:2]))
         self.notices = ("its state started from zeros, since the file gives it no values",) * bool(method.unset_state)
 
     @property
@@ -56,7 +63,7 @@ class PteRunner:
                     yield from self._delegate(each.call, each)
                 else:
                     self._operator(each)
-            return [memory.tensor(index).copy() for index in self._method.outputs]
+            return [memory.tensor(index).copy() for index in (*self._method.outputs, *self._state)]
         except (AttributeError, IndexError, TypeError, ValueError) as error:
             raise InputError(f"the operands of an instruction do not fit ({error})", "export it again") from None
 

@@ -1,4 +1,4 @@
-"""The lowerings of a TFLite model: ways around Vela's faults, which docs/vela-faults.md lists, and the offloads."""
+"""The lowerings of a TFLite model: ways around Vela's faults, which the manual lists, and the offloads."""
 
 from npu_encode.source.lowerings.arenas import SEPARATE_ARENAS
 from npu_encode.source.lowerings.barriers import COPY_INPUTS

@@ -1,4 +1,4 @@
-"""Lowerings that take layers off the CPU, or out of a slow form. docs/operators.md lists them."""
+"""Lowerings that take layers off the CPU, or out of a slow form. docs/internals/lowerings.md lists them."""
 
 from npu_encode.source.lowerings.offloads.arg_max import ARG_MAX
 from npu_encode.source.lowerings.offloads.bilinear import BILINEAR

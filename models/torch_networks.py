@@ -1,4 +1,4 @@
-"""A YOLO-shaped detector and MobileNet V3 in PyTorch, with random weights, exported to ONNX and quantised."""
+"""A small classifier, a YOLO-shaped detector and MobileNet V3 in PyTorch, and their export to quantised ONNX."""
 
 import io
 import tempfile
@@ -25,6 +25,11 @@ _MOBILENET_SMALL = [
     (5, 288, 96, True, True, 2),
     *[(5, 576, 96, True, True, 1)] * 2,
 ]
+
+
+def classifier() -> nn.Module:
+    layers = nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 16, 3, 2, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 10))
 
 
 def conv(
