@@ -4,6 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import npu_encode
 from npu_encode.containers.detect import open_model
 from npu_encode.layers.rewrites.draft import Draft
 from npu_encode.layers.rewrites.ordering import lower_the_peak
@@ -11,9 +12,11 @@ from npu_encode.npu import operations as ops
 from npu_encode.npu.accelerators import ACCELERATORS
 from npu_encode.npu.program import feature_maps
 from npu_encode.schedule.memories import fast_memory
+from tests.support import files
 from tests.support.cascading import deep_network, proved_cascades
 from tests.support.graphs import RandomNetwork
 from tests.support.planning import kernels_of, recovered_from
+from tests.support.tosa_graphs import random_tosa
 from tests.support.vela import build
 
 SHARED_SRAM = "--memory-mode=Shared_Sram"
@@ -37,6 +40,13 @@ def test_every_cascade_is_proved_and_wraps_only_in_bricks(seed, dtype, accelerat
     theirs = tiled_layouts(model)
     for result in proved_cascades(source, accelerator, *flags):
         assert tiled_layouts(result) <= {ops.Layout.NHCWB16, *theirs}
+
+
+def test_a_rolling_buffer_holds_both_ends_of_a_copy_within_one_tensor():
+    """The graph joins a tensor with itself, and then slices that."""
+    flags = "--config=Arm/vela.ini", "--system-config=Ethos_U85_SYS_DRAM_Mid", "--memory-mode=Dedicated_Sram"
+    given = files.pte(build(random_tosa(89), "ethos-u85-128", *flags, "--output-format=raw"), True)
+    assert npu_encode.verify(given, npu_encode.compile(given, sram_budget="200K").data).equal
 
 
 def inverted_residuals():

@@ -101,7 +101,8 @@ class Cuttable:
         """Gives a ring to each tensor inside the cascade that can roll."""
         touches: dict[int, list[tuple[int, int, bool]]] = defaultdict(list)
         for index, _, first, end in stripes:
-            for number, band in self.bands[index]:
+            # A kernel needs the rows that it reads until it has written, so its write counts first.
+            for number, band in sorted(self.bands[index], key=lambda each: not each[1].writes):
                 if form := self.formats[number]:
                     low, high = max(band.first_row(first), 0), min(band.end_row(end), band.rows)
                     touches[number].append((row_of(band, form) + low, row_of(band, form) + high, band.writes))
