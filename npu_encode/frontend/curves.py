@@ -57,7 +57,7 @@ def curve_of_arithmetic(graph: Graph, value: Any, output: ir.Var, quantisation: 
     with np.errstate(all="ignore"):
         y = _evaluated(graph, value, sources)
     if len(sources) != 1 or shape_of(min(sources, key=id).variable) != shape_of(output):
-        raise UnsupportedError("its operands are not all quantised")
+        raise UnsupportedError("npu-encode has no conversion for this function of several tensors")
     require_same_type(source := sources.pop(), output)
     x, limits = _levels(source), np.iinfo(dtype_of(output))
 

@@ -115,7 +115,7 @@ def _resize(call: Any, layer: Layer) -> Layer:
     if attrs.method == "linear" and source.quantisation:
         spans = [(old - 1, new - 1) if mode == "align_corners" else (old, 2 * new) for old, new in lengths if old > 1]
         if any(old * _COORDINATE_STEPS % max(new, 1) for old, new in spans):
-            raise UnsupportedError("a linear resize is exact only for factors that are powers of two")
+            raise UnsupportedError("a linear resize must space its outputs by powers of two")
         return replace(layer, kind="RESIZE_BILINEAR", options=_COORDINATES[mode])
     rounding = _ROUNDINGS.get(attrs.rounding_method)
     for own_mode, options in _COORDINATES.items() if attrs.method == "nearest_neighbor" and rounding else ():

@@ -34,7 +34,7 @@ def layer_ending_in(graph: Graph, output: ir.Var) -> Layer:
     call = graph.definition(output)
     name = operator_name(call)
     if dtype_of(output) not in QUANTISED_TYPES:
-        raise UnsupportedError(f"its result is {dtype_of(output)}, and the NPU takes {', '.join(QUANTISED_TYPES)}")
+        raise UnsupportedError(f"its result is {dtype_of(output)}, and not quantised to 8 or 16 bits")
     if not 0 < len(shape_of(output)) <= _MOST_AXES or 0 in shape_of(output):
         raise UnsupportedError(f"its result must have 1 to {_MOST_AXES} axes, and not be empty")
     if name == "quantize":

@@ -72,6 +72,26 @@ def test_slices_of_a_float_input_share_one_conversion():
     assert not result.cpu_operators and details["dtype"] == np.int8
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda net, x: net.node("Pad", x, np.array([0, 0, 1, 1, 0, 0, 1, 1]), np.array(0.3, np.float32)),
+        lambda net, x: net.node("ConvTranspose", x, net.weights(8, 8, 3, 3), strides=[2, 2], output_shape=[16, 16]),
+        lambda net, x: net.node("ConvTranspose", x, net.weights(8, 4, 3, 3), strides=[2, 1], dilations=[2, 1], group=2),
+    ],
+    ids=["a quantised value to pad with", "an output shape", "groups and dilation"],
+)
+def test_rarer_settings_are_within_a_step(layer):
+    assert "CONV_2D" in kinds(network("leaky", layer, head, quantiser="per tensor"))
+
+
+def test_an_input_may_be_normalised_in_the_graph():
+    net = OnnxNetwork(SHAPE)
+    x = net.node("Div", net.node("Sub", "image", net.weights(4, 1, 1)), np.abs(net.weights(4, 1, 1)) + 1)
+    model = net.quantised([net.conv(x, 8, 4, 1, 1)], IMAGES)
+    assert round(steps_off(model, as_tflite(model, None, {}))) <= 2
+
+
 def test_a_head_that_flattens_its_cells_is_transposed_only_at_the_ports():
     def cells(net, x):
         return net.node("Softmax", net.node("Reshape", x, np.array([1, 2, 4, -1])), axis=2)

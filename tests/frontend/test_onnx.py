@@ -147,7 +147,7 @@ def unusual(kind, **options):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: unusual("Erf"), r"npu-encode cannot convert its Erf \(.*no conversion for erf\); change"),
+        (lambda: unusual("Erf"), "npu-encode has no conversion for its Erf; replace"),
         (lambda: unusual("Relu", op_types_to_quantize=["Gemm"]), "not quantised in the QDQ format"),
         (lambda: unusual("Relu", quant_format=QuantFormat.QOperator), "QLinearConv.*QDQ format"),
         (lambda: small()[:900], "damaged or incomplete"),

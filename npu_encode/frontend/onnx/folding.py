@@ -35,6 +35,8 @@ class FoldedGraph:
             self._add(each)
         for given in graph.node:
             (node := onnx.NodeProto()).CopyFrom(given)
+            if node.op_type == "Pad" and len(node.input) > 2:  # the quantiser may have quantised its value
+                self._fold_all_of(node.input[2])
             self._infer(node)
             if not self._fold(node):
                 self.nodes.append(node)
@@ -71,26 +73,35 @@ class FoldedGraph:
 
     def _infer(self, node: Any) -> None:
         """A node that ONNX cannot follow is left for the importer to name."""
-        opset = self.opset
         if node.op_type in CONVERSIONS:  # ONNX Runtime has them in a domain of its own too, for 16 bits
-            node.domain, opset = "", max(opset, _FIRST_WITH_INT16)
+            node.domain = ""
         names = list(filter(None, node.input))
         small = {n: self._constants[n] for n in names if n in self._constants and self._size(n) <= _SMALL}
         with suppress(
             KeyError, onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError
         ):
-            schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+            schema = onnx.defs.get_schema(node.op_type, self._opset_of(node), node.domain)
             types = {name: self._types[name] for name in names}
             self._types |= onnx.shape_inference.infer_node_outputs(schema, node, types, small)
+
+    def _opset_of(self, node: Any) -> int:
+        return max(self.opset, _FIRST_WITH_INT16) if node.op_type in CONVERSIONS else self.opset
 
     def _size(self, name: str) -> int:
         return math.prod(self.shape(name) or ())
 
-    def _fold(self, node: Any) -> bool:
+    def _fold_all_of(self, name: str) -> None:
+        for node in [each for each in self.nodes if each.op_type in CONVERSIONS and name in each.output]:
+            self._fold_all_of(node.input[0])
+            if self._fold(node, with_conversions=True):
+                self.nodes.remove(node)
+
+    def _fold(self, node: Any, with_conversions: bool = False) -> bool:
         names = list(filter(None, node.input))
+        is_foldable = with_conversions or not node.op_type.startswith(_NEVER_FOLDED)
         if node.op_type == "Shape" and (shape := self.shape(names[0])) is not None:
             inputs: dict[str, Any] = {names[0]: np.broadcast_to(np.int8(0), shape)}
-        elif set(names) <= self._constants.keys() and not node.op_type.startswith(_NEVER_FOLDED):
+        elif set(names) <= self._constants.keys() and is_foldable:
             inputs = {name: self.constant(name) for name in names}
         else:
             return False
@@ -99,7 +110,7 @@ class FoldedGraph:
         limits.TENSOR_BYTES.check(sum(map(self._size, node.output)))
         from onnx.reference import ReferenceEvaluator  # it takes half a second to load
 
-        results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, inputs)
+        results = ReferenceEvaluator(node, opsets={"": self._opset_of(node)}).run(None, inputs)
         for name, values in zip(node.output, results, strict=True):
             self.add_constant(name, np.asarray(values, self.dtype(name)))
         return True

@@ -15,7 +15,7 @@ from npu_encode.errors import InputError, located
 from npu_encode.files import admit
 from npu_encode.frontend.graph import Graph, shape_of
 from npu_encode.frontend.onnx.folding import FoldedGraph
-from npu_encode.frontend.onnx.quantising import quantise_the_rest
+from npu_encode.frontend.onnx.quantising import CONVERTED, quantise_the_rest
 
 _PAD_MODES = {b"constant": "constant", b"reflect": "reflect", b"edge": "replicate", b"wrap": "circular"}
 
@@ -28,6 +28,7 @@ class Imported(NamedTuple):
     names: dict[ir.Var, str]  # of the ONNX tensors
     model: Any  # as it was given, with its external data
     output_steps: dict[str, float]  # of the outputs that were not quantised in it
+    others: list[str]  # the kinds of its nodes for which we have no conversion of their own
 
 
 def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[int]]) -> Imported:
@@ -64,8 +65,9 @@ def import_onnx(data: bytes, path: Path | None, shapes: Mapping[str, Sequence[in
     graph = Graph(bindings, [each for each in results if isinstance(each, ir.Var)])
     own = {name for node in model.graph.node for name in node.output}
     names = {each: name for name, each in reversed(importer._nodes.items()) if isinstance(each, ir.Var) and name in own}
+    others = list(dict.fromkeys(node.op_type for node in folded.nodes if node.op_type not in CONVERTED))
     inputs = dict(zip(known, function.params, strict=True))
-    return Imported(graph, inputs, outputs, importer.kinds, names, model, steps)
+    return Imported(graph, inputs, outputs, importer.kinds, names, model, steps, others)
 
 
 def _external_files(message: Any) -> Iterator[str]:
@@ -105,6 +107,8 @@ class _Importer(ONNXGraphImporter):  # type: ignore[misc]
         is_static = not any(each is ... for each in settings)
         if kind in ("Conv", "MaxPool", "AveragePool") and attributes.get("auto_pad", b"").startswith(b"SAME"):
             attributes |= {"pads": _same_padding(inputs, attributes), "ceil_mode": 0}
+        if kind == "ConvTranspose" and "output_shape" in attributes:
+            attributes["pads"] = _padding_for_shape(inputs, attributes)
         if kind == "Clip" and is_static and opset >= 11:
             pairs = zip([*settings, None, None], (-np.inf, np.inf), strict=False)
             result = relax.op.clip(inputs[0], *(limit if bound is None else bound.item() for bound, limit in pairs))
@@ -164,4 +168,14 @@ def _same_padding(inputs: Any, attributes: dict[str, Any]) -> list[int]:
     steps, gaps = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
     totals = np.maximum((lengths - 1) // steps * steps + (sizes - 1) * gaps + 1 - lengths, 0)
     before = (totals + (attributes.pop("auto_pad") == b"SAME_LOWER")) // 2
+    return [*before.tolist(), *(totals - before).tolist()]
+
+
+def _padding_for_shape(inputs: Any, attributes: dict[str, Any]) -> list[int]:
+    """TVM's own overlooks the shape that a transposed convolution asks for."""
+    lengths, sizes = (np.array(shape_of(each)[2:]) for each in list(inputs)[:2])
+    steps, gaps = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
+    whole = (lengths - 1) * steps + (sizes - 1) * gaps + 1 + np.array(attributes.get("output_padding", 0))
+    totals = whole - np.array(attributes["output_shape"])[-len(lengths) :]
+    before = (totals + (attributes.pop("auto_pad", b"") != b"SAME_UPPER")) // 2
     return [*before.tolist(), *(totals - before).tolist()]

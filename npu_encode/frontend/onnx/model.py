@@ -96,7 +96,8 @@ def _refuse_the_rest(model: Imported, division: Division, edges: set[ir.Var]) ->
     if found:
         kinds = [kind for kind in found if kind not in CONVERSIONS] or list(found)
         listed = ", ".join(f"{kind} ({found[kind] or reason})" for kind in kinds)
-        raise InputError(
-            f"npu-encode cannot convert its {listed}",
-            "change or quantise those, or use tvm.compile, which leaves them to the CPU",
-        )
+        if model.others:  # what else is in the way mostly follows from them
+            cause, remedy = f"npu-encode has no conversion for its {', '.join(model.others)}", "replace or remove those"
+        else:
+            cause, remedy = f"npu-encode cannot convert its {listed}", "change or quantise those"
+        raise InputError(cause, f"{remedy}, or use tvm.compile, which leaves them to the CPU")

@@ -20,6 +20,7 @@ _BINARY = ("Add", "Sub", "Mul", "Div")
 _UP_TO_ONE = ("HardSigmoid", "Sigmoid", "Softmax", "Tanh")
 _NO_LARGER = ("AveragePool", "GlobalAveragePool", "HardSwish", "LeakyRelu", "ReduceMax", "ReduceMean", *_CLAMPS)
 _WITH_INT16 = (*_MOVES, *_BINARY, *_UP_TO_ONE, *_NO_LARGER)
+CONVERTED = (*CONVERSIONS, *_WITH_INT16, "Conv", "ConvTranspose", "Gemm", "GlobalMaxPool", "MatMul", "Pow")
 _HIGHEST = 32767
 
 
@@ -84,7 +85,7 @@ class _Quantiser:
             for name in node.input:
                 self._wanted[name] |= self._wanted_by(node)
         for name in self._floats(graph.inputs):
-            self._choose(name, np.inf)
+            self._choose(name, self._reach_that_counts(name))
             if self._needs_rounding(name):
                 self._round_input(name)
         for node in graph.nodes:
@@ -159,6 +160,22 @@ class _Quantiser:
             slopes = [abs(each.f) for each in node.attribute if each.name == "alpha"]
             return max(map(reach, _data_inputs(node))) * max([1, *slopes])
         return 1 if kind in _UP_TO_ONE else np.inf
+
+    def _reach_that_counts(self, name: str) -> float:
+        """An input may be normalised before it is quantised. From some magnitude on, that saturates anyway."""
+        reaches = []
+        for node in self._readers[name]:
+            after, kind = np.inf, node.op_type
+            constant = self._graph.constant(node.input[1]) if kind in _BINARY else None
+            if kind == "QuantizeLinear" and (grid := self._stated(node)):
+                after = grid.reach
+            elif _only_moves(node) or (constant is not None and (kind != "Mul" or constant.all())):
+                after = max(map(self._reach_that_counts, node.output))
+            if constant is not None and np.isfinite(after):
+                sizes = np.abs(constant)
+                after = {"Mul": after / (sizes.min() or 1), "Div": after * sizes.max()}.get(kind, after + sizes.max())
+            reaches.append(float(after))
+        return np.inf if name in self._graph.outputs else max(reaches, default=0)
 
     def _works_in_int16(self, node: Any) -> bool:
         """A move can change the type by itself, and an activation may be part of the layer before it."""
