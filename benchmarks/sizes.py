@@ -14,6 +14,7 @@ import npu_encode
 from benchmarks.measure import STANDARD_OPTIONS, models_in, print_header, print_row
 from npu_encode.codec.decoder import decode_with_slices
 from npu_encode.constants.pieces import find_pieces
+from npu_encode.constants.store import StreamStore
 from npu_encode.constants.trace import trace_constants
 from npu_encode.constants.weights import WeightStream, WeightStreams
 from npu_encode.containers.detect import open_model
@@ -29,20 +30,20 @@ CAUSES = {
 
 
 def weight_streams(data: bytes) -> list[WeightStream]:
-    known = WeightStreams()
+    known = WeightStreams(StreamStore())
     programs = [call.stream.program() for call in open_model(data).calls]
     pieces = [piece for program in programs for piece in find_pieces(program, trace_constants(program).streams, known)]
     return list(dict.fromkeys(piece.source for piece in pieces if isinstance(piece.source, WeightStream)))
 
 
 def slices_and_palettes(streams: list[WeightStream]) -> str:
-    slices = np.concatenate([decode_with_slices(stream.content, len(stream.values))[1] for stream in streams])
+    slices = np.concatenate([decode_with_slices(stream.content, len(stream.weights.values))[1] for stream in streams])
     return f"{len(slices)}/{slices['is_new'].sum()}"
 
 
 def entropy_bytes(streams: list[WeightStream]) -> int:
     """Of each stream by itself, padding included. Slices can beat it, since they see where values differ."""
-    counts = [np.unique(stream.values, return_counts=True)[1] for stream in streams]
+    counts = [np.unique(stream.weights.values, return_counts=True)[1] for stream in streams]
     return round(sum(-(each * np.log2(each / each.sum())).sum() for each in counts) / 8)
 
 

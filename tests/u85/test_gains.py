@@ -1,6 +1,10 @@
 """What `compile` gains on Ethos-U85."""
 
+import pytest
+
 import npu_encode
+from benchmarks import networks
+from benchmarks.measure import ALL_BUILDS
 from models.layers import Network
 from tests.support.paths import shared
 
@@ -11,6 +15,12 @@ def test_a_vendors_file_loses_a_twentieth_and_takes_fewer_cycles():
     assert result.after.file_bytes <= 0.95 * result.before.file_bytes
     assert result.after.cycles < result.before.cycles and result.after.sram_bytes <= result.before.sram_bytes
     assert npu_encode.verify(model, result.data).equal
+
+
+@pytest.mark.exhaustive
+def test_weights_are_not_fetched_onto_live_tensors_after_a_table_has_overtaken_them():
+    result = npu_encode.compile(source := networks.yolo(), **ALL_BUILDS["u85"])
+    assert npu_encode.verify(source, result.data, runs=1).equal
 
 
 def test_an_image_that_is_transposed_is_not_padded_to_16_channels():

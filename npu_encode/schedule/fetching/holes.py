@@ -27,6 +27,7 @@ class Holes:
 
     def during(self, first: int, last: int, avoided: Collection[Stretch] = ()) -> list[Stretch]:
         """Returns the start and the end of each hole, lowest first."""
+        assert first <= last
         near = np.concatenate(
             [self._periods[n] for n in range(first // _PERIOD_OPERATIONS, last // _PERIOD_OPERATIONS + 1)]
         )

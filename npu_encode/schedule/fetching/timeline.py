@@ -187,7 +187,9 @@ class Timeline:
             self._direct_cycles(load) > copied
             or (not self._can_stream(load) and size <= room and self._direct_cycles(load) > 0.6 * copied)
         )
-        previous = next((each for each in reversed(self.result) if isinstance(each, Slice)), piece)
+        # A table's copy that has overtaken this load stands last, though it belongs to a later layer.
+        done = (each for each in reversed(self.result) if isinstance(each, Slice) and each.index <= piece.index)
+        previous = next(done, piece)
         if load.offset is not None or pays:
             for since in (previous.index, piece.index):
                 if since == piece.index:
