@@ -109,16 +109,34 @@ def weighted_layer(
     sum_scales, shape = source.quantisation.scale * scales.astype(np.float64), [1] * len(shape_of(output))
     shape[order[3] if order else -1] = weights.values.shape[axis]
     biases = np.zeros(max(shape)) if bias is None else _biases(graph, bias, sum_scales, shape, quantisation)
-    if dtype_of(output) != "int16" and np.abs(biases).max() >= 2**31:
-        raise UnsupportedError("its bias does not fit 32 bits")
+    stored = Constant(weights.values, scales, zero_points, axis)
+    if dtype_of(output) != "int16":
+        stored, biases = _with_room_for_sums(stored, biases)
+    bias_type = np.int64 if dtype_of(output) == "int16" and _is_wide(graph, bias) else np.int32
     operands = (
         source,
-        Constant(weights.values, scales, zero_points, axis),
-        Constant(
-            biases.astype(np.int64 if dtype_of(output) == "int16" and _is_wide(graph, bias) else np.int32), sum_scales
-        ),
+        stored,
+        Constant(biases.astype(bias_type), source.quantisation.scale * stored.scale.astype(float)),
     )
     return Layer(kind, operands, output, quantisation, options, margins=margins, order=order, picks=picks)
+
+
+def _with_room_for_sums(weights: Constant, biases: np.ndarray) -> tuple[Constant, np.ndarray]:
+    """Makes a channel coarser where its bias and its sum could overflow 32 bits together.
+
+    ONNX Runtime gives a nearly dead channel the largest bias that fits. Its weights then hardly count.
+    """
+    rows = np.moveaxis(weights.values, weights.axis, 0).reshape(len(biases), -1)
+    sums = 255 * np.abs(rows.astype(np.int64) - weights.zero_point[:, None]).sum(axis=1)
+    is_tight = (np.abs(biases) + sums >= 2**31) & (np.abs(biases) > np.minimum(sums, 2**30))
+    if not is_tight.any():
+        return weights, biases
+    if weights.values.dtype != np.int8:
+        raise UnsupportedError("its bias leaves its sums no room in 32 bits, and its weights have only one scale")
+    factors = np.where(is_tight, 2 ** np.ceil(np.log2(np.maximum(np.abs(biases), 1) / 2**29)), 1)
+    spread = factors.reshape([-1 if axis == weights.axis else 1 for axis in range(weights.values.ndim)])
+    values = np.round(weights.values / spread).astype(np.int8)
+    return Constant(values, weights.scale * factors, 0, weights.axis), np.round(biases / factors)
 
 
 def _is_wide(graph: Graph, bias: Any) -> bool:

@@ -85,6 +85,16 @@ def test_rarer_settings_are_within_a_step(layer):
     assert "CONV_2D" in kinds(network("leaky", layer, head, quantiser="per tensor"))
 
 
+def test_a_nearly_dead_channel_does_not_overflow():
+    net = OnnxNetwork(SHAPE)
+    weights, biases = net.weights(4, 4, 5, 5), np.float32([1, -1, 0.1, 0.2])
+    weights[:2] = 6e-7
+    model = net.quantised([net.node("Conv", "image", weights, biases)], IMAGES, per_channel=True)
+    extremes = np.stack([np.full(SHAPE, each, np.float32) for each in (-9, 9)])
+    ours = simulated(as_tflite(model, None, {}), [[each[None]] for each in extremes])
+    assert round(largest_error(ours, runtime_outputs(model, extremes)) / output_steps(model)[0]) <= 1
+
+
 def test_an_input_may_be_normalised_in_the_graph():
     net = OnnxNetwork(SHAPE)
     x = net.node("Div", net.node("Sub", "image", net.weights(4, 1, 1)), np.abs(net.weights(4, 1, 1)) + 1)
