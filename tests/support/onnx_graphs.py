@@ -15,7 +15,7 @@ QUANTISERS = {
 }
 
 
-UNQUANTISED = ("clip", "div", "hard", "sub", "pad", "resize", "slice", "reshape")  # may leave the output without a step
+ALWAYS_QUANTISED = ("add", "concat", "conv", "leaky", "mul", "sigmoid", "softmax")
 
 
 def _pick(net, *choices):
@@ -129,7 +129,7 @@ def random_onnx(seed):
     x = net.conv("image", 8, 4, 1, 1)
     for _ in range(_pick(net, 1, 2, 3)):
         x = _pick(net, *LAYERS.values())(net, x)
-    x = net.node("Add", x, x) if x.startswith(UNQUANTISED) else x
+    x = x if x.startswith(ALWAYS_QUANTISED) else net.node("Add", x, x)  # so that the output has a step
     images = random.normal(size=(8, *net.shape)).astype(np.float32)
     model = net.quantised([x], images, **_pick(net, *QUANTISERS.values()))
     return model, np.concatenate([images[:2], 9 * images[2:4], np.abs(images[4:5]) * 9])
