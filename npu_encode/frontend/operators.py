@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from npu_encode.containers.tflite.builder import GraphBuilder, builtin_options
+from npu_encode.containers.tflite.schema import tensor_dtype
+from npu_encode.frontend.graph import dtype_of
 from npu_encode.frontend.layers import FUSES_ACTIVATION, OPTIONS, Layer
 
 _ACTIVATION_CODES = {"NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
-_TYPES = {3: "uint8", 7: "int16", 9: "int8"}  # by their codes in the schema
 
 
 class LayerWriter:
@@ -35,7 +36,7 @@ class LayerWriter:
             if layer.inner == layer.inputs[0].quantisation:
                 inner = self._like(operands[0], shape)
             else:  # TFLite fixes it, and counts its zero point from the lowest value
-                shift = np.iinfo(self._dtype(source)).min - np.iinfo(str(layer.output.ty.dtype)).min
+                shift = np.iinfo(self._dtype(source)).min - np.iinfo(dtype_of(layer.output)).min
                 inner = self._like(source, shape, scale=layer.inner.scale, zero_point=layer.inner.zero_point + shift)
             self._operator(operands, inner)
             self.requantise(inner, unclamped)
@@ -143,7 +144,7 @@ class LayerWriter:
 
     def _stored(self, value: int, tensor: int, variable: Any) -> int:
         """Returns a variable's value as the tensor has it, which may be int8 for uint8."""
-        return int(value + np.iinfo(self._dtype(tensor)).min - np.iinfo(str(variable.ty.dtype)).min)
+        return int(value + np.iinfo(self._dtype(tensor)).min - np.iinfo(dtype_of(variable)).min)
 
     def _level(self, value: int, like: int) -> int:
         return self._graph.constant(np.array([value], self._dtype(like)), self._scale(like), self._zero_point(like))
@@ -164,7 +165,7 @@ class LayerWriter:
         return list(self._graph.tensors[tensor].shape)
 
     def _dtype(self, tensor: int) -> str:
-        return _TYPES[self._graph.tensors[tensor].type]
+        return tensor_dtype(self._graph.tensors[tensor]).name
 
     def _scale(self, tensor: int) -> float:
         return float(self._graph.tensors[tensor].quantization.scale[0])

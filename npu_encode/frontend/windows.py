@@ -145,12 +145,16 @@ def _is_wide(graph: Graph, bias: Any) -> bool:
     return constant is None or constant.values.dtype == np.int64
 
 
+def _as_ohwi(weights: QuantisedConstant, layout: str) -> QuantisedConstant:
+    if sorted(layout) != sorted("OHWI"):
+        raise UnsupportedError(f"its weights have the layout {layout}")
+    return weights.rearranged(lambda array: array.transpose([layout.index(axis) for axis in "OHWI"]))
+
+
 def _convolution(call: Any, weights: QuantisedConstant) -> tuple[str, int, QuantisedConstant, dict[str, Any]]:
     """The operator, the axis of its weights' output channels, the weights in its order, and its options."""
     attrs = call.attrs
-    if sorted(attrs.kernel_layout) != sorted("OHWI"):
-        raise UnsupportedError(f"its weights have the layout {attrs.kernel_layout}")
-    ohwi = weights.rearranged(lambda array: array.transpose([attrs.kernel_layout.index(axis) for axis in "OHWI"]))
+    ohwi = _as_ohwi(weights, attrs.kernel_layout)
     channels, _, _, depth = ohwi.values.shape
     options = dict(zip(("dilationHFactor", "dilationWFactor"), map(int, attrs.dilation), strict=True))
     if attrs.groups == 1 or depth != 1:
@@ -164,9 +168,7 @@ def _transposed(
 ) -> tuple[QuantisedConstant, dict[str, Any], tuple[range, ...]]:
     """Returns OHWI weights without groups or dilation, the options, and which of all outputs are wanted."""
     attrs, (gap_h, gap_w) = call.attrs, map(int, call.attrs.dilation)
-    if sorted(attrs.kernel_layout) != sorted("OHWI"):
-        raise UnsupportedError(f"its weights have the layout {attrs.kernel_layout}")
-    ohwi = weights.rearranged(lambda array: array.transpose([attrs.kernel_layout.index(axis) for axis in "OHWI"]))
+    ohwi = _as_ohwi(weights, attrs.kernel_layout)
     (per_group, height, width, depth), groups = ohwi.values.shape, int(attrs.groups)
     given, made = ([shape_of(each)[axis] for axis in order] for each in (call.args[0], call))
     starts, strides = [0, *map(int, list(attrs.padding)[:2]), 0], list(map(int, attrs.strides))
